@@ -1,0 +1,1 @@
+"""A static-graph compiler for models that differentiate inside themselves."""

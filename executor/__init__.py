@@ -1,0 +1,1 @@
+"""Runs a Program, on the reference interpreter or as native code."""

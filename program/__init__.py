@@ -1,0 +1,1 @@
+"""The IR, its primitives, and the passes over it."""
