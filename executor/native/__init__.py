@@ -1,0 +1,1 @@
+"""The native back end: programs become machine code through LLVM."""
