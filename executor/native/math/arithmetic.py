@@ -1,0 +1,72 @@
+"""Arithmetic whose numpy meaning differs from the processor's instruction."""
+
+from collections.abc import Callable
+
+from dy2stat.executor.native.llvm import Function, Value
+
+# Called with the lanes that went wrong and the error that eager mode raises for them. The code
+# carries on with a harmless value, so the hook may record the fault and need not branch.
+Fault = Callable[[Value, type[Exception]], None]
+
+
+def maximum(f: Function, x: Value, y: Value) -> Value:
+    larger = f.maximum(x, y)
+    return f.select(y != y, y, larger) if x.dtype.kind == "f" else larger
+
+
+def minimum(f: Function, x: Value, y: Value) -> Value:
+    smaller = f.minimum(x, y)
+    return f.select(y != y, y, smaller) if x.dtype.kind == "f" else smaller
+
+
+def sign(f: Function, x: Value) -> Value:
+    return f.select(x > 0, 1, f.select(x < 0, -1, abs(x)))
+
+
+def floor_divmod(f: Function, x: Value, y: Value, fault: Fault) -> tuple[Value, Value]:
+    """Python's divmod: the remainder takes the sign of the divisor."""
+    if x.dtype.kind == "f":
+        return _float_divmod(f, x, y)
+    fault(y == 0, ZeroDivisionError)
+    if x.dtype.kind == "u":
+        y = f.maximum(y, 1)
+        return x // y, x % y
+    # The processor traps on a zero divisor, and on the least integer over -1.
+    divisor = f.select((y == 0) | (y == -1), 1, y)
+    quotient, remainder = f.select(y == -1, -x, x // divisor), x % divisor
+    overshot = _overshot(remainder, y)
+    return quotient - overshot.cast(x.dtype), f.select(overshot, remainder + y, remainder)
+
+
+def _float_divmod(f: Function, x: Value, y: Value) -> tuple[Value, Value]:
+    with f.exact():
+        remainder = x % y
+        overshot = _overshot(remainder, y)
+        nearly_whole = (x - remainder) / y - overshot.cast(x.dtype)
+        quotient = f.intrinsic("floor", nearly_whole)
+        quotient += (nearly_whole - quotient > 0.5).cast(x.dtype)
+        quotient = f.select(y == 0, x / y, f.intrinsic("copysign", quotient, x / y))
+        return quotient, f.intrinsic("copysign", f.select(overshot, remainder + y, remainder), y)
+
+
+def _overshot(remainder: Value, divisor: Value) -> Value:
+    return (remainder != 0) & ((remainder < 0) != (divisor < 0))
+
+
+def constant_power(x: Value, exponent: int) -> Value:
+    if exponent < 0:
+        return constant_power(1 / x, -exponent)
+    if exponent < 2:
+        return x if exponent else x.like(1)
+    even_part = constant_power(x * x, exponent // 2)
+    return even_part * x if exponent % 2 else even_part
+
+
+def integer_power(f: Function, x: Value, y: Value, fault: Fault) -> Value:
+    fault(y < 0, ValueError)
+    with f.while_([x.like(1), x, f.maximum(y, 0)]) as loop:
+        result, square, exponent = loop.carried
+        loop.proceed_if((exponent != 0).reduce("or"))
+        result = f.select(exponent & 1 == 1, result * square, result)
+        loop.next(result, square * square, exponent >> 1)
+    return loop.results[0]

@@ -1,0 +1,107 @@
+"""The native form of each elementwise primitive, for scalars and vectors of any width."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from dy2stat.executor.native.llvm import Function, Value
+from dy2stat.executor.native.math import arithmetic, exponential, logarithm, trigonometric
+from dy2stat.executor.native.math.arithmetic import Fault
+
+Rule = Callable[..., Value]  # (function, *operands, **attrs)
+
+_DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64"}
+_FROM_LIBM = ["tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"]
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+def supports(primitive: Named, dtypes: Iterable[np.dtype | str]) -> bool:
+    """Whether `emit_elementwise` can emit `primitive` on operands and results of `dtypes`."""
+    known = primitive.name in _RULES or primitive.name in _FAULTING_RULES
+    declared = getattr(primitive, "native", None) is not None
+    return (known or declared) and all(np.dtype(dtype).name in _DTYPES for dtype in dtypes)
+
+
+def emit_elementwise(
+    f: Function,
+    primitive: Named,
+    attrs: Mapping[str, Any],
+    operands: Sequence[Value],
+    fault: Fault,
+) -> Value:
+    """Emit `primitive`. Scalars among the operands are widened to the lanes of the others."""
+    lanes = max(operand.lanes for operand in operands)
+    operands = [operand.splat(lanes) for operand in operands]
+    if primitive.name in _FAULTING_RULES:
+        return _FAULTING_RULES[primitive.name](f, *operands, fault=fault, **attrs)
+    rule = _RULES.get(primitive.name) or getattr(primitive, "native")  # noqa: B009
+    return rule(f, *operands, **attrs)
+
+
+def _plain(operation: Callable[..., Value]) -> Rule:
+    return lambda f, *operands: operation(*operands)
+
+
+def _rounding(intrinsic: str) -> Rule:
+    return lambda f, x: f.intrinsic(intrinsic, x) if x.dtype.kind == "f" else x
+
+
+def _libm(name: str) -> Rule:
+    return lambda f, *operands: f.libm(name, *operands)
+
+
+def _pow(f: Function, x: Value, y: Value, fault: Fault) -> Value:
+    if x.dtype.kind == "f":
+        return logarithm.power(f, x, y)
+    return arithmetic.integer_power(f, x, y, fault)
+
+
+_RULES: dict[str, Rule] = {
+    "add": lambda f, x, y: x | y if x.dtype.kind == "b" else x + y,
+    "sub": _plain(operator.sub),
+    "mul": _plain(operator.mul),
+    "div": _plain(operator.truediv),
+    "neg": _plain(operator.neg),
+    "abs": _plain(abs),
+    "sign": arithmetic.sign,
+    "maximum": arithmetic.maximum,
+    "minimum": arithmetic.minimum,
+    "integer_pow": lambda f, x, exponent: arithmetic.constant_power(x, exponent),
+    "floor": _rounding("floor"),
+    "ceil": _rounding("ceil"),
+    "round": _rounding("roundeven"),
+    "sqrt": lambda f, x: f.intrinsic("sqrt", x),
+    "exp": exponential.exp,
+    "expm1": exponential.expm1,
+    "tanh": exponential.tanh,
+    "sigmoid": exponential.sigmoid,
+    "erf": exponential.erf,
+    "log": logarithm.log,
+    "log1p": logarithm.log1p,
+    "softplus": logarithm.softplus,
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
+    **{name: _libm(name) for name in _FROM_LIBM},
+    "eq": _plain(operator.eq),
+    "ne": _plain(operator.ne),
+    "lt": _plain(operator.lt),
+    "le": _plain(operator.le),
+    "and": _plain(operator.and_),
+    "or": _plain(operator.or_),
+    "xor": _plain(operator.xor),
+    "not": _plain(operator.invert),
+    "where": Function.select,
+    "cast": lambda f, x, dtype: x.cast(dtype),
+}
+
+_FAULTING_RULES: dict[str, Rule] = {
+    "floor_div": lambda f, x, y, fault: arithmetic.floor_divmod(f, x, y, fault)[0],
+    "mod": lambda f, x, y, fault: arithmetic.floor_divmod(f, x, y, fault)[1],
+    "pow": _pow,
+}
