@@ -18,9 +18,11 @@ from dy2stat.executor.native.llvm.target import Target, host_target
 from dy2stat.executor.native.llvm.types import Type
 
 # Held around every use of LLVM, and across a fork, so that a child never inherits it mid-call.
-_lock = threading.RLock()
+compiler_lock = threading.RLock()
 os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    before=compiler_lock.acquire,
+    after_in_parent=compiler_lock.release,
+    after_in_child=compiler_lock.release,
 )
 _loaded: weakref.WeakValueDictionary[bytes, MachineCode] = weakref.WeakValueDictionary()
 
@@ -61,7 +63,7 @@ def compile_module(module: Module) -> MachineCode:
         raise RuntimeError(f"this processor cannot run {module.target.name} code")
     text = str(module)
     key = hashlib.sha256(f"{module.target}{module.addresses}{text}".encode()).digest()
-    with _lock:
+    with compiler_lock:
         code = _loaded.get(key)
         if code is None:
             image = _translate(text, _machine(module.target).emit_object)
@@ -71,7 +73,7 @@ def compile_module(module: Module) -> MachineCode:
 
 def assembly(module: Module) -> str:
     """The assembly listing of `module`, for any target."""
-    with _lock:
+    with compiler_lock:
         return _translate(str(module), _machine(module.target).emit_assembly)
 
 
@@ -84,7 +86,7 @@ def _translate(text: str, emit: Callable[[Any], Any]) -> Any:
 
 
 def _unload(tracker: Any, linker: Any) -> None:
-    with _lock:
+    with compiler_lock:
         tracker.close()
         linker.close()
 
