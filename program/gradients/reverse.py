@@ -1,0 +1,123 @@
+"""Reverse mode: appends the ops that compute gradients. They can be differentiated in turn."""
+
+from collections.abc import Iterable, Sequence
+
+from dy2stat.program import primitives as prim
+from dy2stat.program.gradients.control import REGION_VJPS
+from dy2stat.program.gradients.dependence import ops_between
+from dy2stat.program.gradients.pullback import pullback
+from dy2stat.program.ir import (
+    Block,
+    Builder,
+    GradientQuery,
+    Op,
+    Origin,
+    Program,
+    Value,
+    current_builder,
+    current_origin,
+    literal,
+    originating,
+)
+from dy2stat.program.primitive import merge_sizes
+from dy2stat.program.regions import Replay
+
+Gradient = Value | None
+
+
+def gradients(
+    outputs: Sequence[Value],
+    targets: Sequence[Value],
+    cotangents: Sequence[Gradient] | None = None,
+    blocked: Iterable[Value] = (),
+) -> list[Gradient]:
+    """The gradient of the sum of `outputs` for each target, or None where there is no path.
+
+    A cotangent of None is ones, and `blocked` values count as constants. Paths may leave the
+    open block for the blocks around it. Run `check_hidden_paths` on the finished program.
+    """
+    builder, location = current_builder(), current_origin().location
+    builder.check_visible([*outputs, *targets])
+    targets = [_before_hooks(target) for target in targets]
+    builder.block.queries.append(GradientQuery(outputs, targets, location))
+    order = 1 + max(output.producer.origin.order if output.producer else 0 for output in outputs)
+    with originating(Origin(location, order)):
+        seeds = [
+            (output, literal(prim.full_like(output, 1)) if given is None else given)
+            for output, given in zip(outputs, cotangents or [None] * len(outputs), strict=True)
+        ]
+        return _backward(seeds, targets, frozenset(blocked))
+
+
+def vjp_program(program: Program, wanted: Sequence[bool], seeded: Sequence[bool]) -> Program:
+    """Takes the inputs, then a cotangent per `seeded` output; gives a gradient per `wanted` input.
+
+    It recomputes what it needs from the inputs, so it is a function like any other.
+    """
+    order = 1 + max((op.origin.order for op in program.body.walk()), default=0)
+    with Builder() as builder, originating(Origin(current_origin().location, order)):
+        block = builder.block
+        inputs = [block.add_param(value.type, value.name) for value in program.inputs]
+        seeds = [
+            block.add_param(output.type, "grad") if is_seeded else None
+            for output, is_seeded in zip(program.outputs, seeded, strict=True)
+        ]
+        block.results = block_vjp(program.body, inputs, seeds, wanted)
+    return Program(block, f"{program.name}_grad")
+
+
+def block_vjp(
+    block: Block, arguments: Sequence[Value], cotangents: Sequence[Gradient], wanted: Sequence[bool]
+) -> list[Value]:
+    """Recompute a closed block, and give the gradient of each wanted argument, zeros included."""
+    # Two arguments may be one value, or depend on each other: the copies keep them apart.
+    arguments = [prim.copy(x) if is_wanted else x for x, is_wanted in zip(arguments, wanted)]
+    targets = [x for x, is_wanted in zip(arguments, wanted) if is_wanted]
+    outputs = Replay(keep_effects=False, order=current_origin().order).block(block, arguments)
+    seeds = [(y, _crop(grad, y)) for y, grad in zip(outputs, cotangents) if grad is not None]
+    grads = _backward(seeds, targets, frozenset()) if targets else []
+    return [grad or literal(prim.full_like(x, 0)) for x, grad in zip(targets, grads)]
+
+
+def _crop(grad: Value, like: Value) -> Value:
+    """Drop the padding that a cotangent has if it comes from a stack of unequal outputs."""
+    for axis, size in enumerate(like.shape):
+        if size is None or grad.shape[axis] is None:
+            grad = prim.slice_(grad, axis=axis, step=1, sizes=(0, prim.size_of(like, axis)))
+    return grad
+
+
+def _before_hooks(value: Value) -> Value:
+    while (op := value.made_by(prim.custom_vjp)) and op.attrs["hook"]:
+        value = op.operands[0]
+    return value
+
+
+def _backward(
+    seeds: Sequence[tuple[Value, Value]], targets: Sequence[Value], blocked: frozenset[Value]
+) -> list[Gradient]:
+    ops, active = ops_between([output for output, _ in seeds], targets, blocked)
+    order = current_origin().order
+    grads: dict[Value, Value] = {}
+
+    def accumulate(pairs: Iterable[tuple[Value, Gradient]]) -> None:
+        for value, grad in pairs:
+            if grad is not None and value in active:
+                grads[value] = grads[value] + grad if value in grads else literal(grad)
+
+    accumulate(seeds)
+    for op in reversed(ops):
+        cotangents = [grads.get(result) for result in op.results]
+        if any(cotangents):
+            with originating(Origin(op.location, order)):
+                wanted = [operand in active for operand in op.operands]
+                accumulate(zip(op.operands, _op_vjp(op, cotangents, wanted)))
+    return [grads.get(target) for target in targets]
+
+
+def _op_vjp(op: Op, cotangents: list[Gradient], wanted: list[bool]) -> Sequence[Gradient]:
+    if op.regions:
+        return REGION_VJPS[op.primitive](op, cotangents, wanted, block_vjp)
+    operands, attrs = merge_sizes(op.operands, op.attrs)
+    likes = [operand if is_wanted else None for operand, is_wanted in zip(operands, wanted)]
+    return pullback(op.primitive, cotangents[0], op.result, operands, attrs, likes)

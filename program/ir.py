@@ -1,0 +1,302 @@
+"""Typed SSA with nested regions, and the builder that appends to it.
+
+While a block is open, its ops may use values of the open blocks around it. The op that takes
+it as a region closes it: those values become operands, so a finished block stands alone.
+"""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from dy2stat.program.location import ConversionError, Location, user_location
+from dy2stat.program.primitive import PRIMITIVES, Attrs, Operand, Primitive, as_array, split_sizes
+from dy2stat.program.types import Array, DType, Shape, TensorType
+
+_serials = itertools.count()
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
+    def method(self: "Value", other: Any) -> "Value":
+        result: Value = PRIMITIVES[name](*((other, self) if reflected else (self, other)))
+        return result
+
+    return method
+
+
+class Value:
+    """The result of an op, or a parameter of a block. Compared by identity."""
+
+    __slots__ = ("block", "name", "producer", "type")
+    __array_ufunc__ = None
+
+    def __init__(
+        self, type: TensorType, block: "Block", producer: "Op | None" = None, name: str = ""
+    ) -> None:
+        self.type = type
+        self.block = block
+        self.producer = producer
+        self.name = name
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.type.dtype.kind == "f"
+
+    @property
+    def constant(self) -> Array | None:
+        """The array, if a `constant` op made this value."""
+        op = self.producer
+        return op.attrs["value"] if op and op.primitive.name == "constant" else None
+
+    def made_by(self, primitive: Primitive) -> "Op | None":
+        op = self.producer
+        return op if op and op.primitive is primitive else None
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __floordiv__, __mod__ = _operator("floor_div"), _operator("mod")
+    __lt__, __gt__ = _operator("lt"), _operator("lt", reflected=True)
+    __le__, __ge__ = _operator("le"), _operator("le", reflected=True)
+    __and__, __or__ = _operator("and"), _operator("or")
+
+    def __neg__(self) -> "Value":
+        result: Value = PRIMITIVES["neg"](self)
+        return result
+
+    def __repr__(self) -> str:
+        return (
+            f"<{self.name or (self.producer.primitive if self.producer else 'param')}: {self.type}>"
+        )
+
+    @staticmethod
+    def _bind(primitive: Primitive, operands: Sequence[Operand], attrs: Attrs) -> Any:
+        return emit(primitive, operands, attrs)
+
+
+class Origin(NamedTuple):
+    """The user's line, and how many gradients passes lie between it and the op."""
+
+    location: Location
+    order: int = 0
+
+
+class Op:
+    __slots__ = ("attrs", "operands", "origin", "primitive", "regions", "results", "serial")
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        operands: Sequence[Value],
+        attrs: Attrs,
+        origin: Origin,
+        regions: Sequence["Block"] = (),
+    ) -> None:
+        self.primitive = primitive
+        self.operands = list(operands)
+        self.attrs = attrs
+        self.origin = origin
+        self.regions = tuple(regions)
+        self.results: list[Value] = []
+        # Sorting by serial puts every op after those it depends on, across open blocks too.
+        self.serial: float = next(_serials)
+
+    @property
+    def result(self) -> Value:
+        (only,) = self.results
+        return only
+
+    @property
+    def location(self) -> Location:
+        return self.origin.location
+
+    @property
+    def has_effect(self) -> bool:
+        return self.primitive.effect or any(
+            op.primitive.effect for region in self.regions for op in region.walk()
+        )
+
+    def infer(self) -> list[TensorType]:
+        """The types that the primitive's rule gives the results."""
+        operands = self.operands
+        if holes := self.attrs.get("sizes", ()).count(None):
+            operands = operands[:-holes]
+        types = self.primitive.infer(*self.regions, *[v.type for v in operands], **self.attrs)
+        return types if isinstance(types, list) else [types]
+
+    def __repr__(self) -> str:
+        return f"<{self.primitive} {self.operands} {self.attrs}>"
+
+
+class GradientQuery(NamedTuple):
+    """One call of `grad`, kept until the regions around it are closed and it can be checked."""
+
+    outputs: Sequence[Value]
+    targets: Sequence[Value]
+    location: Location
+
+
+@dataclass(eq=False, repr=False)
+class Block:
+    params: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+    queries: list[GradientQuery] = field(default_factory=list)
+
+    def add_param(self, type: TensorType, name: str = "") -> Value:
+        self.params.append(Value(type, self, name=name))
+        return self.params[-1]
+
+    def append(self, op: Op) -> list[Value]:
+        op.results = [Value(type, self, op) for type in op.infer()]
+        self.ops.append(op)
+        return op.results
+
+    def walk(self) -> Iterator[Op]:
+        """Every op, those inside regions included."""
+        pending = [self]
+        while pending:
+            for op in pending.pop().ops:
+                yield op
+                pending += op.regions
+
+
+class Independence(NamedTuple):
+    """A `grad` for input `target` holds only if none of the inputs `others` is computed from it."""
+
+    target: int
+    others: tuple[int, ...]
+    location: Location
+
+
+@dataclass(eq=False, repr=False)
+class Program:
+    """A function from arrays to arrays: the params of `body` to its results."""
+
+    body: Block = field(default_factory=Block)
+    name: str = "main"
+    assumptions: list[Independence] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> list[Value]:
+        return self.body.params
+
+    @property
+    def outputs(self) -> list[Value]:
+        return self.body.results
+
+    def __str__(self) -> str:
+        from dy2stat.program.text import format_program
+
+        return format_program(self)
+
+
+class _Active(threading.local):
+    builder: "Builder | None" = None
+    origin: Origin | None = None
+
+
+_active = _Active()
+
+
+class Builder:
+    """Inside `with builder:`, primitives called on Values append to `builder.block`."""
+
+    def __init__(self, block: Block | None = None, parent: Self | None = None) -> None:
+        self.block = block or Block()
+        self.parent = parent
+        self.visible: frozenset[Block] = frozenset(
+            {self.block, *(parent.visible if parent else ())}
+        )
+        self._suspended: list[Builder | None] = []
+
+    def __enter__(self) -> Self:
+        self._suspended.append(_active.builder)
+        _active.builder = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _active.builder = self._suspended.pop()
+
+    def region(self, repeated: bool = False) -> Self:
+        """A builder for a block inside this one. A `repeated` block is the body of a loop."""
+        return type(self)(parent=self)
+
+    def append(self, op: Op) -> list[Value]:
+        self.check_visible(op.operands)
+        return self.block.append(op)
+
+    def check_visible(self, values: Sequence[Value]) -> None:
+        for value in values:
+            if value.block not in self.visible:
+                raise ConversionError(
+                    "this tensor was made inside a branch, a loop or another compiled call, "
+                    "and does not exist outside it",
+                    hint="hand it on through a variable or a return value",
+                )
+
+
+def current_builder() -> Builder:
+    if _active.builder is None:
+        raise RuntimeError("no program is being built: this value outlived its trace")
+    return _active.builder
+
+
+def current_origin() -> Origin:
+    return _active.origin or Origin(user_location())
+
+
+@contextmanager
+def originating(origin: Origin | None) -> Iterator[None]:
+    """Give new ops this origin, in place of the line that the user's code has reached."""
+    previous, _active.origin = _active.origin, origin
+    try:
+        yield
+    finally:
+        _active.origin = previous
+
+
+def emit(primitive: Primitive, operands: Sequence[Operand], attrs: Attrs) -> Any:
+    """Append an op. Returns its result, or a list if it has not exactly one."""
+    values = [o if type(o) is Value else literal(as_array(o, operands)) for o in operands]
+    if "sizes" in attrs:
+        attrs, dynamic = split_sizes({**attrs, "sizes": [_known(s) for s in attrs["sizes"]]})
+        values += dynamic
+    results = current_builder().append(Op(primitive, values, attrs, current_origin()))
+    return results[0] if len(results) == 1 else results
+
+
+def _known(size: Operand) -> Operand:
+    # A negative size stays an operand, so that it fails only if the op is reached.
+    array = size.constant if type(size) is Value else None
+    return size if array is None or array < 0 else int(array)
+
+
+def literal(array: Any) -> Value:
+    """A Value for an array. One that numpy has broadcast is stored once, not in full."""
+    if type(array) is Value:
+        return array
+    array = np.asarray(array)
+    result: Value
+    if array.size > 1 and not any(array.strides):
+        result = PRIMITIVES["broadcast"](literal(array.flat[0]), sizes=array.shape)
+    else:
+        result = emit(PRIMITIVES["constant"], (), {"value": array})
+    return result

@@ -1,0 +1,113 @@
+"""What a primitive is, and the one table that holds them all."""
+
+import contextvars
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dy2stat.program.types import Array, TensorType
+
+# Rules are written once and run on numpy arrays, on Tensors and on IR Values alike.
+Operand = Any
+Attrs = dict[str, Any]
+Rule = Callable[..., Operand]
+
+PRIMITIVES: dict[str, "Primitive"] = {}
+
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+
+
+def quiet_context() -> contextvars.Context:
+    """Its `run` calls a function with numpy's float warnings off, far faster than `errstate`."""
+    return _QUIET.copy()
+
+
+class Sample(NamedTuple):
+    """An example call for the table's tests. A shape stands for random floats of that shape."""
+
+    operands: tuple[tuple[int, ...] | Array, ...]
+    attrs: Attrs
+
+
+def sample(*operands: tuple[int, ...] | Array, **attrs: Any) -> Sample:
+    return Sample(operands, attrs)
+
+
+@dataclass(eq=False, repr=False)
+class Primitive:
+    """One kind of op. Making one enters it in `PRIMITIVES`.
+
+    infer: operand types and attrs to the result's type (a list, if not exactly one result).
+        Raises TypeError or ValueError. Its annotations say what each attr may be.
+    numpy: the reference kernel. Never writes to an operand; may return a view of one.
+    vjp: per operand, `rule(grad, out, *operands, **attrs)` or None for no derivative; or one
+        such rule that returns a list. Parameter names tell the eager engine what to keep: one
+        that starts with `_` is not read, and one that ends in `_type` only for shape and dtype.
+    elementwise: operands broadcast, and gradients are summed back on the rules' behalf.
+    native: `lambda emit, *operands`, for an elementwise op that the back end does not know.
+    can_fail: may raise on some values, so it must not be moved to where it would not have run.
+    effect: runs for what it does. Never merged or removed, and dropped by a recomputation.
+    domain: the interval from which the samples' floats are drawn.
+
+    The attr `sizes` is special: its entries may be run-time int64 scalars. An Op holds None for
+    each and takes the scalars as its last operands; `infer` sees the Nones, the rest the values.
+    """
+
+    name: str
+    infer: Callable[..., TensorType | list[TensorType]]
+    numpy: Callable[..., Any]
+    vjp: Sequence[Rule | None] | Rule = ()
+    elementwise: bool = False
+    native: Callable[..., Any] | None = None
+    can_fail: bool = False
+    effect: bool = False
+    samples: Sequence[Sample] = ()
+    domain: tuple[float, float] = (-2.0, 2.0)
+
+    def __post_init__(self) -> None:
+        PRIMITIVES[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *operands: Operand, **attrs: Any) -> Operand:
+        """Emit an op on Values, record one on Tensors, or just compute on arrays."""
+        for operand in (*operands, *attrs.get("sizes", ())):
+            if hasattr(operand, "_bind"):
+                return operand._bind(self, operands, attrs)
+        return self.numpy(*operands, **attrs)
+
+    def rule(self, position: int) -> Rule | None:
+        """The rule that gives the gradient of one operand, if it has any."""
+        if callable(self.vjp):
+            return self.vjp
+        return self.vjp[position] if position < len(self.vjp) else None
+
+
+def as_array(operand: Any, siblings: Sequence[Operand]) -> Array:
+    """A Python number in a rule takes the dtype of the last operand that has one."""
+    if hasattr(operand, "dtype"):
+        return np.asarray(operand)
+    return np.asarray(operand, next(o.dtype for o in reversed(siblings) if hasattr(o, "dtype")))
+
+
+def split_sizes(attrs: Attrs) -> tuple[Attrs, list[Operand]]:
+    """Take the run-time entries out of `sizes`, leaving None in their places."""
+    if "sizes" not in attrs:
+        return attrs, []
+    sizes = attrs["sizes"]
+    static = tuple(None if hasattr(size, "_bind") else int(size) for size in sizes)
+    return {**attrs, "sizes": static}, [size for size in sizes if hasattr(size, "_bind")]
+
+
+def merge_sizes(operands: Sequence[Operand], attrs: Attrs) -> tuple[Sequence[Operand], Attrs]:
+    """Undo `split_sizes`: move an op's last operands back into `sizes`."""
+    holes = attrs["sizes"].count(None) if "sizes" in attrs else 0
+    if not holes:
+        return operands, attrs
+    fillers = iter(operands[-holes:])
+    sizes = tuple(next(fillers) if size is None else size for size in attrs["sizes"])
+    return operands[:-holes], {**attrs, "sizes": sizes}

@@ -1,0 +1,10 @@
+"""The table of primitives. Every derivative is written in these, so no op lacks an order."""
+
+from dy2stat.program.primitives.control import *
+from dy2stat.program.primitives.convolution import *
+from dy2stat.program.primitives.elementwise import *
+from dy2stat.program.primitives.indexing import *
+from dy2stat.program.primitives.products import *
+from dy2stat.program.primitives.random import *
+from dy2stat.program.primitives.reductions import *
+from dy2stat.program.primitives.shapes import *

@@ -1,0 +1,304 @@
+"""Primitives that treat each element on its own. Operands broadcast and share one dtype.
+
+A rule multiplies `grad` by a factor that does not involve it, so that every pass through an op
+shares that factor.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dy2stat.program.primitive import Operand, Primitive, Rule, sample
+from dy2stat.program.primitives.checks import ANY_KIND, BITS, FLOATS, NUMBERS, common_dtype
+from dy2stat.program.types import BOOL, FLOAT32, INT64, Array, DType, TensorType, broadcast_shapes
+
+_POSITIVE, _INSIDE_ONE = (0.3, 2.5), (-0.8, 0.8)
+_INTEGER_SAMPLES = (np.array([[7, -7, 0], [-3, 12, 5]]), np.array([2, 3, -4]))
+
+
+def elementwise_primitive(
+    name: str,
+    numpy: Callable[..., Any],
+    *vjp: Rule | None,
+    kinds: str = FLOATS,
+    result: DType | None = None,
+    **options: Any,
+) -> Primitive:
+    """Declare an op with one operand per rule in `vjp`, whose dtype is one of `kinds`."""
+
+    def infer(*operands: TensorType) -> TensorType:
+        if len(operands) != len(vjp):
+            raise TypeError(f"takes {len(vjp)} operands, not {len(operands)}")
+        dtype = common_dtype(*operands, kinds=kinds)
+        shape = broadcast_shapes(*[operand.shape for operand in operands])
+        return TensorType(dtype if result is None else result, shape)
+
+    samples = [sample(*[(2, 3), (3,)][: len(vjp)])] if "f" in kinds else []
+    if "i" in kinds:
+        samples.append(sample(*_INTEGER_SAMPLES[: len(vjp)]))
+    return Primitive(name, infer, numpy, vjp, elementwise=True, **{"samples": samples} | options)
+
+
+def _special(name: str) -> Callable[[Array], Array]:
+    def kernel(x: Array) -> Array:
+        import scipy.special  # slow to import, and most programs never get here
+
+        return np.asarray(getattr(scipy.special, name)(x), x.dtype)
+
+    return kernel
+
+
+def _checked_division(divide: np.ufunc) -> Callable[[Array, Array], Any]:
+    def kernel(x: Array, y: Array) -> Any:
+        result = divide(x, y)
+        if result.dtype.kind != "f" and result.size and not np.all(y):
+            raise ZeroDivisionError("integer division or modulo by zero")
+        return result
+
+    return kernel
+
+
+# Arithmetic
+
+add = elementwise_primitive(
+    "add", np.add, lambda grad, *_: grad, lambda grad, *_: grad, kinds=NUMBERS
+)
+sub = elementwise_primitive(
+    "sub", np.subtract, lambda grad, *_: grad, lambda grad, *_: -grad, kinds=NUMBERS
+)
+mul = elementwise_primitive(
+    "mul",
+    np.multiply,
+    lambda grad, _, _x, y: grad * y,
+    lambda grad, _, x, _y: grad * x,
+    kinds=NUMBERS,
+)
+div = elementwise_primitive(
+    "div",
+    np.divide,
+    lambda grad, _, _x, y: grad / y,
+    lambda grad, out, _x, y: -(grad * (out / y)),
+    domain=_POSITIVE,
+)
+neg = elementwise_primitive("neg", np.negative, lambda grad, *_: -grad, kinds=NUMBERS)
+floor_div = elementwise_primitive(
+    "floor_div",
+    _checked_division(np.floor_divide),
+    lambda grad, *_: _zero(grad),
+    lambda grad, *_: _zero(grad),
+    kinds=NUMBERS,
+    can_fail=True,
+)
+mod = elementwise_primitive(
+    "mod",
+    _checked_division(np.remainder),
+    lambda grad, *_: grad,
+    lambda grad, _, x, y: -(grad * floor_div(x, y)),
+    kinds=NUMBERS,
+    can_fail=True,
+)
+
+
+def _pow_base_vjp(grad: Operand, _: Operand, x: Operand, y: Operand) -> Operand:
+    # At 0 ** 0 the plain formula gives 0 * inf.
+    return grad * (y * pow_(x, where(and_(eq(x, 0), eq(y, 0)), 0, y - 1)))
+
+
+pow_: Primitive = elementwise_primitive(
+    "pow",
+    np.power,
+    _pow_base_vjp,
+    lambda grad, out, x, _y: grad * (out * log(where(eq(x, 0), 1, x))),
+    domain=_POSITIVE,
+)
+
+
+def _integer_pow_type(x: TensorType, *, exponent: int) -> TensorType:
+    common_dtype(x, kinds=NUMBERS if exponent >= 0 else FLOATS)
+    return x
+
+
+def _integer_pow_vjp(grad: Operand, _: Operand, x: Operand, exponent: int) -> Operand:
+    return grad * (exponent * integer_pow(x, exponent=exponent - 1 if exponent else 0))
+
+
+integer_pow = Primitive(
+    "integer_pow",
+    _integer_pow_type,
+    lambda x, *, exponent: x**exponent,
+    vjp=[_integer_pow_vjp],
+    elementwise=True,
+    samples=[sample((2, 3), exponent=n) for n in (0, 2, 5, -2)],
+    domain=_POSITIVE,
+)
+
+# Kinks and steps
+
+
+def _zero(grad: Operand) -> Operand:
+    """A gradient of zero that stays in the graph, so that higher orders are zero, not missing."""
+    return where(np.False_, grad, 0)
+
+
+def _share(grad: Operand, wins: Operand, ties: Operand) -> Operand:
+    return where(wins, grad, where(ties, 0.5 * grad, 0))
+
+
+maximum = elementwise_primitive(
+    "maximum",
+    np.maximum,
+    lambda grad, _, x, y: _share(grad, x > y, eq(x, y)),
+    lambda grad, _, x, y: _share(grad, y > x, eq(x, y)),
+    kinds=NUMBERS,
+)
+minimum = elementwise_primitive(
+    "minimum",
+    np.minimum,
+    lambda grad, _, x, y: _share(grad, x < y, eq(x, y)),
+    lambda grad, _, x, y: _share(grad, y < x, eq(x, y)),
+    kinds=NUMBERS,
+)
+abs_ = elementwise_primitive("abs", np.abs, lambda grad, _, x: grad * sign(x), kinds=NUMBERS)
+sign: Primitive = elementwise_primitive(
+    "sign", np.sign, lambda grad, *_: _zero(grad), kinds=NUMBERS
+)
+floor = elementwise_primitive("floor", np.floor, lambda grad, *_: _zero(grad))
+ceil = elementwise_primitive("ceil", np.ceil, lambda grad, *_: _zero(grad))
+round_ = elementwise_primitive("round", np.rint, lambda grad, *_: _zero(grad))
+
+# Smooth functions
+
+exp: Primitive = elementwise_primitive("exp", np.exp, lambda grad, out, _x: grad * out)
+expm1 = elementwise_primitive("expm1", np.expm1, lambda grad, _, x: grad * exp(x))
+log = elementwise_primitive("log", np.log, lambda grad, _, x: grad / x, domain=_POSITIVE)
+log1p = elementwise_primitive(
+    "log1p", np.log1p, lambda grad, _, x: grad / (1 + x), domain=_POSITIVE
+)
+sqrt = elementwise_primitive(
+    "sqrt", np.sqrt, lambda grad, out, _x: grad * (0.5 / out), domain=_POSITIVE
+)
+sin: Primitive = elementwise_primitive("sin", np.sin, lambda grad, _, x: grad * cos(x))
+cos: Primitive = elementwise_primitive("cos", np.cos, lambda grad, _, x: -(grad * sin(x)))
+tan = elementwise_primitive(
+    "tan", np.tan, lambda grad, out, _x: grad * (1 + out * out), domain=_INSIDE_ONE
+)
+asin = elementwise_primitive(
+    "asin", np.arcsin, lambda grad, _, x: grad / sqrt(1 - x * x), domain=_INSIDE_ONE
+)
+acos = elementwise_primitive(
+    "acos", np.arccos, lambda grad, _, x: -(grad / sqrt(1 - x * x)), domain=_INSIDE_ONE
+)
+atan = elementwise_primitive("atan", np.arctan, lambda grad, _, x: grad / (1 + x * x))
+atan2 = elementwise_primitive(
+    "atan2",
+    np.arctan2,
+    lambda grad, _, y, x: grad * (x / (x * x + y * y)),
+    lambda grad, _, y, x: -(grad * (y / (x * x + y * y))),
+)
+sinh: Primitive = elementwise_primitive("sinh", np.sinh, lambda grad, _, x: grad * cosh(x))
+cosh: Primitive = elementwise_primitive("cosh", np.cosh, lambda grad, _, x: grad * sinh(x))
+tanh = elementwise_primitive("tanh", np.tanh, lambda grad, out, _x: grad * (1 - out * out))
+asinh = elementwise_primitive("asinh", np.arcsinh, lambda grad, _, x: grad / sqrt(x * x + 1))
+acosh = elementwise_primitive(
+    "acosh", np.arccosh, lambda grad, _, x: grad / sqrt(x * x - 1), domain=(1.3, 3.0)
+)
+atanh = elementwise_primitive(
+    "atanh", np.arctanh, lambda grad, _, x: grad / (1 - x * x), domain=_INSIDE_ONE
+)
+erf = elementwise_primitive(
+    "erf", _special("erf"), lambda grad, _, x: grad * (2 / math.sqrt(math.pi) * exp(-(x * x)))
+)
+
+
+def _sigmoid(x: Array) -> Any:
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+sigmoid = elementwise_primitive("sigmoid", _sigmoid, lambda grad, out, _x: grad * (out * (1 - out)))
+softplus = elementwise_primitive(
+    "softplus", lambda x: np.logaddexp(x, 0), lambda grad, _, x: grad * sigmoid(x)
+)
+
+
+def _polygamma_type(x: TensorType, *, order: int) -> TensorType:
+    common_dtype(x, kinds=FLOATS)
+    if order < 0:
+        raise ValueError(f"the order cannot be {order}")
+    return x
+
+
+def _polygamma(x: Array, *, order: int) -> Array:
+    import scipy.special
+
+    return np.asarray(scipy.special.polygamma(order, x), x.dtype)
+
+
+polygamma: Primitive = Primitive(
+    "polygamma",
+    _polygamma_type,
+    _polygamma,
+    vjp=[lambda grad, _, x, order: grad * polygamma(x, order=order + 1)],
+    elementwise=True,
+    samples=[sample((2, 3), order=1)],
+    domain=_POSITIVE,
+)
+lgamma = elementwise_primitive(
+    "lgamma",
+    _special("gammaln"),
+    lambda grad, _, x: grad * polygamma(x, order=0),
+    domain=_POSITIVE,
+)
+
+# Comparison, logic and selection
+
+eq = elementwise_primitive("eq", np.equal, None, None, kinds=ANY_KIND, result=BOOL)
+ne = elementwise_primitive("ne", np.not_equal, None, None, kinds=ANY_KIND, result=BOOL)
+lt = elementwise_primitive("lt", np.less, None, None, kinds=ANY_KIND, result=BOOL)
+le = elementwise_primitive("le", np.less_equal, None, None, kinds=ANY_KIND, result=BOOL)
+and_ = elementwise_primitive("and", np.bitwise_and, None, None, kinds=BITS)
+or_ = elementwise_primitive("or", np.bitwise_or, None, None, kinds=BITS)
+xor = elementwise_primitive("xor", np.bitwise_xor, None, None, kinds=BITS)
+not_ = elementwise_primitive("not", np.invert, None, kinds=BITS)
+
+
+def _where_type(condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
+    if condition.dtype != BOOL:
+        raise TypeError(f"the condition must be bool, not {condition.dtype.name}")
+    return TensorType(common_dtype(x, y), broadcast_shapes(condition.shape, x.shape, y.shape))
+
+
+where: Primitive = Primitive(
+    "where",
+    _where_type,
+    np.where,
+    vjp=[
+        None,
+        lambda grad, _, condition, _x, _y: where(condition, grad, 0),
+        lambda grad, _, condition, _x, _y: where(condition, 0, grad),
+    ],
+    elementwise=True,
+    samples=[sample(np.array([True, False, True]), (2, 3), (2, 1))],
+)
+
+
+def _cast_type(x: TensorType, *, dtype: np.dtype) -> TensorType:
+    return TensorType(dtype, x.shape)
+
+
+cast: Primitive = Primitive(
+    "cast",
+    _cast_type,
+    lambda x, *, dtype: x.astype(dtype, copy=False),
+    vjp=[lambda grad, _, x_type, dtype: cast(grad, dtype=x_type.dtype)],
+    elementwise=True,
+    samples=[sample((2, 3), dtype=INT64), sample(_INTEGER_SAMPLES[0], dtype=FLOAT32)],
+)
+
+# The same value, with no derivative.
+detach = elementwise_primitive("detach", lambda x: x, None, kinds=ANY_KIND)
+
+# The same value under another name: a gradient with respect to the copy counts only its uses.
+copy = elementwise_primitive("copy", lambda x: x, lambda grad, *_: grad, kinds=ANY_KIND)

@@ -1,0 +1,188 @@
+"""Primitives that read or write at run-time positions. A negative index counts from the end."""
+
+import numpy as np
+
+from dy2stat.program.primitive import Operand, Primitive, sample
+from dy2stat.program.primitives.checks import check_axes, check_sizes, common_dtype
+from dy2stat.program.primitives.elementwise import eq, where
+from dy2stat.program.primitives.shapes import (
+    broadcast,
+    full_like,
+    iota,
+    reshape,
+    shape_of,
+    size_of,
+)
+from dy2stat.program.types import BOOL, INT64, Array, Shape, TensorType, may_equal, replace_axis
+
+_INDEX = np.array([2, 0, -1, 0])
+
+
+def index_error(index: int, size: int) -> IndexError:
+    return IndexError(f"index {index} is out of range for an axis of size {size}")
+
+
+def _check_range(index: Array, size: int) -> None:
+    if index.size:
+        for extreme in (index,) if index.ndim == 0 else (index.min(), index.max()):
+            if not -size <= extreme < size:
+                raise index_error(int(extreme), size)
+
+
+def _check_index(index: TensorType) -> None:
+    if index.dtype != INT64:
+        raise TypeError(f"an index must be int64, not {index.dtype.name}")
+
+
+def _wrap_index_type(index: TensorType, *, sizes: Shape) -> TensorType:
+    _check_index(index)
+    check_sizes(sizes, 1)
+    return index
+
+
+def _wrap_index(index: Array, *, sizes: tuple[int]) -> Array:
+    _check_range(index, *sizes)
+    return np.where(index < 0, index + sizes[0], index)
+
+
+# sizes = (length,): checks an index and makes it non-negative, before several are made into one.
+wrap_index = Primitive(
+    "wrap_index",
+    _wrap_index_type,
+    _wrap_index,
+    elementwise=True,
+    can_fail=True,
+    samples=[sample(_INDEX, sizes=(3,))],
+)
+
+
+def _take_type(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
+    check_axes(x, axis)
+    _check_index(index)
+    return TensorType(x.dtype, replace_axis(x.shape, axis, *index.shape))
+
+
+def _take(x: Array, index: Array, *, axis: int) -> Array:
+    _check_range(index, x.shape[axis])
+    return np.take(x, index, axis)
+
+
+# The index's axes replace `axis`.
+take: Primitive = Primitive(
+    "take",
+    _take_type,
+    _take,
+    vjp=[
+        lambda grad, _, x_type, index, axis: scatter_add(
+            grad, index, axis=axis, sizes=(size_of(x_type, axis),)
+        )
+    ],
+    can_fail=True,
+    samples=[
+        sample((3, 2), _INDEX, axis=0),
+        sample((2, 3), _INDEX.reshape(2, 2), axis=1),
+        sample((3, 2), np.array(-2), axis=0),
+    ],
+)
+
+
+def _scatter_add_type(
+    updates: TensorType, index: TensorType, *, axis: int, sizes: Shape
+) -> TensorType:
+    _check_index(index)
+    check_sizes(sizes, 1)
+    end = axis + index.ndim
+    if axis < 0 or end > updates.ndim or not may_equal(updates.shape[axis:end], index.shape):
+        raise ValueError(f"updates {updates} do not match index {index} at axis {axis}")
+    return TensorType(updates.dtype, (*updates.shape[:axis], *sizes, *updates.shape[end:]))
+
+
+def _scatter_add(updates: Array, index: Array, *, axis: int, sizes: tuple[int]) -> Array:
+    _check_range(index, *sizes)
+    shape = (*updates.shape[:axis], *sizes, *updates.shape[axis + index.ndim :])
+    result = np.zeros(shape, updates.dtype)
+    np.add.at(result, (slice(None),) * axis + (index,), updates)
+    return result
+
+
+# sizes = (length,): the transpose of `take`. Adds the updates into zeros of that length.
+scatter_add: Primitive = Primitive(
+    "scatter_add",
+    _scatter_add_type,
+    _scatter_add,
+    vjp=[lambda grad, _, _updates, index, axis, sizes: take(grad, index, axis=axis)],
+    can_fail=True,
+    samples=[
+        sample((4, 2), _INDEX, axis=0, sizes=(3,)),
+        sample((2, 2, 2), _INDEX.reshape(2, 2), axis=1, sizes=(3,)),
+        sample((2,), np.array(1), axis=0, sizes=(3,)),
+    ],
+)
+
+
+def _put_type(x: TensorType, index: TensorType, updates: TensorType, *, axis: int) -> TensorType:
+    common_dtype(x, updates)
+    if index.ndim > 1 or not may_equal(_take_type(x, index, axis=axis).shape, updates.shape):
+        raise ValueError(f"updates {updates} do not match {x} at index {index} on axis {axis}")
+    return x
+
+
+def _put(x: Array, index: Array, updates: Array, *, axis: int) -> Array:
+    _check_range(index, x.shape[axis])
+    result = x.copy()
+    result[(slice(None),) * axis + (index,)] = updates
+    return result
+
+
+def _put_updates_vjp(
+    grad: Operand, _: Operand, _x: Operand, index: Operand, _updates: Operand, axis: int
+) -> Operand:
+    taken = take(grad, index, axis=axis)
+    if not index.shape:
+        return taken
+    turn = iota(sizes=shape_of(index))
+    last_turn = put(broadcast(np.int64(0), sizes=(size_of(grad, axis),)), index, turn, axis=0)
+    survives = eq(take(last_turn, index, axis=0), turn)
+    trailing = (1,) * (len(grad.shape) - axis - 1)
+    return where(reshape(survives, sizes=(*shape_of(index), *trailing)), taken, 0)
+
+
+# `x` with the updates written at an index of rank 0 or 1. Among repeats, the last one stays.
+put: Primitive = Primitive(
+    "put",
+    _put_type,
+    _put,
+    vjp=[
+        lambda grad, _, _x, index, updates_type, axis: put(
+            grad, index, full_like(updates_type, 0), axis=axis
+        ),
+        None,
+        _put_updates_vjp,
+    ],
+    can_fail=True,
+    samples=[sample((4, 2), _INDEX, (4, 2), axis=0), sample((2, 3), np.array(-1), (2,), axis=1)],
+)
+
+
+def _nonzero_type(mask: TensorType) -> TensorType:
+    if mask.dtype != BOOL or mask.ndim != 1:
+        raise TypeError(f"needs a bool vector, not {mask}")
+    return TensorType(INT64, (None,))
+
+
+nonzero = Primitive(
+    "nonzero", _nonzero_type, np.flatnonzero, samples=[sample(np.array([True, False, True]))]
+)
+
+
+def _argsort_type(x: TensorType, *, axis: int) -> TensorType:
+    check_axes(x, axis)
+    return TensorType(INT64, x.shape)
+
+
+argsort = Primitive(
+    "argsort",
+    _argsort_type,
+    lambda x, *, axis: np.argsort(x, axis, kind="stable"),
+    samples=[sample((3, 4), axis=1)],
+)

@@ -1,0 +1,177 @@
+"""Primitives that combine the elements along axes. A reduction drops its axes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dy2stat.program.primitive import Operand, Primitive, Rule, sample
+from dy2stat.program.primitives.checks import ANY_KIND, FLOATS, NUMBERS, check_axes, common_dtype
+from dy2stat.program.primitives.elementwise import cast, eq, exp, where
+from dy2stat.program.primitives.shapes import (
+    broadcast,
+    concat,
+    full_like,
+    reshape,
+    shape_of,
+    size_of,
+    slice_,
+    sum_axes,
+)
+from dy2stat.program.types import INT64, Array, TensorType, format_shape, may_equal, replace_axis
+
+Axes = tuple[int, ...]
+
+
+def _without(x: TensorType, axes: Axes) -> TensorType:
+    check_axes(x, *axes)
+    return TensorType(x.dtype, tuple(size for i, size in enumerate(x.shape) if i not in axes))
+
+
+def _check_not_empty(x: TensorType, axes: Axes) -> None:
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise ValueError(f"shape {format_shape(x.shape)} is empty along axes {list(axes)}")
+
+
+def _reduction(
+    name: str, numpy: Callable[..., Any], vjp: Rule, kinds: str, needs_elements: bool = False
+) -> Primitive:
+    def infer(x: TensorType, *, axes: Axes) -> TensorType:
+        common_dtype(x, kinds=kinds)
+        result = _without(x, axes)
+        if needs_elements:
+            _check_not_empty(x, axes)
+        return result
+
+    samples = [sample((2, 3, 2), axes=axes) for axes in [(1,), (0, 2), (0, 1, 2)]]
+    return Primitive(name, infer, numpy, [vjp], samples=samples)
+
+
+def keep_axes(reduced: Operand, x: Operand, axes: Axes) -> Operand:
+    """Give a reduction of `x` its axes back, with size 1."""
+    sizes = [1 if axis in axes else size_of(x, axis) for axis in range(len(x.shape))]
+    return reshape(reduced, sizes=tuple(sizes))
+
+
+def _sum_vjp(grad: Operand, _: Operand, x_type: Operand, axes: Axes) -> Operand:
+    return broadcast(keep_axes(grad, x_type, axes), sizes=shape_of(x_type))
+
+
+sum_ = _reduction("sum", lambda x, *, axes: sum_axes(x, axes), _sum_vjp, NUMBERS)
+
+
+def _extremum_vjp(grad: Operand, out: Operand, x: Operand, axes: Axes) -> Operand:
+    """Ties share the gradient equally."""
+    hit = eq(x, keep_axes(out, x, axes))
+    return where(hit, keep_axes(grad / sum_(cast(hit, dtype=x.dtype), axes=axes), x, axes), 0)
+
+
+max_ = _reduction("max", lambda x, *, axes: x.max(axes), _extremum_vjp, ANY_KIND, True)
+min_ = _reduction("min", lambda x, *, axes: x.min(axes), _extremum_vjp, ANY_KIND, True)
+
+
+def _logsumexp(x: Array, *, axes: Axes) -> Any:
+    peak = x.max(axes, keepdims=True, initial=-np.inf)
+    peak = np.where(np.isfinite(peak), peak, 0)
+    return np.log(sum_axes(np.exp(x - peak), axes)) + peak.squeeze(axes)
+
+
+logsumexp = _reduction(
+    "logsumexp",
+    _logsumexp,
+    lambda grad, out, x, axes: keep_axes(grad, x, axes) * exp(x - keep_axes(out, x, axes)),
+    FLOATS,
+)
+
+
+def _position_type(x: TensorType, *, axis: int) -> TensorType:
+    result = _without(x, (axis,))
+    _check_not_empty(x, (axis,))
+    return TensorType(INT64, result.shape)
+
+
+argmax = Primitive("argmax", _position_type, np.argmax, samples=[sample((3, 4), axis=0)])
+argmin = Primitive("argmin", _position_type, np.argmin, samples=[sample((3, 4), axis=1)])
+
+# Scans
+
+
+def flip(x: Operand, axis: int) -> Operand:
+    length = size_of(x, axis)
+    return slice_(x, axis=axis, step=-1, sizes=(length - 1, length))
+
+
+def _shift(x: Operand, first: float, axis: int) -> Operand:
+    """Move the items one place on: `first` comes in and the last drops out."""
+    filler = broadcast(np.asarray(first, x.dtype), sizes=replace_axis(shape_of(x), axis, 1))
+    return slice_(concat(filler, x, axis=axis), axis=axis, step=1, sizes=(0, size_of(x, axis)))
+
+
+def _scan_type(x: TensorType, *, axis: int) -> TensorType:
+    common_dtype(x, kinds=NUMBERS)
+    check_axes(x, axis)
+    return x
+
+
+cumsum: Primitive = Primitive(
+    "cumsum",
+    _scan_type,
+    lambda x, *, axis: x.cumsum(axis, x.dtype),
+    vjp=[lambda grad, _, _x, axis: flip(cumsum(flip(grad, axis), axis=axis), axis)],
+    samples=[sample((3, 4), axis=0), sample((3, 4), axis=1)],
+)
+
+
+def _recurrence_type(factor: TensorType, term: TensorType, *, axis: int) -> TensorType:
+    common_dtype(factor, term)
+    if not may_equal(factor.shape, term.shape):
+        raise ValueError(f"factors {factor} and terms {term} differ in shape")
+    return _scan_type(term, axis=axis)
+
+
+def _recurrence(factor: Array, term: Array, *, axis: int) -> Array:
+    factor, total = (np.moveaxis(x, axis, 0).copy() for x in (factor, term))
+    reach = 1
+    while reach < len(total):  # each round doubles how far back an item has looked
+        earlier = total[:-reach]
+        total[reach:] += np.where(earlier == 0, earlier, factor[reach:] * earlier)
+        factor[reach:] = factor[reach:] * factor[:-reach]
+        reach *= 2
+    return np.moveaxis(total, 0, axis)
+
+
+def _term_vjp(grad: Operand, _: Operand, factor: Operand, _term: Operand, axis: int) -> Operand:
+    backwards = _shift(flip(factor, axis), 0, axis)
+    return flip(recurrence(backwards, flip(grad, axis), axis=axis), axis)
+
+
+def _factor_vjp(grad: Operand, out: Operand, factor: Operand, _term: Operand, axis: int) -> Operand:
+    return _term_vjp(grad, out, factor, _term, axis) * _shift(out, 0, axis)
+
+
+# out[i] = factor[i] * out[i - 1] + term[i]. Products differentiate through it with no division,
+# so they stay right at zeros.
+recurrence = Primitive(
+    "recurrence",
+    _recurrence_type,
+    _recurrence,
+    vjp=[_factor_vjp, _term_vjp],
+    samples=[sample((2, 5), (2, 5), axis=1)],
+)
+
+
+def products_before(x: Operand, axis: int) -> Operand:
+    """For each item along `axis`, the product of those before it."""
+    return recurrence(_shift(x, 0, axis), _shift(full_like(x, 0), 1, axis), axis=axis)
+
+
+def _prod_vjp(grad: Operand, _: Operand, x: Operand, axes: Axes) -> Operand:
+    grad = keep_axes(grad, x, axes)
+    for axis in axes:
+        after = flip(products_before(flip(x, axis), axis), axis)
+        grad = grad * (products_before(x, axis) * after)
+        x = keep_axes(prod(x, axes=(axis,)), x, (axis,))
+    return grad
+
+
+prod = _reduction("prod", lambda x, *, axes: x.prod(axes, x.dtype), _prod_vjp, NUMBERS)

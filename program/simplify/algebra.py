@@ -1,0 +1,93 @@
+"""Rewrites of arithmetic. None of them makes or hides a NaN, so `0 * x` stays."""
+
+import numpy as np
+
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Op, Value, literal
+from dy2stat.program.primitive import Operand
+from dy2stat.program.simplify.layout import is_static, stretch
+from dy2stat.program.simplify.rewriter import rewrite
+
+_LARGEST_EXPANDED_POWER = 16
+
+
+def _equals(value: Value, number: int) -> bool:
+    array = value.constant
+    return array is not None and array.size == 1 and array.item() == number
+
+
+def _negated(value: Value) -> Value | None:
+    op = value.made_by(prim.neg)
+    return op.operands[0] if op else None
+
+
+def _as_result(value: Value, op: Op) -> Operand:
+    """`value` in the op's place, where the other operand may have widened it."""
+    if is_static(op):
+        return stretch(value, op.result)
+    others = [operand for operand in op.operands if operand is not value]
+    return value if all(other.ndim == 0 for other in others) else None
+
+
+@rewrite(prim.add, prim.mul, prim.or_)
+def drop_neutral_operand(op: Op) -> Operand:
+    neutral = 1 if op.primitive is prim.mul else 0
+    for kept, other in (op.operands, op.operands[::-1]):
+        if _equals(other, neutral):
+            return _as_result(kept, op)
+    return None
+
+
+@rewrite(prim.sub, prim.div)
+def drop_neutral_right_operand(op: Op) -> Operand:
+    x, y = op.operands
+    return _as_result(x, op) if _equals(y, 1 if op.primitive is prim.div else 0) else None
+
+
+@rewrite(prim.where)
+def choose_known_side(op: Op) -> Operand:
+    condition, x, y = op.operands
+    if _equals(condition, 1) or _equals(condition, 0):
+        return _as_result(x if _equals(condition, 1) else y, op)
+    return None
+
+
+@rewrite(prim.neg)
+def cancel_negations(op: Op) -> Value | None:
+    return _negated(op.operands[0])
+
+
+@rewrite(prim.mul, prim.div)
+def negate_last(op: Op) -> Operand:
+    """A sign moves outwards, until a sum takes it in. It also lets CSE see `a * b` in `-a * b`."""
+    x, y = op.operands
+    if positive := _negated(x):
+        return -op.primitive(positive, y)
+    if positive := _negated(y):
+        return -op.primitive(x, positive)
+    return None
+
+
+@rewrite(prim.add, prim.sub)
+def absorb_negation(op: Op) -> Operand:
+    x, y = op.operands
+    if positive := _negated(y):
+        return x - positive if op.primitive is prim.add else x + positive
+    if op.primitive is prim.add and (positive := _negated(x)):
+        return y - positive
+    return None
+
+
+@rewrite(prim.integer_pow)
+def expand_small_power(op: Op) -> Operand:
+    x, exponent = op.operands[0], op.attrs["exponent"]
+    if exponent == 0:
+        return stretch(literal(np.ones((), x.dtype)), x) if x.type.is_static else None
+    if exponent == -1:
+        return 1 / x
+    if not 0 < exponent <= _LARGEST_EXPANDED_POWER:
+        return None
+    if exponent % 2:
+        return x if exponent == 1 else x * prim.integer_pow(x, exponent=exponent - 1)
+    root = prim.integer_pow(x, exponent=exponent // 2)
+    return root * root

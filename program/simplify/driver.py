@@ -1,0 +1,64 @@
+"""Specialises a Program to the types of its inputs, and simplifies it."""
+
+from collections.abc import Sequence
+
+from dy2stat.program import primitives as prim
+from dy2stat.program import regions
+from dy2stat.program.ir import Op, Program, Value, literal
+from dy2stat.program.primitives import LoopOutputs, loop_inputs, loop_outputs
+from dy2stat.program.simplify.dead_code import remove_dead_code
+from dy2stat.program.simplify.rewriter import Rewriter
+from dy2stat.program.types import Array, TensorType
+
+
+def simplify(program: Program, types: Sequence[TensorType] | None = None) -> Program:
+    """A copy that gives the same results with less work.
+
+    It has lost `detach`, `copy` and `custom_vjp`, so it must not be differentiated.
+    """
+    types = types or [value.type for value in program.inputs]
+    with Rewriter() as builder:
+        block = builder.block
+        inputs = [block.add_param(type, value.name) for type, value in zip(types, program.inputs)]
+        block.results = _ForExecution().block(program.body, inputs)
+    remove_dead_code(block)
+    return Program(block, program.name)
+
+
+class _ForExecution(regions.Replay):
+    def op(self, op: Op, operands: list[Value]) -> list[Value]:
+        if op.primitive in (prim.detach, prim.copy, prim.custom_vjp):
+            return operands[: len(op.results)]
+        return super().op(op, operands)
+
+    def loop(self, op: Op, operands: list[Value]) -> list[Value]:
+        """Keep constants visible on their way out of one loop and into the next.
+
+        The sizes on a tape are such constants, once the inputs' shapes are known.
+        """
+        limit, proceed, *rest = operands
+        initial, sequences, invariants = loop_inputs(op, rest)
+        repeated = [_repeated_item(sequence, limit) for sequence in sequences]
+        constants: list[Array | None] = []
+
+        def body(carries: list[Value], items: list[Value]) -> LoopOutputs[Value]:
+            items = [same or item for same, item in zip(repeated, items)]
+            ends = loop_outputs(op, self.block(op.regions[0], [*carries, *items, *invariants]))
+            constants[:] = [output.constant for output in ends.stacked]
+            return ends
+
+        trips, carries, stacked = regions.loop(
+            body, initial, sequences, limit=limit, proceed=proceed, reverse=op.attrs["reverse"]
+        )
+        for position, array in enumerate(constants):
+            if array is not None:
+                stacked[position] = prim.broadcast(literal(array), sizes=(trips, *array.shape))
+        return [trips, *carries, *stacked]
+
+
+def _repeated_item(sequence: Value, limit: Value) -> Value | None:
+    """The one item of a sequence that is just that item, `limit` times over."""
+    op = sequence.made_by(prim.broadcast)
+    if op and op.operands[1:] == [limit] and op.operands[0].shape == sequence.shape[1:]:
+        return op.operands[0]
+    return None

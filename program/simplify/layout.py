@@ -1,0 +1,185 @@
+"""Rewrites that remove or merge ops which only move elements around."""
+
+import numpy as np
+
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Op, Value, literal
+from dy2stat.program.primitive import Operand
+from dy2stat.program.simplify.rewriter import rewrite
+from dy2stat.program.types import INT64, replace_axis
+
+
+def is_static(op: Op) -> bool:
+    return op.result.type.is_static and all(value.type.is_static for value in op.operands)
+
+
+def unbroadcast(value: Value) -> Value:
+    """What a broadcast repeats, or the value itself if it is no broadcast."""
+    op = value.made_by(prim.broadcast)
+    return op.operands[0] if op and is_static(op) else value
+
+
+def stretch(value: Value, like: Value) -> Operand:
+    return prim.broadcast(value, sizes=like.shape)
+
+
+@rewrite(prim.dim)
+def read_known_size(op: Op) -> Value | None:
+    size = op.operands[0].shape[op.attrs["axis"]]
+    return None if size is None else literal(np.asarray(size, INT64))
+
+
+@rewrite(prim.reshape, prim.broadcast, prim.sum_to)
+def keep_same_shape(op: Op) -> Value | None:
+    x = op.operands[0]
+    return x if x.shape == op.result.shape and x.type.is_static else None
+
+
+@rewrite(prim.cast)
+def keep_same_dtype(op: Op) -> Value | None:
+    x = op.operands[0]
+    return x if x.dtype == op.result.dtype else None
+
+
+@rewrite(prim.reshape, prim.broadcast)
+def merge_with_own_kind(op: Op) -> Operand:
+    inner = op.operands[0].made_by(op.primitive)
+    if inner and is_static(inner) and is_static(op):
+        return op.primitive(inner.operands[0], **op.attrs)
+    return None
+
+
+@rewrite(prim.broadcast)
+def broadcast_without_repeats(op: Op) -> Operand:
+    x = op.operands[0]
+    if is_static(op) and x.type.size == op.result.type.size != 0:
+        return prim.reshape(x, **op.attrs)
+    return None
+
+
+@rewrite(prim.reshape, prim.transpose)
+def rearrange_one_value(op: Op) -> Operand:
+    """However equal elements are arranged, they stay one broadcast scalar."""
+    x = op.operands[0]
+    source = unbroadcast(x)
+    if source is not x and source.type.size == 1 and is_static(op):
+        return stretch(prim.reshape(source, sizes=()), op.result)
+    return None
+
+
+@rewrite(prim.sum_to)
+def name_summed_axes(op: Op) -> Operand:
+    if not is_static(op):
+        return None
+    x = op.operands[0]
+    total = prim.sum_(x, axes=prim.stretched_axes(op.result.shape, x.shape))
+    return prim.reshape(total, **op.attrs)
+
+
+@rewrite(prim.sum_, prim.max_, prim.min_, prim.prod)
+def reduce_single_elements(op: Op) -> Operand:
+    x = op.operands[0]
+    if is_static(op) and all(x.shape[axis] == 1 for axis in op.attrs["axes"]):
+        return prim.reshape(x, sizes=op.result.shape)
+    return None
+
+
+@rewrite(prim.transpose)
+def merge_transposes(op: Op) -> Operand:
+    """Two permutations in a row are one, and one that moves only axes of size 1 is a reshape."""
+    x, perm = op.operands[0], op.attrs["perm"]
+    if inner := x.made_by(prim.transpose):
+        return prim.transpose(inner.operands[0], perm=tuple(inner.attrs["perm"][a] for a in perm))
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    if moved == sorted(moved) and is_static(op):
+        return prim.reshape(x, sizes=op.result.shape)
+    return None
+
+
+@rewrite(prim.concat)
+def concat_one_piece(op: Op) -> Value | None:
+    return op.operands[0] if len(op.operands) == 1 else None
+
+
+@rewrite(prim.slice_, prim.unslice)
+def keep_whole_axis(op: Op) -> Value | None:
+    x, axis = op.operands[0], op.attrs["axis"]
+    whole = op.attrs["sizes"] == (0, x.shape[axis]) and x.shape[axis] is not None
+    return x if whole and op.attrs["step"] == 1 else None
+
+
+@rewrite(prim.slice_)
+def slice_what_was_joined(op: Op) -> Operand:
+    """A slice that lies within one piece of a concat or an unslice reads that piece."""
+    inner, axis, (start, length) = op.operands[0].producer, op.attrs["axis"], op.attrs["sizes"]
+    if not inner or inner.attrs.get("axis") != axis or op.attrs["step"] != 1 or start is None:
+        return None
+    if inner.primitive is prim.concat:
+        offset, pieces = 0, inner.operands
+    elif inner.primitive is prim.unslice and inner.attrs["step"] == 1:
+        offset, pieces = inner.attrs["sizes"][0], inner.operands[:1]
+    else:
+        return None
+    if offset is None or not is_static(op) or not is_static(inner):
+        return None
+    for piece in pieces:
+        end = offset + piece.shape[axis]
+        if offset <= start and start + length <= end:
+            return prim.slice_(piece, axis=axis, step=1, sizes=(start - offset, length))
+        offset = end
+    return None
+
+
+@rewrite(prim.take)
+def take_known_position(op: Op) -> Operand:
+    (x, index), axis = op.operands, op.attrs["axis"]
+    size, position = x.shape[axis], index.constant
+    if position is None or position.ndim or not size or not is_static(op):
+        return None
+    if not -size <= position < size:
+        return None
+    row = prim.slice_(x, axis=axis, step=1, sizes=(int(position) % size, 1))
+    return prim.reshape(row, sizes=replace_axis(x.shape, axis))
+
+
+@rewrite()
+def broadcast_last(op: Op) -> Operand:
+    """Compute on the operands as they were before broadcasting, and repeat only the result."""
+    sources = [unbroadcast(operand) for operand in op.operands]
+    if sources == op.operands or not is_static(op) or "sizes" in op.attrs or 0 in op.result.shape:
+        return None
+    return stretch(op.primitive(*sources, **op.attrs), op.result)
+
+
+@rewrite(prim.matmul)
+def absorb_transposes(op: Op) -> Operand:
+    for position, flag in enumerate(("transpose_a", "transpose_b")):
+        x = op.operands[position]
+        inner = x.made_by(prim.transpose)
+        if inner and inner.attrs["perm"] == (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2):
+            operands = replace_axis(tuple(op.operands), position, inner.operands[0])
+            return prim.matmul(*operands, **op.attrs | {flag: not op.attrs[flag]})
+    return None
+
+
+@rewrite(prim.matmul)
+def multiply_one_row(op: Op) -> Operand:
+    """Equal rows give equal products."""
+    a, b = op.operands
+    source = unbroadcast(a)
+    if source is a or a.ndim != 2 or op.attrs["transpose_a"] or not is_static(op):
+        return None
+    if a.shape[0] == 1 or source.shape[-2:-1] not in ((), (1,)):
+        return None
+    row = prim.broadcast(source, sizes=(1, a.shape[1]))
+    return stretch(prim.matmul(row, b, **op.attrs), op.result)
+
+
+@rewrite(prim.matmul)
+def multiply_without_sum(op: Op) -> Operand:
+    """With one term to each sum, a product is elementwise."""
+    a, b = op.operands
+    if not is_static(op) or a.shape[-2 if op.attrs["transpose_a"] else -1] != 1:
+        return None
+    *batch, rows, columns = op.result.shape
+    return prim.reshape(a, sizes=(*batch, rows, 1)) * prim.reshape(b, sizes=(*batch, 1, columns))

@@ -1,0 +1,116 @@
+"""A builder that simplifies each op as it arrives: folding, rewrite rules, CSE and hoisting."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from typing import Any, Self
+
+import numpy as np
+
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Block, Builder, Op, Value, literal
+from dy2stat.program.primitive import Primitive, quiet_context
+
+Rewrite = Callable[[Op], Value | None]
+
+_RULES: dict[Primitive, list[Rewrite]] = defaultdict(list)
+_ELEMENTWISE_RULES: list[Rewrite] = []
+_COMMUTATIVE = {prim.add, prim.mul, prim.eq, prim.ne, prim.and_, prim.or_, prim.xor}
+_LARGEST_FOLDED = 1024  # elements; a larger result is cheaper to compute than to carry around
+
+
+def rewrite(*primitives: Primitive) -> Callable[[Rewrite], Rewrite]:
+    """Register a rule for these primitives, or with none given, for all elementwise ones.
+
+    A rule returns a value of the op's type to use in its place, or None to decline. What it
+    emits is simplified in turn.
+    """
+
+    def register(rule: Rewrite) -> Rewrite:
+        for rules in [_RULES[primitive] for primitive in primitives] or [_ELEMENTWISE_RULES]:
+            rules.append(rule)
+        return rule
+
+    return register
+
+
+class Rewriter(Builder):
+    def __init__(self, block: Block | None = None, parent: Self | None = None) -> None:
+        super().__init__(block, parent)
+        self.known: dict[Hashable, list[Value]] = {}
+        self.repeated = False
+
+    def region(self, repeated: bool = False) -> Self:
+        inner = super().region()
+        inner.repeated = repeated
+        return inner
+
+    def append(self, op: Op) -> list[Value]:
+        if op.regions or op.primitive.effect:
+            return self.block.append(op)
+        key = _identity(op)
+        scope: Rewriter | None = self
+        while scope is not None:
+            if key in scope.known:
+                return scope.known[key]
+            scope = scope.parent
+        home = self._home(op)
+        op.results = [Value(type, home.block, op) for type in op.infer()]
+        if replacement := _fold(op) or _apply_rules(op):
+            self.known[key] = [replacement]
+        else:
+            home.block.ops.append(op)
+            home.known[key] = op.results
+        return self.known.get(key, op.results)
+
+    def _home(self, op: Op) -> "Rewriter":
+        """The block for an op: outside every loop whose trips would all compute the same."""
+        scope = self
+        if op.primitive is prim.constant:
+            while scope.parent:
+                scope = scope.parent
+        elif _is_worth_hoisting(op):
+            while scope.repeated and scope.parent:
+                if any(operand.block is scope.block for operand in op.operands):
+                    break
+                scope = scope.parent
+        return scope
+
+
+def _is_worth_hoisting(op: Op) -> bool:
+    # A broadcast is free where it is used, but would be stored in full if it crossed a region.
+    return (
+        not op.primitive.can_fail
+        and op.primitive is not prim.broadcast
+        and None not in op.attrs.get("sizes", ())
+        and all(operand.type.is_static for operand in op.operands)
+    )
+
+
+def _identity(op: Op) -> Hashable:
+    """Equal for two ops that compute the same."""
+    if op.primitive is prim.constant:
+        array = op.attrs["value"]
+        return array.dtype, array.shape, array.tobytes()
+    group: Any = frozenset if op.primitive in _COMMUTATIVE else tuple
+    return op.primitive, group(op.operands), *sorted(op.attrs.items())
+
+
+def _fold(op: Op) -> Value | None:
+    arrays = [operand.constant for operand in op.operands]
+    if op.primitive in (prim.constant, prim.broadcast) or any(array is None for array in arrays):
+        return None
+    size = op.result.type.size
+    if size is None or size > _LARGEST_FOLDED:
+        return None
+    try:
+        return literal(np.asarray(quiet_context().run(op.primitive.numpy, *arrays, **op.attrs)))
+    except (ArithmeticError, IndexError, ValueError):
+        return None  # it fails when it is run, if it ever is
+
+
+def _apply_rules(op: Op) -> Value | None:
+    general = _ELEMENTWISE_RULES if op.primitive.elementwise else ()
+    for rule in (*general, *_RULES[op.primitive]):
+        if replacement := rule(op):
+            return replacement
+    return None

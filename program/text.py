@@ -1,0 +1,62 @@
+"""A Program as text, for people."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2stat.program.ir import Block, Op, Program, Value
+
+_SHOWN_ELEMENTS = 8
+
+
+def format_program(program: Program) -> str:
+    return "\n".join(_Printer().block(program.body, f"program {program.name}", ""))
+
+
+def format_attr(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return str(value.tolist()) if value.size <= _SHOWN_ELEMENTS else "[...]"
+    if isinstance(value, tuple):
+        return "[" + ", ".join("?" if item is None else format_attr(item) for item in value) + "]"
+    return repr(value) if isinstance(value, str) else str(value)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.names: dict[Value, str] = {}
+        self.taken: set[str] = set()
+        self.numbers = itertools.count()
+
+    def define(self, values: Sequence[Value]) -> str:
+        for value in values:
+            name = value.name or str(next(self.numbers))
+            while name in self.taken:
+                name = f"{value.name}.{next(self.numbers)}"
+            self.taken.add(name)
+            self.names[value] = f"%{name}"
+        return ", ".join(f"{self.names[value]}: {value.type}" for value in values)
+
+    def use(self, values: Sequence[Value]) -> str:
+        return ", ".join(self.names.get(value, "%undefined") for value in values)
+
+    def block(self, block: Block, heading: str, indent: str) -> Iterator[str]:
+        yield f"{indent}{heading}({self.define(block.params)}) {{"
+        order = 0
+        for op in block.ops:
+            if op.origin.order != order and op.operands:
+                order = op.origin.order
+                yield f"{indent}  # " + (f"backward, order {order}" if order else "forward")
+            yield from self.op(op, indent + "  ")
+        yield f"{indent}  return {self.use(block.results)}".rstrip()
+        yield f"{indent}}}"
+
+    def op(self, op: Op, indent: str) -> Iterator[str]:
+        attrs = [f"{name}={format_attr(value)}" for name, value in op.attrs.items()]
+        arguments = ", ".join(filter(None, [self.use(op.operands), *attrs]))
+        results = f"{self.define(op.results)} = " if op.results else ""
+        yield f"{indent}{results}{op.primitive.name}({arguments})"
+        headings = ("then", "else") if len(op.regions) == 2 else ("body",)
+        for heading, region in zip(headings, op.regions):
+            yield from self.block(region, heading, indent + "  ")

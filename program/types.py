@@ -1,0 +1,89 @@
+"""The type of a value: a dtype, and a shape whose dimensions may be unknown."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+DType = np.dtype[Any]
+Shape = tuple[int | None, ...]
+
+BOOL = np.dtype("bool")
+INT64 = np.dtype("int64")
+FLOAT32 = np.dtype("float32")
+FLOAT64 = np.dtype("float64")
+_NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+DTYPES: dict[str, DType] = {name: np.dtype(name) for name in _NAMES}
+
+
+class TensorType(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return None not in self.shape
+
+    @property
+    def size(self) -> int | None:
+        """The number of elements, if it is known."""
+        known = [size for size in self.shape if size is not None]
+        return math.prod(known) if len(known) == self.ndim else None
+
+    def admits(self, other: "TensorType") -> bool:
+        """Whether every value of type `other` has this type too."""
+        return (
+            self.dtype == other.dtype
+            and self.ndim == other.ndim
+            and all(mine in (None, theirs) for mine, theirs in zip(self.shape, other.shape))
+        )
+
+    def join(self, other: "TensorType") -> "TensorType":
+        """The narrowest type that admits both."""
+        if self.dtype != other.dtype or self.ndim != other.ndim:
+            raise TypeError(f"one value cannot be both {self} and {other}")
+        shape = tuple(a if a == b else None for a, b in zip(self.shape, other.shape))
+        return TensorType(self.dtype, shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}{format_shape(self.shape)}"
+
+
+COUNT = TensorType(INT64, ())
+FLAG = TensorType(BOOL, ())
+
+
+def type_of(value: Any) -> TensorType:
+    """The type of an array, or of anything else with a dtype and a shape."""
+    return TensorType(value.dtype, tuple(value.shape))
+
+
+def format_shape(shape: Shape) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Numpy's rule. An unknown dimension is taken to fit, and is checked once it is known."""
+    rank = max(len(shape) for shape in shapes)
+    result: list[int | None] = []
+    for sizes in zip(*[(1,) * (rank - len(shape)) + shape for shape in shapes]):
+        stretched = set(sizes) - {1, None}
+        if len(stretched) > 1:
+            listed = " and ".join(format_shape(shape) for shape in shapes)
+            raise ValueError(f"shapes {listed} do not broadcast")
+        result.append(stretched.pop() if stretched else None if None in sizes else 1)
+    return tuple(result)
+
+
+def may_equal(a: Shape, b: Shape) -> bool:
+    """Whether two shapes can turn out to be the same."""
+    return len(a) == len(b) and all(p == q or p is None or q is None for p, q in zip(a, b))
+
+
+def replace_axis(shape: tuple[Any, ...], axis: int, *sizes: Any) -> tuple[Any, ...]:
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
