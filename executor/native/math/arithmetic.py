@@ -70,3 +70,12 @@ def integer_power(f: Function, x: Value, y: Value, fault: Fault) -> Value:
         result = f.select(exponent & 1 == 1, result * square, result)
         loop.next(result, square * square, exponent >> 1)
     return loop.results[0]
+
+
+def wrap_index(f: Function, index: Value, sizes: tuple[Value | int], fault: Fault) -> Value:
+    """Count a negative index from the end. One that is out of range becomes zero."""
+    wide = index.cast("int64")
+    wrapped = f.select(wide < 0, wide + sizes[0], wide)
+    outside = (wrapped < 0) | (wrapped >= sizes[0])
+    fault(outside, IndexError)
+    return f.select(outside, 0, wrapped).cast(index.dtype)

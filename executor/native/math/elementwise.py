@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from dy2stat.executor.native.llvm import Function, Value
 from dy2stat.executor.native.math import arithmetic, exponential, logarithm, trigonometric
 from dy2stat.executor.native.math.arithmetic import Fault
+from dy2stat.program.primitive import Primitive, merge_sizes
 
 Rule = Callable[..., Value]  # (function, *operands, **attrs)
 
@@ -16,31 +17,27 @@ _DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float
 _FROM_LIBM = ["tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"]
 
 
-class Named(Protocol):
-    @property
-    def name(self) -> str: ...
-
-
-def supports(primitive: Named, dtypes: Iterable[np.dtype | str]) -> bool:
+def supports(primitive: Primitive, dtypes: Iterable[np.dtype | str]) -> bool:
     """Whether `emit_elementwise` can emit `primitive` on operands and results of `dtypes`."""
     known = primitive.name in _RULES or primitive.name in _FAULTING_RULES
-    declared = getattr(primitive, "native", None) is not None
-    return (known or declared) and all(np.dtype(dtype).name in _DTYPES for dtype in dtypes)
+    if not known and primitive.native is None:
+        return False
+    return all(np.dtype(dtype).name in _DTYPES for dtype in dtypes)
 
 
 def emit_elementwise(
     f: Function,
-    primitive: Named,
+    primitive: Primitive,
     attrs: Mapping[str, Any],
     operands: Sequence[Value],
     fault: Fault,
 ) -> Value:
     """Emit `primitive`. Scalars among the operands are widened to the lanes of the others."""
     lanes = max(operand.lanes for operand in operands)
-    operands = [operand.splat(lanes) for operand in operands]
+    operands, attrs = merge_sizes([operand.splat(lanes) for operand in operands], dict(attrs))
     if primitive.name in _FAULTING_RULES:
         return _FAULTING_RULES[primitive.name](f, *operands, fault=fault, **attrs)
-    rule = _RULES.get(primitive.name) or getattr(primitive, "native")  # noqa: B009
+    rule = primitive.native or _RULES[primitive.name]
     return rule(f, *operands, **attrs)
 
 
@@ -63,7 +60,7 @@ def _pow(f: Function, x: Value, y: Value, fault: Fault) -> Value:
 
 
 _RULES: dict[str, Rule] = {
-    "add": lambda f, x, y: x | y if x.dtype.kind == "b" else x + y,
+    "add": _plain(operator.add),
     "sub": _plain(operator.sub),
     "mul": _plain(operator.mul),
     "div": _plain(operator.truediv),
@@ -96,6 +93,8 @@ _RULES: dict[str, Rule] = {
     "or": _plain(operator.or_),
     "xor": _plain(operator.xor),
     "not": _plain(operator.invert),
+    "copy": lambda f, x: x,
+    "detach": lambda f, x: x,
     "where": Function.select,
     "cast": lambda f, x, dtype: x.cast(dtype),
 }
@@ -104,4 +103,5 @@ _FAULTING_RULES: dict[str, Rule] = {
     "floor_div": lambda f, x, y, fault: arithmetic.floor_divmod(f, x, y, fault)[0],
     "mod": lambda f, x, y, fault: arithmetic.floor_divmod(f, x, y, fault)[1],
     "pow": _pow,
+    "wrap_index": arithmetic.wrap_index,
 }

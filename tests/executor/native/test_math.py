@@ -13,7 +13,8 @@ from dy2stat.executor.native.llvm import (
     pointer,
     use_target,
 )
-from dy2stat.executor.native.math import emit_elementwise, supports
+from dy2stat.executor.native.math import emit_elementwise, emit_random, supports
+from dy2stat.program import primitives as prim
 
 FLOATS = ["float32", "float64"]
 FAULTS = [ZeroDivisionError, ValueError, IndexError]
@@ -199,3 +200,17 @@ def test_a_primitive_may_bring_its_own_native_form():
     assert not supports(SimpleNamespace(name="new", native=native), ["float16"])
     assert not supports(SimpleNamespace(name="new", native=None), ["float32"])
     assert run("new", np.array([8.0, 27.0]), lanes=2, native=native)[0] == pytest.approx([3, 4])
+
+
+def test_wrap_index_reports_what_is_out_of_range():
+    actual, faults = run("wrap_index", np.array([-4, -3, -1, 0, 2, 3]), lanes=2, sizes=(3,))
+    assert (actual.tolist(), faults) == ([0, 0, 2, 0, 2, 0], {IndexError: 2})
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(name) for name in FLOATS])
+def test_random_draws_what_the_interpreter_draws(dtype):
+    def native(f, position):
+        return emit_random(f.const(-7), position, dtype)
+
+    expected = prim.random(np.array(-7), sizes=(50,), dtype=dtype)
+    np.testing.assert_array_equal(run("draw", np.arange(50), lanes=4, native=native)[0], expected)

@@ -1,0 +1,76 @@
+"""Matrix products, cut into a grid of parts."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dy2stat.executor.native.dense.kernel import Kernel, ceil_div, round_up, unravel
+from dy2stat.executor.native.dense.matrix import Matrix
+from dy2stat.executor.native.dense.product import Product
+from dy2stat.executor.native.llvm import Function, Pointer, Target, Value
+
+
+class Term(NamedTuple):
+    depth: int
+    transpose_a: bool
+    transpose_b: bool
+
+
+class Matmul(Kernel):
+    """A sum of products, each with the result's `shape`. The operands are A and B of each."""
+
+    def __init__(
+        self,
+        dtype: np.dtype,
+        target: Target,
+        threads: int,
+        shape: tuple[int, ...],
+        terms: Sequence[Term],
+    ) -> None:
+        super().__init__(dtype, target, threads, math.prod(shape) * sum(t.depth for t in terms))
+        self.terms = terms
+        self.batch, (self.rows, self.columns) = math.prod(shape[:-2]), shape[-2:]
+        self.products = [Product(dtype, target, self.rows, self.columns, t.depth) for t in terms]
+        self.thread_scratch = max(product.scratch for product in self.products)
+        self.height, self.width = self._part_shape(self.products[0])
+        self.grid = ceil_div(self.columns, self.width), ceil_div(self.rows, self.height)
+        self.parts = self.batch * math.prod(self.grid)
+
+    def _part_shape(self, product: Product) -> tuple[int, int]:
+        """The cut that ends soonest. A part copies its columns of B, and reads its rows of A."""
+        choices = [
+            (
+                round_up(ceil_div(self.rows, down), product.tile_rows),
+                round_up(ceil_div(self.columns, across), product.tile_columns),
+            )
+            for down in range(1, 2 * self.threads + 1)
+            for across in range(1, 4 * self.threads // down + 1)
+        ]
+        return min(choices, key=self._duration)
+
+    def _duration(self, shape: tuple[int, int]) -> int:
+        height, width = min(shape[0], self.rows), min(shape[1], self.columns)
+        parts = self.batch * ceil_div(self.rows, height) * ceil_div(self.columns, width)
+        return ceil_div(parts, self.threads) * (height + 12) * (width + self.lanes // 2)
+
+    def emit_part(
+        self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
+    ) -> None:
+        result, *operands = arrays
+        item, across, down = unravel(part, self.batch, *self.grid)
+        row, column = down * self.height, across * self.width
+        size = f.minimum(self.rows - row, self.height), f.minimum(self.columns - column, self.width)
+        c = _stored(result, item, self.rows, self.columns).starting_at(row, column)
+        for i, (term, product) in enumerate(zip(self.terms, self.products)):
+            a = _stored(operands[2 * i], item, self.rows, term.depth, term.transpose_a)
+            b = _stored(operands[2 * i + 1], item, term.depth, self.columns, term.transpose_b)
+            a, b = a.starting_at(row, 0), b.starting_at(0, column)
+            product.emit(f, c, a, b, own, accumulate=i > 0, part=size)
+
+
+def _stored(data: Pointer, item: Value, rows: int, columns: int, transpose: bool = False) -> Matrix:
+    """One of a batch of matrices that, after any transpose, are `rows` by `columns`."""
+    stride = rows if transpose else columns
+    return Matrix(data + item * (rows * columns), stride).transposed(transpose)
