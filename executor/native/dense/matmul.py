@@ -42,8 +42,8 @@ class Matmul(Kernel):
         """The cut that ends soonest. A part copies its columns of B, and reads its rows of A."""
         choices = [
             (
-                round_up(ceil_div(self.rows, down), product.tile_rows),
-                round_up(ceil_div(self.columns, across), product.tile_columns),
+                round_up(ceil_div(self.rows, down), product.tile.rows),
+                round_up(ceil_div(self.columns, across), product.tile.columns),
             )
             for down in range(1, 2 * self.threads + 1)
             for across in range(1, 4 * self.threads // down + 1)

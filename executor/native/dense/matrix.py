@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from dy2stat.executor.native.llvm import Function, Pointer, Value
 
@@ -15,18 +16,12 @@ class Matrix(NamedTuple):
     rows: Axis
     columns: Axis = 1
 
-    def at(self, row: Index, column: Index = 0) -> Pointer:
-        return self.data + offset_along(self.rows, row) + offset_along(self.columns, column)
+    def at(self, row: Index) -> Pointer:
+        """The first element of a row, if `columns` is a stride."""
+        return self.data + offset_along(self.rows, row)
 
     def starting_at(self, row: Index, column: Index) -> Matrix:
-        data, axes = self.data, []
-        for axis, start in ((self.rows, row), (self.columns, column)):
-            if isinstance(axis, Pointer):
-                axes.append(axis + start)
-            else:
-                data += axis * start
-                axes.append(axis)  # type: ignore[arg-type]
-        return Matrix(data, *axes)
+        return self._from_row(row).transposed()._from_row(column).transposed()
 
     def transposed(self, really: bool = True) -> Matrix:
         return Matrix(self.data, self.columns, self.rows) if really else self
@@ -35,41 +30,71 @@ class Matrix(NamedTuple):
     def has_contiguous_rows(self) -> bool:
         return isinstance(self.columns, int) and self.columns == 1
 
+    def _from_row(self, row: Index) -> Matrix:
+        if isinstance(self.rows, Pointer):
+            return self._replace(rows=self.rows + row)
+        return self._replace(data=self.data + offset_along(self.rows, row))
+
 
 def offset_along(axis: Axis, position: Index) -> Index:
-    return axis[position] if isinstance(axis, Pointer) else axis * position
+    if isinstance(axis, Pointer):
+        return axis[position]
+    return 0 if isinstance(position, int) and position == 0 else axis * position
+
+
+def call_shared(f: Function, body: Callable[..., None], *arguments: Any, **fixed: Any) -> None:
+    """Emit `body(f, *arguments, **fixed)` as a call to a function of its own.
+
+    `arguments`, sizes and strides included, are passed at run time. So ops of different sizes
+    share the function, and it is compiled once.
+    """
+    shared = f.module.function(body.__name__.strip("_"), [])
+    passed = []
+
+    def param(argument: Any) -> Any:
+        if isinstance(argument, Matrix):
+            data, rows = param(argument.data), param(argument.rows)
+            return Matrix(
+                data, rows, 1 if argument.has_contiguous_rows else param(argument.columns)
+            )
+        passed.append(argument)
+        return shared.param(getattr(argument, "type", "int64"))
+
+    body(shared, *map(param, arguments), **fixed)
+    f.call(shared.finish(), *passed)
 
 
 def copy_transposed(f: Function, goal: Matrix, source: Matrix, rows: Index, columns: Index) -> None:
     """Fill `goal` with the transpose of the `rows` by `columns` matrix `source`."""
-    array = goal.data.type
-    g = f.module.function("transpose", [array, "int64", array, "int64", "int64", "int64"])
-    _transpose(g, Matrix(*g.params[:2]), Matrix(*g.params[2:4]), *g.params[4:])
-    f.call(g.finish(), goal.data, goal.rows, source.data, source.rows, rows, columns)
+    call_shared(f, _transpose, goal, source, rows, columns)
 
 
 def _transpose(f: Function, goal: Matrix, source: Matrix, rows: Value, columns: Value) -> None:
     side = min(f.target.lanes(goal.data.dtype), 8)
     whole_rows, whole_columns = rows & -side, columns & -side
     with f.loop(whole_rows, step=side) as row, f.loop(whole_columns, step=side) as column:
-        corner = source.starting_at(row.index, column.index)
-        vectors = _transpose_square([corner.at(i).load(side) for i in range(side)])
-        corner = goal.starting_at(column.index, row.index)
-        for i, vector in enumerate(vectors):
-            corner.at(i).store(vector)
+        corners = (
+            goal.starting_at(column.index, row.index),
+            source.starting_at(row.index, column.index),
+        )
+        call_shared(f, _transpose_square, *corners, side=side)
     with f.loop(rows) as row:
         first = f.select(row.index < whole_rows, whole_columns, 0)
         with f.loop(columns, start=first) as column:
-            goal.at(column.index, row.index).store(source.at(row.index, column.index).load())
+            goal.at(column.index)[row.index] = source.at(row.index)[column.index]
 
 
-def _transpose_square(vectors: list[Value]) -> list[Value]:
-    """Interleaving the first half with the second, log2(side) times over, transposes."""
-    side = len(vectors)
-    half = side // 2
-    low = [lane // 2 + side * (lane % 2) for lane in range(side)]
-    high = [pick + half for pick in low]
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(vectors[:half], vectors[half:])
-        vectors = [first.shuffle(picks, second) for first, second in pairs for picks in (low, high)]
-    return vectors
+def _transpose_square(f: Function, goal: Matrix, source: Matrix, side: int) -> None:
+    """Swap the off-diagonal blocks of every 2 by 2 of blocks, at each size of block."""
+    vectors = [source.at(row).load(side) for row in range(side)]
+    for size in (1 << power for power in range(side.bit_length() - 1)):
+        low = [lane - size + side if lane & size else lane for lane in range(side)]
+        high = [pick + size for pick in low]
+        for row in (row for row in range(side) if not row & size):
+            upper, lower = vectors[row], vectors[row + size]
+            vectors[row], vectors[row + size] = (
+                upper.shuffle(low, lower),
+                upper.shuffle(high, lower),
+            )
+    for row, vector in enumerate(vectors):
+        goal.at(row).store(vector)

@@ -5,35 +5,47 @@ of it that fits the cache is first copied into panels, each as wide as a tile.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from dy2stat.executor.native.dense.kernel import CACHE_BYTES, ceil_div, even_block
-from dy2stat.executor.native.dense.matrix import Index, Matrix, copy_transposed, offset_along
+from dy2stat.executor.native.dense.matrix import (
+    Index,
+    Matrix,
+    call_shared,
+    copy_transposed,
+    offset_along,
+)
 from dy2stat.executor.native.llvm import Function, Pointer, Target, Value
 
 _MOST_TILE_ROWS = 8  # each takes an address register
 _MOST_DEPTH = 256
 
 
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    last_columns: int  # of the tiles at the right edge
+
+
 class Product:
     """The blocking of a product with a result of `rows` by `columns`, summed over `depth`."""
 
     def __init__(self, dtype: np.dtype, target: Target, rows: int, columns: int, depth: int):
-        self.dtype, self.lanes = dtype, target.lanes(dtype)
-        self.rows, self.columns, self.depth = rows, columns, depth
-        vectors = even_block(ceil_div(columns, self.lanes), target.registers // 8)
+        self.size, self.depth = (rows, columns), depth
+        lanes = target.lanes(dtype)
+        vectors = even_block(ceil_div(columns, lanes), target.registers // 8)
         spare_registers = target.registers - vectors - (1 if target.has_fma else 2)
-        self.tile_rows = even_block(rows, min(spare_registers // vectors, _MOST_TILE_ROWS))
-        self.tile_columns = vectors * self.lanes
+        heights = range(min(spare_registers // vectors, _MOST_TILE_ROWS), 0, -1)
+        # A tile at the bottom edge costs as much as a full one, and each also has B to load.
+        height = min(heights, key=lambda height: ceil_div(rows, height) * (height + 1))
+        width = vectors * lanes
+        self.tile = Tile(height, width, columns % width or width)
         self.block_depth = even_block(depth, _MOST_DEPTH, multiple=8)
-        panels = CACHE_BYTES // (self.block_depth * self.tile_columns * dtype.itemsize)
-        self.block_columns = even_block(columns, panels * self.tile_columns, self.tile_columns)
-
-    @property
-    def scratch(self) -> int:
-        """The number of elements that the panels take."""
-        return self.block_depth * self.block_columns
+        panels = CACHE_BYTES // (self.block_depth * width * dtype.itemsize)
+        self.block_columns = even_block(columns, panels * width, multiple=width)
+        self.scratch = self.block_depth * self.block_columns  # elements, for the panels
 
     def emit(
         self,
@@ -49,108 +61,103 @@ class Product:
 
         `part` is the size of `c` if it is only a piece of the result, cut between tiles.
         """
-        rows, columns = part or (self.rows, self.columns)
-        for column, width in _blocks(f, columns, self.block_columns):
-            for step, depth in _blocks(f, self.depth, self.block_depth):
-                block = b.starting_at(step, column)
-                if panels is not None:
-                    self._pack(f, panels, block, depth, width)
-                adding = (step > 0) | accumulate
-                for row, height in _blocks(f, rows, self.tile_rows):
-                    left = a.starting_at(row, step)
-                    for offset, span in _blocks(f, width, self.tile_columns):
-                        if panels is None:
-                            right = block.starting_at(0, offset)
-                        else:
-                            right = self._panel(panels, offset)
-                        goal = c.starting_at(row, column + offset)
-                        for shape in self._tile_shapes(f, height, span):
-                            _call_tile(f, shape, goal, left, right, depth, adding)
-
-    def _panel(self, panels: Pointer, column: Index) -> Matrix:
-        return Matrix(panels + column * self.block_depth, self.tile_columns)
-
-    def _tile_shapes(self, f: Function, height: Value, span: Value) -> Iterator[tuple[int, int]]:
-        for rows in _cases(f, height, self.tile_rows, self.rows):
-            for columns in _cases(f, span, self.tile_columns, self.columns):
-                yield rows, columns
-
-    def _pack(self, f: Function, panels: Pointer, b: Matrix, depth: Value, width: Value) -> None:
-        # Lanes past the last column are zeroed: a stray subnormal there would slow every tile.
-        if b.has_contiguous_rows:
-            with f.loop(depth) as step:
-                for offset, span in _blocks(f, width, self.tile_columns):
-                    source, goal = b.at(step.index, offset), self._panel(panels, offset)
-                    for columns in _cases(f, span, self.tile_columns, self.columns):
-                        for lane, mask in _vectors(f, columns, self.lanes):
-                            goal.at(step.index, lane).store((source + lane).load(self.lanes, mask))
-            return
-        for offset, span in _blocks(f, width, self.tile_columns):
-            panel = self._panel(panels, offset)
-            if self.columns % self.lanes:
-                with f.when(span % self.lanes != 0):
-                    f.zero(panel.data, depth * self.tile_columns)
-            copy_transposed(f, panel, b.starting_at(0, offset).transposed(), span, depth)
+        sizes = *(part or self.size), self.depth, self.block_columns, self.block_depth
+        scratch = [] if panels is None else [panels]
+        adding = f.const(accumulate, "bool")
+        if a.has_contiguous_rows:
+            a = a._replace(columns=f.const(1))  # to share code with a transposed A
+        call_shared(f, _product, c, a, b, *sizes, adding, *scratch, tile=self.tile)
 
 
-def _blocks(f: Function, total: Index, size: int) -> Iterator[tuple[Value, Value]]:
-    """Emits a loop around the `for` body: the start and the length of each block of `total`."""
-    with f.loop(total, step=size) as loop:
-        yield loop.index, f.minimum(total - loop.index, size)
-
-
-def _cases(f: Function, length: Value, size: int, total: int) -> Iterator[int]:
-    """Emits the `for` body once for each `length` that a block of `total` can have."""
-    if total <= size or total % size == 0:
-        yield min(total, size)
-        return
-    branch = f.branch(length == size)
-    with branch.then():
-        yield size
-    with branch.otherwise():
-        yield total % size
-
-
-def _vectors(f: Function, count: int, lanes: int) -> list[tuple[int, Value | None]]:
-    """Where each vector that covers `count` elements starts, and a mask if it is not full."""
-    return [
-        (start, f.first_lanes(count - start, lanes) if count - start < lanes else None)
-        for start in range(0, count, lanes)
-    ]
-
-
-def _call_tile(
+def _product(
     f: Function,
-    shape: tuple[int, int],
     c: Matrix,
     a: Matrix,
     b: Matrix,
+    rows: Value,
+    columns: Value,
+    depth: Value,
+    block_columns: Value,
+    block_depth: Value,
+    accumulate: Value,
+    panels: Pointer | None = None,
+    *,
+    tile: Tile,
+) -> None:
+    for column, width in _blocks(f, columns, block_columns):
+        for step, steps in _blocks(f, depth, block_depth):
+            block, panel_stride = b.starting_at(step, column), f.const(1)
+            if panels is not None:
+                pack = _pack_rows if b.has_contiguous_rows else _pack_columns
+                call_shared(f, pack, panels, block, steps, width, tile=tile)
+                block, panel_stride = Matrix(panels, tile.columns), steps
+            views = c.starting_at(0, column), a.starting_at(0, step), block
+            adding = accumulate | (step > 0)
+            call_shared(f, _block, *views, panel_stride, rows, width, steps, adding, tile=tile)
+
+
+def _pack_rows(
+    f: Function, panels: Pointer, b: Matrix, depth: Value, width: Value, tile: Tile
+) -> None:
+    lanes = f.target.lanes(panels.dtype)
+    with f.loop(depth) as step:
+        for column, span in _blocks(f, width, tile.columns):
+            source = b.at(step.index) + column
+            goal = panels + (column * depth + step.index * tile.columns)
+            for count in _widths(f, span, tile):
+                for start, mask in _vectors(f, count, lanes):
+                    (goal + start).store((source + start).load(lanes, mask))
+
+
+def _pack_columns(
+    f: Function, panels: Pointer, b: Matrix, depth: Value, width: Value, tile: Tile
+) -> None:
+    for column, span in _blocks(f, width, tile.columns):
+        panel = Matrix(panels + column * depth, tile.columns)
+        # Lanes past the last column are computed too, and a stray subnormal there is slow.
+        with f.when(span % f.target.lanes(panels.dtype) != 0):
+            f.zero(panel.data, depth * tile.columns)
+        copy_transposed(f, panel, Matrix(b.data, b.columns).starting_at(column, 0), span, depth)
+
+
+def _block(
+    f: Function,
+    c: Matrix,
+    a: Matrix,
+    b: Matrix,
+    panel_stride: Value,
+    rows: Value,
+    width: Value,
     depth: Value,
     adding: Value,
+    tile: Tile,
 ) -> None:
-    """Strides are passed at run time, so that products of any size share their tiles' code."""
-    arguments = [c.data, c.rows, *a, b.data, b.rows, depth, adding]
-    tile = f.module.function("tile", [getattr(value, "type", "int64") for value in arguments])
-    p = tile.params
-    _tile(tile, *shape, Matrix(*p[:2]), Matrix(*p[2:5]), Matrix(*p[5:7]), *p[7:])
-    f.call(tile.finish(), *arguments)
+    """The panel of B that starts at `column` lies `column * panel_stride` into it."""
+    for row, height in _blocks(f, rows, tile.rows):
+        for column, span in _blocks(f, width, tile.columns):
+            panel = b._replace(data=b.data + column * panel_stride)
+            views = c.starting_at(row, column), a.starting_at(row, 0), panel
+            for count in _widths(f, span, tile):
+                call_shared(f, _tile, *views, height, depth, adding, shape=(tile.rows, count))
 
 
 def _tile(
     f: Function,
-    rows: int,
-    columns: int,
     c: Matrix,
     a: Matrix,
     b: Matrix,
+    height: Value,
     depth: Value,
     adding: Value,
+    shape: tuple[int, int],
 ) -> None:
+    """Rows past `height` repeat the last one, which saves compiling a second tile for the edge."""
     dtype = c.data.dtype
     lanes = f.target.lanes(dtype)
-    vectors = _vectors(f, columns, lanes)
-    a_rows = [a.at(row) for row in range(rows)]
-    with f.loop(depth, carry=[f.const(0, dtype, lanes)] * (rows * len(vectors))) as step:
+    vectors = _vectors(f, shape[1], lanes)
+    rows = [0, *(f.minimum(height - 1, row) for row in range(1, shape[0]))]
+    a_rows = [a.at(row) for row in rows]
+    with f.loop(depth, carry=[f.const(0, dtype, lanes)] * (len(rows) * len(vectors))) as step:
         b_row, along = b.at(step.index), offset_along(a.columns, step.index)
         right = [(b_row + start).load(lanes) for start, _ in vectors]
         totals, updated = iter(step.carried), []
@@ -159,11 +166,42 @@ def _tile(
             updated += [f.fma(left, vector, next(totals)) for vector in right]
         step.next(*updated)
 
-    places = [(c.at(row, start), mask) for row in range(rows) for start, mask in vectors]
-    branch = f.branch(adding)
+    totals = iter(step.results)
+    for row in range(len(rows)):
+        with f.when(height > row):
+            c_row, sums = c.at(row), [next(totals) for _ in vectors]
+            with f.when(adding, default=sums) as branch:
+                before = [(c_row + start).load(lanes, mask) for start, mask in vectors]
+                branch.give(*(old + new for old, new in zip(before, sums)))
+            for (start, mask), total in zip(vectors, branch.results):
+                (c_row + start).store(total, mask)
+
+
+def _blocks(f: Function, total: Value, size: Index) -> Iterator[tuple[Value, Value]]:
+    """Emits a loop around the `for` body: the start and the length of each block of `total`."""
+    with f.while_([f.const(0)]) as loop:
+        (start,) = loop.carried
+        loop.proceed_if(start < total)
+        length = f.minimum(total - start, size)
+        yield start, length
+        loop.next(start + length)
+
+
+def _widths(f: Function, span: Value, tile: Tile) -> Iterator[int]:
+    """Emits the `for` body once for each number of columns, `span`, that a tile can have."""
+    if tile.last_columns == tile.columns:
+        yield tile.columns
+        return
+    branch = f.branch(span == tile.columns)
     with branch.then():
-        for (place, mask), total in zip(places, step.results):
-            place.store(place.load(lanes, mask) + total, mask)
+        yield tile.columns
     with branch.otherwise():
-        for (place, mask), total in zip(places, step.results):
-            place.store(total, mask)
+        yield tile.last_columns
+
+
+def _vectors(f: Function, count: int, lanes: int) -> list[tuple[int, Value | None]]:
+    """Where each vector that covers `count` elements starts, and a mask if it is not full."""
+    return [
+        (start, f.first_lanes(count - start, lanes) if count - start < lanes else None)
+        for start in range(0, count, lanes)
+    ]
