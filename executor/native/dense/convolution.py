@@ -1,22 +1,36 @@
 """Convolution and its two transposes: the three products of weights, patches and outputs."""
 
 import math
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Kernel, ceil_div, unravel
-from dy2stat.executor.native.dense.matrix import Index, Matrix, copy_transposed
-from dy2stat.executor.native.dense.patches import Patches
-from dy2stat.executor.native.dense.product import Product
-from dy2stat.executor.native.llvm import Function, Pointer, Target, Value
+from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Kernel, ceil_div, round_up, unravel
+from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
+from dy2stat.executor.native.dense.patches import Patches, runs
+from dy2stat.executor.native.dense.product import Product, add_dot_products
+from dy2stat.executor.native.llvm import Function, Pointer, Target, Value, pointer
 from dy2stat.program.primitives.convolution import ConvGeometry
 
 Shape = tuple[int, ...]
 
 
+class _Piece(NamedTuple):
+    """Where the images, the band of output lines and the block of channels of one product start."""
+
+    image: Value
+    line: Value
+    group: Value
+    channel: Value
+
+
 class _Convolution(Kernel):
-    """`channels` and `filters` count the input and output channels of one group."""
+    """`channels` and `filters` count the input and output channels of one group.
+
+    A thread's scratch holds the patches, the outputs of images that lie side by side, and panels.
+    """
 
     def __init__(
         self,
@@ -33,150 +47,194 @@ class _Convolution(Kernel):
         self.batch, self.channels, self.filters = image[0], weight[1], weight[0] // self.groups
         self.image, self.kernel = image[2:], weight[2:]
         self.lines, self.width = output[2:]
-        self.taps = math.prod(self.kernel)
-        self._divide()
+        self.taps, pixels = math.prod(self.kernel), self.lines * self.width
+        most_images = 4 * self.lanes // pixels if pixels < 2 * self.lanes else 1
+        most_images = min(most_images, ceil_div(self.batch, self.threads))
+        self.images = _best_divisor(self.batch, 1, lambda count: count <= most_images)
 
-    def _divide(self) -> None:
-        """Choose the parts and their scratch memory."""
-        raise NotImplementedError
+        self.band, self.block = self._choose_band_and_block()
+        self.grid = self._grid(self.band, self.block)
+        self.parts, self.patches = math.prod(self.grid), self._patches(self.band, self.block)
+        self.product = Product(dtype, target, *self._product_size(self.patches))
+        gathered = self.filters * self.patches.columns if self.images > 1 else 0
+        self.panels_start = self.patches.scratch + round_up(gathered, 64)
+        self.thread_scratch = self.panels_start + self.product.scratch
 
-    def _patches(self, lines: int, channels: int) -> Patches:
-        return Patches(self.geometry, self.image, self.kernel, (lines, self.width), channels)
+    @abstractmethod
+    def _choose_band_and_block(self) -> tuple[int, int]:
+        """How many output lines and input channels one product covers."""
 
-    def _fits_cache(self, lines: int, channels: int) -> bool:
-        return self._patches(lines, channels).scratch * self.dtype.itemsize <= CACHE_BYTES
+    @abstractmethod
+    def _product_size(self, patches: Patches) -> tuple[int, int, int]:
+        """Its rows, columns and depth."""
+
+    def _grid(self, band: int, block: int) -> Shape:
+        return self.batch // self.images, self.lines // band, self.groups, self.channels // block
+
+    def _piece(self, index: Value) -> _Piece:
+        images, band, group, block = unravel(index, *self.grid)
+        return _Piece(images * self.images, band * self.band, group, block * self.block)
+
+    def _patches(self, band: int, block: int) -> Patches:
+        plane = band, self.width
+        return Patches(self.geometry, self.image, self.kernel, plane, block, self.images)
+
+    def _fits_cache(self, band: int, block: int) -> bool:
+        return self._patches(band, block).scratch * self.dtype.itemsize <= CACHE_BYTES
 
     def _occupies_threads(self, parts: int) -> bool:
         return parts % self.threads == 0 or parts >= 4 * self.threads
 
-    def _pixels(self, images: Pointer, item: Value, group: Value, channel: Index) -> Pointer:
-        plane = (item * self.groups + group) * self.channels + channel
-        return images + plane * math.prod(self.image)
+    def _suits(self, band: int, block: int) -> bool:
+        parts = math.prod(self._grid(band, block))
+        return self._fits_cache(band, block) and self._occupies_threads(parts)
 
-    def _outputs(self, outputs: Pointer, item: Value, group: Value, line: Index) -> Matrix:
-        """Filters by pixels."""
-        first = (item * self.groups + group) * self.filters
-        return Matrix(outputs + (first * self.lines + line) * self.width, self.lines * self.width)
+    def _best_band(self, suits: Callable[[int], bool]) -> int:
+        return _best_divisor(self.lines, ceil_div(3 * self.lanes, self.width), suits)
 
-    def _weights(self, weights: Pointer, group: Value, channel: Index) -> Matrix:
+    def _weights(self, weights: Pointer, group: Value, channel: Value | int) -> Matrix:
         """Filters by channels and taps."""
         first = group * (self.filters * self.channels) + channel
         return Matrix(weights + first * self.taps, self.channels * self.taps)
 
+    def _each_image(
+        self, f: Function, images: Pointer, piece: _Piece
+    ) -> Iterator[tuple[Pointer, Value]]:
+        """Emits a loop over the piece's images: the first pixel of each, and its slot."""
+        with f.loop(self.images) as slot:
+            group = (piece.image + slot.index) * self.groups + piece.group
+            first = (group * self.channels + piece.channel) * math.prod(self.image)
+            yield images + first, slot.index
+
+    def _unfold(self, f: Function, own: Pointer, images: Pointer, piece: _Piece) -> Matrix:
+        for image, slot in self._each_image(f, images, piece):
+            self.patches.unfold(f, own, image, slot, piece.line)
+        return self.patches.matrix(f, own)
+
+    def _outputs(self, own: Pointer, outputs: Pointer, piece: _Piece) -> Matrix:
+        """Filters by pixels: in place for one image, and in scratch memory for several."""
+        if self.images > 1:
+            return Matrix(own + self.patches.scratch, self.patches.columns)
+        return Matrix(self._output_line(outputs, piece), self.lines * self.width)
+
+    def _output_line(self, outputs: Pointer, piece: _Piece) -> Pointer:
+        first = (piece.image * self.groups + piece.group) * self.filters
+        return outputs + (first * self.lines + piece.line) * self.width
+
+    def _exchange_outputs(
+        self, f: Function, own: Pointer, outputs: Pointer, piece: _Piece, gather: bool
+    ) -> None:
+        """Copy the outputs of several images into the matrix that `_outputs` gives, or back."""
+        if self.images == 1:
+            return
+        matrix, first = self._outputs(own, outputs, piece), self._output_line(outputs, piece)
+        with f.loop(self.images) as slot, f.loop(self.filters) as row, f.loop(self.band) as line:
+            plane = slot.index * (self.groups * self.filters) + row.index
+            stored = first + (plane * self.lines + line.index) * self.width
+            gathered = matrix.at(row.index) + (line.index * self.images + slot.index) * self.width
+            goal, source = (gathered, stored) if gather else (stored, gathered)
+            for start, count in runs(f, self.width, self.lanes):
+                (goal + start).store((source + start).load(count))
+
 
 class Conv(_Convolution):
-    """outputs = weights patches, for one band of one image at a time."""
+    """outputs = weights patches"""
 
-    def _divide(self) -> None:
-        def suits(lines: int) -> bool:
-            parts = self.batch * self.groups * self.lines // lines
-            return self._fits_cache(lines, self.channels) and self._occupies_threads(parts)
+    def _choose_band_and_block(self) -> tuple[int, int]:
+        return self._best_band(lambda band: self._suits(band, self.channels)), self.channels
 
-        self.band = _best_divisor(self.lines, ceil_div(3 * self.lanes, self.width), suits)
-        self.patches = self._patches(self.band, self.channels)
-        self.grid = self.batch, self.groups, self.lines // self.band
-        self.parts, self.thread_scratch = math.prod(self.grid), self.patches.scratch
+    def _product_size(self, patches: Patches) -> tuple[int, int, int]:
+        return self.filters, patches.columns, patches.rows
 
     def emit_part(
         self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
-        outputs, images, weights = arrays
-        item, group, band = unravel(part, *self.grid)
-        patches, line = self.patches, band * self.band
-        patches.unfold(f, own, self._pixels(images, item, group, 0), line)
-        Product(self.dtype, self.target, self.filters, patches.columns, patches.rows).emit(
+        (outputs, images, weights), piece = arrays, self._piece(part)
+        self.product.emit(
             f,
-            self._outputs(outputs, item, group, line),
-            self._weights(weights, group, 0),
-            patches.matrix(f, own),
+            self._outputs(own, outputs, piece),
+            self._weights(weights, piece.group, 0),
+            self._unfold(f, own, images, piece),
             panels=None,
         )
+        self._exchange_outputs(f, own, outputs, piece, gather=False)
 
 
 class ConvInput(_Convolution):
-    """patches = weights' outputs, folded back into a few channels of one image at a time."""
+    """patches = weights' outputs, folded back into images."""
 
-    def _divide(self) -> None:
-        def suits(channels: int) -> bool:
-            parts = self.batch * self.groups * self.channels // channels
-            return self._fits_cache(self.lines, channels) and self._occupies_threads(parts)
+    def _choose_band_and_block(self) -> tuple[int, int]:
+        # Bands would overlap in the image, and two threads would write the same pixels.
+        block = _best_divisor(self.channels, 1, lambda block: self._suits(self.lines, block))
+        return self.lines, block
 
-        block = _best_divisor(self.channels, 1, suits)
-        patches = self.patches = self._patches(self.lines, block)
-        self.product = Product(self.dtype, self.target, patches.rows, patches.columns, self.filters)
-        self.grid = self.batch, self.groups, self.channels // block
-        self.parts = math.prod(self.grid)
-        self.thread_scratch = patches.scratch + self.product.scratch
+    def _product_size(self, patches: Patches) -> tuple[int, int, int]:
+        return patches.rows, patches.columns, self.filters
 
     def emit_part(
         self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
-        images, outputs, weights = arrays
-        item, group, block = unravel(part, *self.grid)
-        patches, channel = self.patches, block * self.patches.channels
-        f.zero(own, patches.scratch)
+        (images, outputs, weights), piece = arrays, self._piece(part)
+        f.zero(own, self.patches.scratch)
+        self._exchange_outputs(f, own, outputs, piece, gather=True)
         self.product.emit(
             f,
-            patches.matrix(f, own),
-            self._weights(weights, group, channel).transposed(),
-            self._outputs(outputs, item, group, 0),
-            panels=own + patches.scratch,
+            self.patches.matrix(f, own),
+            self._weights(weights, piece.group, piece.channel).transposed(),
+            self._outputs(own, outputs, piece),
+            panels=own + self.panels_start,
             accumulate=True,  # the rows overlap
         )
-        patches.fold(f, own, self._pixels(images, item, group, channel))
+        for image, slot in self._each_image(f, images, piece):
+            self.patches.fold(f, own, image, slot)
 
 
 class ConvWeight(_Convolution):
-    """weights' = patches outputs', summed over each slice of the batch and then over the slices."""
+    """weights' = patches outputs', summed over each share of the batch and then over the shares."""
 
-    def _divide(self) -> None:
-        least_lines = ceil_div(64, self.width)
-        self.band = _best_divisor(
-            self.lines, least_lines, lambda lines: self._fits_cache(lines, min(self.channels, 16))
-        )
-        block = _best_divisor(self.channels, 1, lambda size: self._fits_cache(self.band, size))
-        patches = self.patches = self._patches(self.band, block)
-        self.product = Product(self.dtype, self.target, patches.rows, self.filters, patches.columns)
-        self.steps = self.batch * self.lines // self.band
-        blocks = self.groups * self.channels // block
-        self.slices = 1 if self._occupies_threads(blocks) else min(self.threads, self.steps)
-        self.grid = self.slices, self.groups, self.channels // block
-        self.parts = math.prod(self.grid)
-        self.thread_scratch = patches.scratch + self.product.scratch
-        self.shared_scratch = self.parts * patches.rows * self.filters
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.steps, self.blocks = math.prod(self.grid[:2]), math.prod(self.grid[2:])
+        self.shares = 1 if self._occupies_threads(self.blocks) else min(self.threads, self.steps)
+        self.parts = self.shares * self.blocks
+        self.shared_scratch = self.parts * self.patches.rows * self.filters
+
+    def _choose_band_and_block(self) -> tuple[int, int]:
+        band = self._best_band(lambda band: self._fits_cache(band, min(self.channels, 16)))
+        return band, _best_divisor(self.channels, 1, lambda block: self._fits_cache(band, block))
+
+    def _product_size(self, patches: Patches) -> tuple[int, int, int]:
+        return patches.rows, self.filters, patches.columns
 
     def emit_part(
         self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
-        _, images, outputs = arrays
-        share, group, block = unravel(part, *self.grid)
-        patches, channel = self.patches, block * self.patches.channels
-        total = Matrix(shared + part * (patches.rows * self.filters), self.filters)
-        f.zero(total.data, patches.rows * self.filters)
-        first, last = (edge * self.steps // self.slices for edge in (share, share + 1))
+        (_, images, outputs), (share, block) = arrays, unravel(part, self.shares, self.blocks)
+        size = self.patches.rows * self.filters
+        total = Matrix(shared + part * size, self.filters)
+        f.zero(total.data, size)
+        first, last = (edge * self.steps // self.shares for edge in (share, share + 1))
         with f.loop(last, start=first) as step:
-            item, band = unravel(step.index, self.batch, self.lines // self.band)
-            patches.unfold(f, own, self._pixels(images, item, group, channel), band * self.band)
-            self.product.emit(
-                f,
-                total,
-                patches.matrix(f, own),
-                self._outputs(outputs, item, group, band * self.band).transposed(),
-                panels=own + patches.scratch,
-                accumulate=True,
-            )
+            piece = self._piece(step.index * self.blocks + block)
+            self._exchange_outputs(f, own, outputs, piece, gather=True)
+            a, b = self._unfold(f, own, images, piece), self._outputs(own, outputs, piece)
+            if 4 * self.filters <= self.lanes:
+                add_dot_products(f, total, a, b, self.product.size, self.product.depth)
+            else:
+                panels = own + self.panels_start
+                self.product.emit(f, total, a, b.transposed(), panels, accumulate=True)
 
     def emit(
         self, f: Function, operands: Sequence[Pointer], result: Pointer, scratch: Pointer
     ) -> None:
         super().emit(f, operands, result, scratch)
-        g = f.module.function("gather_weights", [scratch.cast(self.dtype).type] * 2)
+        g = f.module.function("gather_weights", [pointer(self.dtype)] * 2)
         totals, weights = g.params
-        size, rows = self.shared_scratch // self.slices, self.channels * self.taps
-        with g.loop(self.slices, start=1) as share, g.loop(size, step=self.lanes) as at:
-            mask, total = g.first_lanes(size - at.index, self.lanes), totals + at.index
-            more = (total + share.index * size).load(self.lanes, mask)
-            total.store(total.load(self.lanes, mask) + more, mask)
+        size, rows = self.shared_scratch // self.shares, self.channels * self.taps
+        with g.loop(self.shares, start=1) as share:
+            for start, count in runs(g, size, self.lanes):
+                total = totals + start
+                total.store(total.load(count) + (total + share.index * size).load(count))
         with g.loop(self.groups) as group:
             source = Matrix(totals + group.index * (rows * self.filters), self.filters)
             copy_transposed(g, self._weights(weights, group.index, 0), source, rows, self.filters)

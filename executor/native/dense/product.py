@@ -22,6 +22,8 @@ from dy2stat.executor.native.llvm import Function, Pointer, Target, Value
 _MOST_TILE_ROWS = 8  # each takes an address register
 _MOST_DEPTH = 256
 
+Size = tuple[int, int]
+
 
 class Tile(NamedTuple):
     rows: int
@@ -67,6 +69,31 @@ class Product:
         if a.has_contiguous_rows:
             a = a._replace(columns=f.const(1))  # to share code with a transposed A
         call_shared(f, _product, c, a, b, *sizes, adding, *scratch, tile=self.tile)
+
+
+def add_dot_products(f: Function, c: Matrix, a: Matrix, b: Matrix, size: Size, depth: int) -> None:
+    """C += A B', with vectors along the depth: for a C too narrow to fill a tile's vectors."""
+    lanes, (rows, columns) = f.target.lanes(c.data.dtype), size
+    height, whole = even_block(rows, _MOST_TILE_ROWS), depth // lanes * lanes
+    with f.loop(rows, step=height) as first, f.loop(columns) as column:
+        block = [f.minimum(first.index + row, rows - 1) for row in range(height)]
+        a_rows, b_row = [a.at(row) for row in block], b.at(column.index)
+
+        def add_step(totals: list[Value], step: Index, mask: Value | None) -> list[Value]:
+            right = (b_row + step).load(lanes, mask)
+            lefts = [(a_row + step).load(lanes, mask) for a_row in a_rows]
+            return [f.fma(left, right, total) for left, total in zip(lefts, totals)]
+
+        with f.loop(whole, step=lanes, carry=[f.const(0, c.data.dtype, lanes)] * height) as loop:
+            loop.next(*add_step(loop.carried, loop.index, None))
+        totals = loop.results
+        if whole < depth:
+            totals = add_step(totals, whole, f.first_lanes(depth - whole, lanes))
+        # All are read before any is written, since rows past the end repeat the last one.
+        places = [c.at(row) + column.index for row in block]
+        sums = [place.load() + total.reduce("add") for place, total in zip(places, totals)]
+        for place, total in zip(places, sums):
+            place.store(total)
 
 
 def _product(
@@ -155,7 +182,7 @@ def _tile(
     dtype = c.data.dtype
     lanes = f.target.lanes(dtype)
     vectors = _vectors(f, shape[1], lanes)
-    rows = [0, *(f.minimum(height - 1, row) for row in range(1, shape[0]))]
+    rows: list[Index] = [0, *(f.minimum(height - 1, row) for row in range(1, shape[0]))]
     a_rows = [a.at(row) for row in rows]
     with f.loop(depth, carry=[f.const(0, dtype, lanes)] * (len(rows) * len(vectors))) as step:
         b_row, along = b.at(step.index), offset_along(a.columns, step.index)

@@ -111,6 +111,8 @@ def test_small_thin_empty_and_integer_products_are_declined():
         ((3, 2, 20, 41), (3, 2, 2, 3), {"stride": (7, 5), "dtype": "float64"}),
         ((1, 40, 66, 70), (9, 40, 3, 3), {"padding": (1, 1, 1, 1), "threads": 3}),
         ((7, 4, 1, 50), (70, 4, 1, 5), {"padding": (0, 0, 2, 2), "threads": 1}),
+        ((12, 40, 4, 6), (66, 20, 4, 4), {"stride": (2, 2), "padding": (1, 1, 1, 1), "groups": 2}),
+        ((6, 9, 4, 4), (1, 9, 4, 4), {"spoil": True}),
     ],
 )
 def test_convolutions(image, weight, settings):
