@@ -96,7 +96,7 @@ def _stack_padded(items: Sequence[Array], type: TensorType) -> Array:
     ]
     stack = np.zeros((len(items), *shape), type.dtype)
     for position, item in enumerate(items):
-        stack[(position, *map(slice, item.shape))] = item
+        stack[position, ...][tuple(slice(size) for size in item.shape)] = item
     return stack
 
 

@@ -98,3 +98,13 @@ def ops_between(
             active.update(results)
             ops.append(op)
     return ops, active
+
+
+def depends_on_every_path(outputs: Sequence[Value], target: Value) -> bool:
+    """Whether some output depends on the target whichever way branches and loops go."""
+    certain = {target}
+    for op in ops_between(outputs, [target])[0]:
+        for result, mask in zip(op.results, operand_masks(op, certain=True)):
+            if any(op.operands[i] in certain for i in positions(mask)):
+                certain.add(result)
+    return not certain.isdisjoint(outputs)

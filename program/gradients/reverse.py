@@ -38,7 +38,7 @@ def gradients(
     """
     builder, location = current_builder(), current_origin().location
     builder.check_visible([*outputs, *targets])
-    targets = [_before_hooks(target) for target in targets]
+    targets = [before_hooks(target) for target in targets]
     builder.block.queries.append(GradientQuery(outputs, targets, location))
     order = 1 + max(output.producer.origin.order if output.producer else 0 for output in outputs)
     with originating(Origin(location, order)):
@@ -87,9 +87,9 @@ def _crop(grad: Value, like: Value) -> Value:
     return grad
 
 
-def _before_hooks(value: Value) -> Value:
+def before_hooks(value: Value) -> Value:
     while (op := value.made_by(prim.custom_vjp)) and op.attrs["hook"]:
-        value = op.operands[0]
+        value = op.operands[1]
     return value
 
 

@@ -109,6 +109,8 @@ def _custom_vjp_type(
 ) -> list[TensorType]:
     if min(values, inputs) < 0 or values + inputs > len(operands):
         raise ValueError(f"{len(operands)} operands for {values} values, {inputs} inputs")
+    if hook and (values, inputs) != (1, 1):
+        raise ValueError("a hook has one value and one input")
     results, captured = operands[:values], operands[values + inputs :]
     _check_admits("the operands", _types(rule.params), [*results, *results, *captured])
     for operand, gradient in zip(operands[values : values + inputs], rule.results, strict=True):
@@ -120,8 +122,8 @@ def _custom_vjp_type(
 # region:   *results, *gradients of the results, *captured -> *gradients of the inputs
 # results:  the values, unchanged
 #
-# The derivative is whatever the region says. With `hook`, the one value is also the one input,
-# and a gradient with respect to the result is the one that the region returns.
+# The derivative is whatever the region says. With `hook` there is one value and one input, and a
+# gradient with respect to the result means that of the input: the one that the region returns.
 custom_vjp = Primitive("custom_vjp", _custom_vjp_type, _needs_interpreter)
 
 

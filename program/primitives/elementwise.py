@@ -38,7 +38,8 @@ def elementwise_primitive(
     samples = [sample(*[(2, 3), (3,)][: len(vjp)])] if "f" in kinds else []
     if "i" in kinds:
         samples.append(sample(*_INTEGER_SAMPLES[: len(vjp)]))
-    return Primitive(name, infer, numpy, vjp, elementwise=True, **{"samples": samples} | options)
+    options.setdefault("samples", samples)
+    return Primitive(name, infer, numpy, vjp, elementwise=True, **options)
 
 
 def _special(name: str) -> Callable[[Array], Array]:
@@ -172,7 +173,7 @@ round_ = elementwise_primitive("round", np.rint, lambda grad, *_: _zero(grad))
 
 exp: Primitive = elementwise_primitive("exp", np.exp, lambda grad, out, _x: grad * out)
 expm1 = elementwise_primitive("expm1", np.expm1, lambda grad, _, x: grad * exp(x))
-log = elementwise_primitive("log", np.log, lambda grad, _, x: grad / x, domain=_POSITIVE)
+log: Primitive = elementwise_primitive("log", np.log, lambda grad, _, x: grad / x, domain=_POSITIVE)
 log1p = elementwise_primitive(
     "log1p", np.log1p, lambda grad, _, x: grad / (1 + x), domain=_POSITIVE
 )
@@ -254,7 +255,7 @@ lgamma = elementwise_primitive(
 
 # Comparison, logic and selection
 
-eq = elementwise_primitive("eq", np.equal, None, None, kinds=ANY_KIND, result=BOOL)
+eq: Primitive = elementwise_primitive("eq", np.equal, None, None, kinds=ANY_KIND, result=BOOL)
 ne = elementwise_primitive("ne", np.not_equal, None, None, kinds=ANY_KIND, result=BOOL)
 lt = elementwise_primitive("lt", np.less, None, None, kinds=ANY_KIND, result=BOOL)
 le = elementwise_primitive("le", np.less_equal, None, None, kinds=ANY_KIND, result=BOOL)

@@ -1,5 +1,7 @@
 """Primitives that read or write at run-time positions. A negative index counts from the end."""
 
+from typing import Any
+
 import numpy as np
 
 from dy2stat.program.primitive import Operand, Primitive, sample
@@ -101,7 +103,8 @@ def _scatter_add(updates: Array, index: Array, *, axis: int, sizes: tuple[int]) 
     _check_range(index, *sizes)
     shape = (*updates.shape[:axis], *sizes, *updates.shape[axis + index.ndim :])
     result = np.zeros(shape, updates.dtype)
-    np.add.at(result, (slice(None),) * axis + (index,), updates)
+    places: Any = (slice(None),) * axis + (index,)
+    np.add.at(result, places, updates)
     return result
 
 

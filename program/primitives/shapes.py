@@ -90,7 +90,7 @@ def _reshape(x: Array, *, sizes: tuple[int, ...]) -> Array:
     return x.reshape(sizes)
 
 
-reshape = Primitive(
+reshape: Primitive = Primitive(
     "reshape",
     _reshape_type,
     _reshape,
@@ -163,7 +163,7 @@ def _transpose_type(x: TensorType, *, perm: tuple[int, ...]) -> TensorType:
     return TensorType(x.dtype, tuple(x.shape[axis] for axis in perm))
 
 
-transpose = Primitive(
+transpose: Primitive = Primitive(
     "transpose",
     _transpose_type,
     lambda x, *, perm: x.transpose(perm),

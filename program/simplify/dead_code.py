@@ -23,7 +23,10 @@ class _Marker:
         for region, op in self.owners.items():
             for values in (region.params, op.results):
                 self.positions.update((value, i) for i, value in enumerate(values))
-        pending = [*root.results, *(op for op in self.homes if op.primitive.effect)]
+        pending: list[Value | Op] = [
+            *root.results,
+            *(op for op in self.homes if op.primitive.effect),
+        ]
         while pending:
             item = pending.pop()
             if item not in self.live:

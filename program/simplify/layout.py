@@ -123,7 +123,7 @@ def slice_what_was_joined(op: Op) -> Operand:
     if offset is None or not is_static(op) or not is_static(inner):
         return None
     for piece in pieces:
-        end = offset + piece.shape[axis]
+        end = offset + prim.size_of(piece, axis)
         if offset <= start and start + length <= end:
             return prim.slice_(piece, axis=axis, step=1, sizes=(start - offset, length))
         offset = end

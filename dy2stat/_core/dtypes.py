@@ -1,0 +1,39 @@
+"""Dtypes are numpy's own; a name or a numpy type is accepted wherever one is."""
+
+from typing import Any
+
+import numpy as np
+
+from dy2stat.program.types import DTYPES, FLOAT32, DType
+
+DTypeLike = DType | str | type
+
+_SUPPORTED = frozenset(DTYPES.values())
+_default_float = FLOAT32
+
+
+def as_dtype(dtype: Any) -> DType:
+    try:
+        if dtype is not None and np.dtype(dtype) in _SUPPORTED:
+            return DTYPES[np.dtype(dtype).name]
+    except TypeError:
+        pass
+    raise TypeError(f"dtype {dtype!r} is not supported: use one of {', '.join(DTYPES)}")
+
+
+def default_float() -> DType:
+    return _default_float
+
+
+def get_default_dtype() -> str:
+    """The name of the dtype that Python floats and new parameters get."""
+    return _default_float.name
+
+
+def set_default_dtype(d: DTypeLike) -> None:
+    """Choose the dtype that Python floats and new parameters get."""
+    global _default_float
+    dtype = as_dtype(d)
+    if dtype.kind != "f":
+        raise TypeError(f"the default dtype must be a float type, not {dtype.name}")
+    _default_float = dtype

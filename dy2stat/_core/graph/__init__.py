@@ -1,0 +1,1 @@
+"""The eager autograd graph and its traversal."""

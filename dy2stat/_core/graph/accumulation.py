@@ -1,0 +1,41 @@
+"""Where a gradient ends: in a leaf's `.grad`."""
+
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from dy2stat._core.graph.hooks import Hooks
+from dy2stat._core.graph.node import Edges, Gradient, Node
+from dy2stat._core.tensor import Tensor, wrap
+
+
+class AccumulationNode(Node):
+    """The leaf owns its node, so the way back is a weak reference."""
+
+    __slots__ = ("leaf", "reduce_hooks")
+
+    def __init__(self, leaf: Tensor) -> None:
+        super().__init__((), leaf._data.shape)
+        self.leaf = weakref.ref(leaf)
+        self.reduce_hooks: Hooks | None = None
+
+    def backward(self, grad: Gradient, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
+        leaf = self.leaf()
+        if leaf is not None:
+            array = grad._data if create_graph else grad
+            if leaf._grad is not None:
+                array = leaf._grad._data + array
+            leaf._grad = wrap(np.asarray(array))
+            for hook in self.reduce_hooks or ():
+                hook()
+        return ()
+
+
+def edge_to(tensor: Tensor) -> Node | None:
+    """The node that takes this tensor's gradient, or None if it takes none."""
+    if tensor._stopped:
+        return None
+    if tensor._node is None and tensor._data.dtype.kind == "f":
+        tensor._node = AccumulationNode(tensor)
+    return tensor._node

@@ -1,0 +1,99 @@
+"""The one walk behind `backward` and `grad`. It visits each node once, and never recurses."""
+
+from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter
+
+import numpy as np
+
+from dy2stat._core.graph.node import Gradient, Node, as_tensor, checked_gradient
+from dy2stat._core.state import state
+from dy2stat._core.tensor import Tensor
+from dy2stat.program.primitives import copy
+
+_by_age = attrgetter("serial")
+
+
+def ancestors(roots: Iterable[Node], oldest: int = 0, blocked: Collection[Node] = ()) -> list[Node]:
+    """The roots and the nodes they come from, inputs first, back to the serial `oldest`."""
+    nodes = [root for root in set(roots) if root not in blocked]
+    seen = {None, *nodes, *blocked}
+    for node in nodes:  # grows as it goes
+        for edge in node.edges:
+            if edge not in seen:
+                seen.add(edge)
+                if edge.serial >= oldest:  # type: ignore[union-attr]
+                    nodes.append(edge)  # type: ignore[arg-type]
+    nodes.sort(key=_by_age)
+    return nodes
+
+
+def propagate(
+    seeds: Sequence[tuple[Node, Tensor]],
+    targets: Collection[Node] | None = None,
+    blocked: Collection[Node] = (),
+    retain_graph: bool = False,
+    create_graph: bool = False,
+) -> dict[Node, Tensor]:
+    """Send gradients back from the seeds, and return those that reach the targets.
+
+    With no targets they go all the way, into the leaves' `.grad`.
+    """
+    roots = [node for node, _ in seeds]
+    on_path = None
+    if targets is None:
+        nodes = ancestors(roots)
+    else:
+        nodes, on_path = _between(roots, targets, blocked)
+
+    grads: dict[Node, Gradient] = {}
+    found = {}
+    was_enabled, state.grad_enabled = state.grad_enabled, create_graph
+    try:
+        with np.errstate(all="ignore"):
+            for node, seed in seeds:
+                grad = seed if create_graph else seed._data
+                grads[node] = grads[node] + grad if node in grads else grad
+            for node in reversed(nodes):
+                grad = grads.pop(node, None)
+                if grad is None:
+                    continue
+                if node.hooks and (targets is None or node.edges):
+                    grad = _run_hooks(node, grad, create_graph)
+                wanted = node.edges
+                if targets is not None and on_path is not None:
+                    wanted = [edge if edge in on_path else None for edge in wanted]
+                    if node in targets:
+                        found[node] = as_tensor(grad)
+                        if not any(wanted):
+                            continue
+                for edge, each in zip(wanted, node.backward(grad, wanted, create_graph)):
+                    if each is not None and edge is not None:
+                        grads[edge] = grads[edge] + each if edge in grads else each
+                if not retain_graph:
+                    node.release()
+    finally:
+        state.grad_enabled = was_enabled
+    return found
+
+
+def _between(
+    roots: Sequence[Node], targets: Collection[Node], blocked: Collection[Node]
+) -> tuple[list[Node], set[Node | None]]:
+    oldest = min(map(_by_age, targets), default=0)
+    nodes: list[Node] = []
+    on_path: set[Node | None] = set()
+    for node in ancestors(roots, oldest, blocked):
+        if node in targets or not on_path.isdisjoint(node.edges):
+            nodes.append(node)
+            on_path.add(node)
+    return nodes, on_path
+
+
+def _run_hooks(node: Node, grad: Gradient, create_graph: bool) -> Gradient:
+    for hook in node.hooks or ():
+        # A tensor of its own, so that writing to it cannot touch the caller's cotangent.
+        given = copy(as_tensor(grad))
+        returned = hook(given)
+        replacement = given if returned is None else returned
+        grad = checked_gradient(replacement, node.shape, grad.dtype, "a hook", create_graph)
+    return grad

@@ -1,0 +1,155 @@
+"""Python's arithmetic, comparison and logic operators on tensors and on traced numbers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dy2stat._core.dispatch import bind, named
+from dy2stat._core.promotion import convert, is_number, number_dtype, promote
+from dy2stat._core.state import state
+from dy2stat._core.tensor import Tensor, tensor_method
+from dy2stat._core.traced import TracedNumber
+from dy2stat.program import primitives as prim
+from dy2stat.program.primitive import Primitive
+from dy2stat.program.types import BOOL, FLOAT64, INT64, type_of
+
+Binary = Callable[[Any, Any], Tensor]
+
+_LARGEST_INTEGER_POWER = 2**31
+_ON_BOOLS = {
+    prim.add: prim.or_,
+    prim.mul: prim.and_,
+    prim.maximum: prim.or_,
+    prim.minimum: prim.and_,
+}
+_NO_ATTRS: dict[str, Any] = {}
+
+
+def binary(primitive: Primitive, x: Any, y: Any, floating: bool = False) -> Tensor:
+    """An elementwise op on two tensors, arrays or numbers, promoted to one dtype."""
+    if state.trace is None:  # the common cases, which need no promotion
+        first = x._data.dtype if isinstance(x, Tensor) else type(x)
+        second = y._data.dtype if isinstance(y, Tensor) else type(y)
+        if (first, second) in _READY:
+            return bind(primitive, (x, y), _NO_ATTRS)
+    x, y = promote(x, y, floating=floating)
+    if x.dtype == BOOL:
+        primitive = _ON_BOOLS.get(primitive, primitive)
+    if state.trace is None:  # numpy would accept more dtypes than a program does
+        check_operands(primitive, x, y)
+    return bind(primitive, (x, y), _NO_ATTRS)
+
+
+_FLOATS = (np.dtype("float32"), FLOAT64)
+_READY = {pair for d in _FLOATS for n in (d, float, int) for pair in ((d, n), (n, d))}
+
+
+def check_operands(primitive: Primitive, *operands: Tensor) -> None:
+    try:
+        primitive.infer(*[type_of(x._data) for x in operands])
+    except (TypeError, ValueError) as error:
+        raise named(error) from None
+
+
+def power(x: Any, y: Any) -> Tensor:
+    """`x ** y`. A whole-number exponent has finite derivatives at 0 to every order."""
+    if (
+        is_number(y)
+        and not isinstance(y, Tensor)
+        and abs(y) < _LARGEST_INTEGER_POWER
+        and y == int(y)
+    ):
+        x, _ = promote(x, int(y) if isinstance(y, bool) else y, floating=y < 0)
+        return bind(prim.integer_pow, (x,), {"exponent": int(y)})
+    x, y = promote(x, y)
+    if x.dtype.kind == "f":
+        return bind(prim.pow_, (x, y), _NO_ATTRS)
+    return _integer_power(x, y)
+
+
+def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """By squaring, which stays exact where a float would round. A negative exponent truncates."""
+    result = prim.where(
+        prim.and_(exponent < 0, prim.ne(prim.abs_(base), 1)), convert(0, base.dtype), 1
+    )
+    exponent = prim.abs_(exponent)
+    for _ in range(6):  # beyond 2 ** 63, only bases of size 0 and 1 do not overflow
+        result = prim.where(prim.eq(prim.and_(exponent, 1), 1), result * base, result)
+        base, exponent = base * base, exponent // 2
+    final: Tensor = prim.where(exponent > 0, result * base, result)
+    return final
+
+
+def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor:
+    """An operator between numbers gives a number, in Python's 64 bits."""
+    dtype = np.result_type(number_dtype(x), number_dtype(y))
+    if name == "truediv" or (name == "pow" and not isinstance(y, Tensor) and y < 0):
+        dtype = FLOAT64
+    elif dtype == BOOL and name not in ("and", "or", "xor"):
+        dtype = INT64
+    exponent_is_known = name == "pow" and not isinstance(y, Tensor)
+    return as_number(compute(convert(x, dtype), y if exponent_is_known else convert(y, dtype)))
+
+
+def as_number(scalar: Any) -> TracedNumber:
+    return TracedNumber(scalar._symbol)
+
+
+def _define(name: str, compute: Binary, reflects: bool = True) -> None:
+    def operator(x: Any, y: Any) -> Any:
+        if type(x) is not Tensor or type(y) is not Tensor:
+            if not (isinstance(x, _OPERANDS) and isinstance(y, _OPERANDS)):
+                return NotImplemented
+            if state.trace is not None and is_number(x) and is_number(y):
+                return _as_python_would(compute, x, y, name)
+        return compute(x, y)
+
+    def reflected(y: Any, x: Any) -> Any:
+        return operator(x, y)
+
+    for function in (operator, reflected):  # for error messages and profiles
+        function.__code__ = function.__code__.replace(co_name=f"__{name}__")
+    tensor_method(operator, f"__{name}__")
+    if reflects:
+        tensor_method(reflected, f"__r{name}__")
+
+
+_OPERANDS = (Tensor, float, int, np.ndarray, np.number, np.bool_, list, tuple)
+
+for _name, _primitive in {
+    "add": prim.add,
+    "sub": prim.sub,
+    "mul": prim.mul,
+    "floordiv": prim.floor_div,
+    "mod": prim.mod,
+    "and": prim.and_,
+    "or": prim.or_,
+    "xor": prim.xor,
+}.items():
+    _define(_name, partial(binary, _primitive))
+for _primitive in (prim.eq, prim.ne, prim.lt, prim.le):
+    _define(_primitive.name, partial(binary, _primitive), reflects=False)
+_define("gt", lambda x, y: binary(prim.lt, y, x), reflects=False)
+_define("ge", lambda x, y: binary(prim.le, y, x), reflects=False)
+_define("truediv", lambda x, y: binary(prim.div, x, y, floating=True))
+_define("pow", power)
+
+
+def _define_unary(name: str, primitive: Primitive) -> None:
+    def operator(x: Tensor) -> Tensor:
+        if type(x) is TracedNumber:
+            return as_number(primitive(convert(x, np.result_type(x.dtype, INT64))))
+        if state.trace is None and x._data.dtype.kind != "f":
+            check_operands(primitive, x)
+        return bind(primitive, (x,), _NO_ATTRS)
+
+    operator.__code__ = operator.__code__.replace(co_name=f"__{name}__")
+    tensor_method(operator, f"__{name}__")
+
+
+_define_unary("neg", prim.neg)
+_define_unary("abs", prim.abs_)
+_define_unary("invert", prim.not_)
+tensor_method(lambda x: x, "__pos__")

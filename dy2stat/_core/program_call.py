@@ -1,0 +1,189 @@
+"""A Program as a function of tensors: one node of the eager graph, differentiable to any order."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dy2stat._core.graph.accumulation import edge_to
+from dy2stat._core.graph.node import (
+    Cotangents,
+    Edges,
+    Gradient,
+    MultiOutputNode,
+    released_error,
+)
+from dy2stat._core.graph.traversal import ancestors
+from dy2stat._core.state import state
+from dy2stat._core.tensor import Tensor, wrap
+from dy2stat._core.tracing import Trace
+from dy2stat.executor.run import Executable, run_program
+from dy2stat.program.gradients import vjp_program
+from dy2stat.program.gradients.dependence import ops_between, param_masks, union
+from dy2stat.program.gradients.reach import decode_reach, with_reach
+from dy2stat.program.ir import GradientQuery, Independence, Program, current_builder
+from dy2stat.program.location import ConversionError, Location
+from dy2stat.program.primitives import detach
+from dy2stat.program.regions import Replay
+from dy2stat.program.types import Array
+
+
+class ProgramFunction:
+    def __init__(self, program: Program, backend: str | None = None) -> None:
+        self.program = program
+        self.executable = Executable(program, backend)
+        # The executable that ran last: a call that records may need one with more results.
+        self.latest = self.executable
+        self._possible = param_masks(program.body)
+        self._certain = param_masks(program.body, certain=True)
+        self._forwards: dict[int, _Forward] = {}
+        self._backwards: dict[tuple[int, int], ProgramFunction] = {}
+
+    def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Raises ConversionError, before anything runs, if the inputs break an assumption."""
+        if state.trace is not None:
+            return self._inline(state.trace, tensors)
+        arrays = [tensor._data for tensor in tensors]
+        edges: list[Any] = [None if t._stopped else t._node or edge_to(t) for t in tensors]
+        for assumption in self.program.assumptions:
+            _check_independent(assumption, edges)
+        tracked = 0
+        if state.grad_enabled:
+            for position, edge in enumerate(edges):
+                if edge is not None:
+                    tracked |= 1 << position
+
+        forward = self._forwards.get(tracked) or self._plan_forward(tracked)
+        self.latest = forward.executable
+        results = run_program(forward.executable, arrays)
+        reach = forward.reach
+        if forward.undecided:
+            reach = reach.copy()
+            for position, words in zip(forward.undecided, results[len(reach) :]):
+                reach[position] = decode_reach(words)
+        if not forward.records:
+            return [wrap(array) for array in results]
+        node = _ProgramNode(self, arrays, edges, reach)
+        return [
+            node.output(position, results[position]) if mask else wrap(results[position])
+            for position, mask in enumerate(reach)
+        ]
+
+    def _plan_forward(self, tracked: int) -> "_Forward":
+        reach = [mask & tracked for mask in self._possible]
+        undecided = [i for i, mask in enumerate(self._certain) if mask & tracked != reach[i]]
+        executable = self.executable
+        if undecided:
+            executable = Executable(
+                with_reach(self.program, tracked, undecided), executable.backend
+            )
+        return self._forwards.setdefault(
+            tracked, _Forward(executable, reach, undecided, any(reach))
+        )
+
+    def backward_function(self, wanted: int, seeded: int) -> "ProgramFunction":
+        """The gradients of the inputs in one mask, given cotangents of the outputs in the other."""
+        if (wanted, seeded) not in self._backwards:
+            program = vjp_program(
+                self.program,
+                [bool(wanted >> i & 1) for i in range(len(self.program.inputs))],
+                [bool(seeded >> i & 1) for i in range(len(self.program.outputs))],
+            )
+            self._backwards[wanted, seeded] = ProgramFunction(program, self.executable.backend)
+        return self._backwards[wanted, seeded]
+
+    def _inline(self, trace: Trace, tensors: Sequence[Tensor]) -> list[Tensor]:
+        values = [trace.operand(tensor) for tensor in tensors]
+        for target, others, location in self.program.assumptions:
+            queried = [values[other] for other in others]
+            if values[target] in ops_between(queried, [values[target]])[1]:
+                raise _dependent_inputs(location)
+            # What lies behind a region or an argument is checked with the rest of the trace.
+            current_builder().block.queries.append(
+                GradientQuery(queried, [values[target]], location)
+            )
+        tracked = union(1 << i for i, tensor in enumerate(tensors) if trace.is_recorded(tensor))
+        results = Replay().block(self.program.body, values)
+        return [
+            trace.result(value, True) if mask & tracked else trace.result(detach(value), False)
+            for value, mask in zip(results, self._possible)
+        ]
+
+
+class _Forward(NamedTuple):
+    """How to run the program for one choice of tracked inputs."""
+
+    executable: Executable
+    reach: list[int]  # per output, the tracked inputs that it may depend on
+    undecided: list[int]  # the outputs for which that depends on the path, and is a further result
+    records: bool
+
+
+class _ProgramNode(MultiOutputNode):
+    """Keeps the inputs alone: the gradient program recomputes the rest, tile by tile."""
+
+    __slots__ = ("arrays", "function", "reach")
+
+    def __init__(
+        self, function: ProgramFunction, arrays: list[Array], edges: Edges, reach: list[int]
+    ) -> None:
+        super().__init__(edges)
+        self.function = function
+        self.arrays: list[Array] | None = arrays
+        self.reach = reach
+
+    def backward(self, grad: Cotangents, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
+        if self.arrays is None:
+            raise released_error()
+        seeded = sorted(grad)
+        reached = union([self.reach[position] for position in seeded])
+        targets = [i for i, edge in enumerate(wanted) if edge is not None and reached >> i & 1]
+        grads: list[Gradient] = [None] * len(wanted)
+        if not targets:
+            return grads
+        function = self.function.backward_function(
+            sum([1 << i for i in targets]), sum([1 << i for i in seeded])
+        )
+        results: Sequence[Gradient]
+        if create_graph:
+            inputs = [wrap(array, edge) for array, edge in zip(self.arrays, self.edges)]
+            results = function([*inputs, *[grad[i] for i in seeded]])
+        else:
+            cotangents = [np.asarray(grad[i]) for i in seeded]
+            results = run_program(function.executable, [*self.arrays, *cotangents])
+        for position, result in zip(targets, results):
+            grads[position] = result
+        return grads
+
+    def release(self) -> None:
+        self.arrays = None
+
+
+def _check_independent(assumption: Independence, edges: Edges) -> None:
+    target = edges[assumption.target]
+    if target is None:
+        return
+    if target.hooks and target.edges:
+        raise ConversionError(
+            "an input of this grad() has a hook that was registered outside the compiled function",
+            at=assumption.location,
+            hint="register the hook inside it",
+        )
+    later = [
+        edge
+        for position in assumption.others
+        if (edge := edges[position])
+        and edge.serial >= target.serial
+        and (edge.edges or edge is target)
+    ]
+    if later and target in ancestors(later, target.serial):
+        raise _dependent_inputs(assumption.location)
+
+
+def _dependent_inputs(location: Location) -> ConversionError:
+    return ConversionError(
+        "this grad() is taken with respect to a tensor from which another argument was computed "
+        "before the call, and the compiled function cannot see how",
+        at=location,
+        hint="compute that argument inside the compiled function",
+    )

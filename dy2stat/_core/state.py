@@ -1,0 +1,28 @@
+"""The modes of the calling thread."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dy2stat._core.tracing import Trace
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.grad_enabled = True
+        # While this is set, every op on a tensor joins the trace's program instead of running.
+        self.trace: Trace | None = None
+
+
+state = _State()
+
+
+@contextmanager
+def recording(enabled: bool) -> Iterator[None]:
+    previous, state.grad_enabled = state.grad_enabled, enabled
+    try:
+        yield
+    finally:
+        state.grad_enabled = previous

@@ -1,0 +1,214 @@
+"""A Trace turns ops on tensors into a Program, with the gradients that eager mode would record.
+
+Tensors from outside are never touched: each gets a stand-in, which is an input of the program.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from dy2stat._core.dispatch import named
+from dy2stat._core.state import recording, state
+from dy2stat._core.tensor import Shape, Tensor
+from dy2stat._core.traced import Symbol, TracedNumber, TracedTensor, tracked_symbol
+from dy2stat.program import primitives as prim
+from dy2stat.program.gradients import check_hidden_paths
+from dy2stat.program.ir import Builder, Program, Value, emit, literal
+from dy2stat.program.location import ConversionError
+from dy2stat.program.primitive import Attrs, Primitive
+from dy2stat.program.regions import custom_vjp
+from dy2stat.program.types import COUNT, INT64, Array, TensorType, type_of
+
+
+class Input(NamedTuple):
+    """One input of the program."""
+
+    tensor: Tensor | None  # what it was made from, unless only its type was given
+    stand_in: TracedTensor
+    initial: Symbol  # differs from the stand-in's symbol once that has been written to
+    grad_of: Tensor | None = None  # set if each call must fetch it from this tensor's `.grad`
+
+
+class Trace:
+    def __init__(self, name: str = "main") -> None:
+        self.builder = Builder()
+        self.program = Program(self.builder.block, name)
+        self.inputs: list[Input] = []
+        # The tensors that `backward` accumulates into, or would continue from.
+        self.leaves: dict[TracedTensor, None] = {}
+        # For each stand-in whose `.grad` was read or written: its outside tensor.
+        self.grads_used: dict[TracedTensor, Tensor] = {}
+        self._stand_ins: dict[Tensor, TracedTensor] = {}
+        self._outside: dict[TracedTensor, Tensor] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        previous, state.trace = state.trace, self
+        try:
+            with self.builder:
+                yield
+        finally:
+            state.trace = previous
+
+    def finish(self, outputs: Sequence[Value]) -> Program:
+        self.builder.check_visible(outputs)
+        self.program.body.results = list(outputs)
+        check_hidden_paths(self.program)
+        return self.program
+
+    # Inputs
+
+    def add_input(
+        self,
+        tensor: Tensor | None,
+        type: TensorType,
+        stop_gradient: bool,
+        name: str = "",
+        grad_of: Tensor | None = None,
+    ) -> TracedTensor:
+        value = self.builder.block.add_param(type, name)
+        is_leaf = tensor is None or tensor._node is None or not tensor._node.edges
+        if not value.is_float:
+            symbol = Symbol(value, stop_gradient)
+        elif stop_gradient:
+            with self.builder:
+                symbol = Symbol(prim.detach(value), is_leaf=is_leaf, source=value)
+        else:
+            symbol = Symbol(value, stop_gradient=False, is_leaf=is_leaf, is_cut=False)
+        stand_in = TracedTensor(symbol)
+        self.inputs.append(Input(tensor, stand_in, symbol, grad_of))
+        self.leaves[stand_in] = None
+        if tensor is not None:
+            stand_in._name = tensor._name
+            self._stand_ins[tensor], self._outside[stand_in] = stand_in, tensor
+        return stand_in
+
+    def stand_in(self, tensor: Tensor) -> TracedTensor:
+        """The traced form of any tensor. One from outside is captured on first sight."""
+        if isinstance(tensor, TracedTensor):
+            return tensor
+        known = self._stand_ins.get(tensor)
+        if known is None:
+            return self.add_input(tensor, type_of(tensor._data), tensor._stopped, tensor._name)
+        return known
+
+    def outside(self, stand_in: TracedTensor) -> Tensor | None:
+        return self._outside.get(stand_in)
+
+    # Ops
+
+    def operand(self, tensor: Tensor) -> Value:
+        """The tensor's value as an op sees it now: detached, unless the op would be recorded."""
+        symbol = self.stand_in(tensor)._symbol
+        if symbol.is_cut or (state.grad_enabled and not symbol.stop_gradient):
+            return symbol.value
+        detached: Value = prim.detach(symbol.value)
+        return detached
+
+    def is_recorded(self, tensor: Tensor) -> bool:
+        symbol = self.stand_in(tensor)._symbol
+        return state.grad_enabled and not symbol.stop_gradient and symbol.value.is_float
+
+    def result(self, value: Value, recorded: bool) -> TracedTensor:
+        return TracedTensor(tracked_symbol(value) if recorded and value.is_float else Symbol(value))
+
+    def bind(self, primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> TracedTensor:
+        values = [self.operand(x) if isinstance(x, Tensor) else x for x in operands]
+        if "sizes" in attrs:
+            attrs = attrs | {"sizes": tuple(map(self._size, attrs["sizes"]))}
+        try:
+            value = emit(primitive, values, attrs)
+        except (TypeError, ValueError) as error:
+            raise named(error) from None
+        recorded = any(
+            isinstance(x, Tensor) and primitive.rule(position) and self.is_recorded(x)
+            for position, x in enumerate(operands)
+        )
+        return self.result(value, recorded)
+
+    def _size(self, size: Any) -> Any:
+        if not isinstance(size, Tensor):
+            return size
+        value = self.operand(size)
+        return (
+            value if value.type == COUNT else prim.reshape(prim.cast(value, dtype=INT64), sizes=())
+        )
+
+    def constant(self, array: Array) -> TracedTensor:
+        return TracedTensor(Symbol(literal(array)))
+
+    def sizes(self, tensor: Tensor) -> tuple[Any, ...]:
+        sizes = prim.shape_of(self.stand_in(tensor)._symbol.value)
+        return tuple(TracedNumber(Symbol(s)) if isinstance(s, Value) else s for s in sizes)
+
+    def shape(self, tensor: Tensor) -> Shape:
+        """What the user sees as `.shape`."""
+        return Shape(self.sizes(tensor))
+
+    def read(self, tensor: Tensor, operation: str) -> Array:
+        array = self.stand_in(tensor)._symbol.value.constant
+        if array is None:
+            raise ConversionError(
+                f"{operation} needs the data of a tensor, which does not exist until the call runs",
+                hint="keep computing with tensors, and do this outside the compiled function",
+            )
+        return array
+
+    # Writes. Each goes through `store`.
+
+    def store(self, tensor: TracedTensor, field: str, new: Any) -> None:
+        """Set a traced tensor's `_symbol` or `_grad`."""
+        setattr(tensor, field, new)
+
+    def write(self, tensor: Tensor, new: Tensor, keep_history: bool) -> None:
+        """Give a tensor new contents: with the history of `new`, or with that which it has."""
+        target = self.stand_in(tensor)
+        old = target._symbol
+        if not keep_history:
+            symbol = self.stand_in(new)._symbol
+        elif old.is_cut:
+            symbol = old._replace(value=self.cut(new), source=None)
+        else:
+            # Gradients still flow to the tensor as it was, as they do through its eager node.
+            (value,) = custom_vjp([self.cut(new)], [old.value], lambda _, grads: grads, hook=True)
+            symbol = old._replace(value=value)
+        self.store(target, "_symbol", symbol)
+
+    def cut(self, tensor: Tensor) -> Value:
+        with recording(False):
+            return self.operand(tensor)
+
+    def set_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
+        target = self.stand_in(tensor)
+        symbol = target._symbol
+        if symbol.stop_gradient == stop:
+            return
+        if not stop and symbol.is_cut and symbol.value.is_float:
+            # A new leaf needs a value of its own, which its earlier uses do not depend on.
+            symbol = Symbol(symbol.source or prim.detach(symbol.value), is_cut=False)
+            self.leaves[target] = None
+        self.store(target, "_symbol", symbol._replace(stop_gradient=stop))
+
+    def read_grad(self, tensor: Tensor) -> Tensor | None:
+        target = self.stand_in(tensor)
+        outside = self.outside(target)
+        if outside is not None and target not in self.grads_used:
+            self.grads_used[target] = outside
+            if (grad := outside._grad) is not None:
+                target._grad = self.add_input(grad, type_of(grad._data), True, grad_of=outside)
+        return target._grad
+
+    def write_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
+        self.read_grad(tensor)
+        self.store(self.stand_in(tensor), "_grad", None if grad is None else self.stand_in(grad))
+
+    # The user's code, called by ours
+
+    def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    @contextmanager
+    def deferred(self, what: str) -> Iterator[None]:
+        """Around code that eager mode would run during a later backward pass, if at all."""
+        with recording(True):
+            yield

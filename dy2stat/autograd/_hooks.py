@@ -1,0 +1,89 @@
+"""The Tensor methods that watch, change and clear gradients."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dy2stat._core.dispatch import apply, sizes
+from dy2stat._core.graph.accumulation import AccumulationNode, edge_to
+from dy2stat._core.graph.hooks import HookHandle, Hooks
+from dy2stat._core.state import state
+from dy2stat._core.tensor import Tensor, tensor_method, wrap
+from dy2stat.autograd._traced import traced_hook
+from dy2stat.program import primitives as prim
+from dy2stat.program.location import ConversionError
+from dy2stat.program.types import Array
+
+
+def _refuse(what: str) -> NoReturn:
+    raise ConversionError(
+        f"{what} cannot be part of a static program", hint="do it outside the compiled function"
+    )
+
+
+class _CompiledHookHandle(HookHandle):
+    def remove(self) -> bool:
+        _refuse("removing a hook")
+
+
+@tensor_method
+def register_hook(self: Tensor, hook: Callable[[Tensor], Any]) -> HookHandle:
+    """Call `hook(grad)` with this tensor's summed gradient. A tensor it returns replaces that."""
+    if self.stop_gradient or self.dtype.kind != "f":
+        raise RuntimeError("register_hook: this tensor takes no gradient; set stop_gradient=False")
+    if state.trace is not None:
+        traced_hook(state.trace, self, hook)
+        return _CompiledHookHandle(Hooks())
+    node = edge_to(self)
+    assert node is not None
+    if node.hooks is None:
+        node.hooks = Hooks()
+    return node.hooks.add(hook)
+
+
+@tensor_method
+def _register_backward_hook(self: Tensor, hook: Callable[[], Any]) -> HookHandle:
+    """Call `hook()` in each backward pass, once this leaf's `.grad` has been updated."""
+    if state.trace is not None:
+        _refuse("registering a backward hook")
+    node = edge_to(self)
+    if not isinstance(node, AccumulationNode):
+        raise ValueError("a backward hook needs a leaf with stop_gradient=False")
+    if node.reduce_hooks is None:
+        node.reduce_hooks = Hooks()
+    return node.reduce_hooks.add(hook)
+
+
+@tensor_method
+def retain_grads(self: Tensor) -> None:
+    """Give this intermediate a `.grad`, which each pass overwrites."""
+    if self.is_leaf or self.stop_gradient:
+        return
+    if state.trace is not None:
+        _refuse("retain_grads()")
+    reference = weakref.ref(self)
+
+    def keep(grad: Tensor) -> None:
+        if (tensor := reference()) is not None:
+            tensor._grad = wrap(grad._data)
+
+    register_hook(self, keep)
+
+
+@tensor_method
+def clear_gradient(self: Tensor, set_to_zero: bool = True) -> None:
+    """Fill `.grad` with zeros, or without `set_to_zero`, make it None."""
+    if self.grad is not None:
+        zero = np.zeros((), self.dtype)
+        self.grad = apply(prim.broadcast, zero, sizes=sizes(self)) if set_to_zero else None
+
+
+tensor_method(clear_gradient, "clear_grad")
+
+
+@tensor_method
+def gradient(self: Tensor) -> Array | None:
+    """`.grad` as a numpy array, or None."""
+    return None if self.grad is None else np.array(self.grad._read("gradient()"))
