@@ -146,11 +146,15 @@ class Op:
 
 
 class GradientQuery(NamedTuple):
-    """One call of `grad`, kept until the regions around it are closed and it can be checked."""
+    """One call of `grad`, kept so that the finished program can be checked and derived again."""
 
     outputs: Sequence[Value]
     targets: Sequence[Value]
     location: Location
+    cotangents: Sequence[Value | None] = ()
+    blocked: Sequence[Value] = ()
+    results: Sequence[Value | None] = ()
+    ops: Sequence[Op] = ()  # those that it appended
 
 
 @dataclass(eq=False, repr=False)

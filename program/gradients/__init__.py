@@ -1,6 +1,7 @@
 """The gradients pass, and the analyses that keep it equal to eager mode."""
 
 from dy2stat.program.gradients.hidden_paths import check_hidden_paths
+from dy2stat.program.gradients.mode_choice import in_cheapest_mode
 from dy2stat.program.gradients.reverse import gradients, vjp_program
 
-__all__ = ["check_hidden_paths", "gradients", "vjp_program"]
+__all__ = ["check_hidden_paths", "gradients", "in_cheapest_mode", "vjp_program"]

@@ -8,7 +8,6 @@ from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.gradients.pullback import pullback
 from dy2stat.program.ir import (
     Block,
-    Builder,
     GradientQuery,
     Op,
     Origin,
@@ -21,6 +20,7 @@ from dy2stat.program.ir import (
 )
 from dy2stat.program.primitive import merge_sizes
 from dy2stat.program.regions import Replay
+from dy2stat.program.simplify.rewriter import Rewriter
 
 Gradient = Value | None
 
@@ -39,14 +39,20 @@ def gradients(
     builder, location = current_builder(), current_origin().location
     builder.check_visible([*outputs, *targets])
     targets = [before_hooks(target) for target in targets]
-    builder.block.queries.append(GradientQuery(outputs, targets, location))
+    cotangents, blocked = cotangents or [None] * len(outputs), list(blocked)
+    first_op = len(builder.block.ops)
     order = 1 + max(output.producer.origin.order if output.producer else 0 for output in outputs)
     with originating(Origin(location, order)):
         seeds = [
             (output, literal(prim.full_like(output, 1)) if given is None else given)
-            for output, given in zip(outputs, cotangents or [None] * len(outputs), strict=True)
+            for output, given in zip(outputs, cotangents, strict=True)
         ]
-        return _backward(seeds, targets, frozenset(blocked))
+        grads = _backward(seeds, targets, frozenset(blocked))
+    ops = builder.block.ops[first_op:]
+    builder.block.queries.append(
+        GradientQuery(outputs, targets, location, cotangents, blocked, grads, ops)
+    )
+    return grads
 
 
 def vjp_program(program: Program, wanted: Sequence[bool], seeded: Sequence[bool]) -> Program:
@@ -55,7 +61,9 @@ def vjp_program(program: Program, wanted: Sequence[bool], seeded: Sequence[bool]
     It recomputes what it needs from the inputs, so it is a function like any other.
     """
     order = 1 + max((op.origin.order for op in program.body.walk()), default=0)
-    with Builder() as builder, originating(Origin(current_origin().location, order)):
+    origin = Origin(current_origin().location, order)
+    # Merging equal values first lets them share one gradient computation too.
+    with Rewriter(differentiable=True) as builder, originating(origin):
         block = builder.block
         inputs = [block.add_param(value.type, value.name) for value in program.inputs]
         seeds = [

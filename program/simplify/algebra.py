@@ -1,7 +1,5 @@
 """Rewrites of arithmetic. None of them makes or hides a NaN, so `0 * x` stays."""
 
-import numpy as np
-
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
 from dy2stat.program.primitive import Operand
@@ -44,7 +42,7 @@ def drop_neutral_right_operand(op: Op) -> Operand:
     return _as_result(x, op) if _equals(y, 1 if op.primitive is prim.div else 0) else None
 
 
-@rewrite(prim.where)
+@rewrite(prim.where, erases=True)
 def choose_known_side(op: Op) -> Operand:
     condition, x, y = op.operands
     if _equals(condition, 1) or _equals(condition, 0):
@@ -78,11 +76,15 @@ def absorb_negation(op: Op) -> Operand:
     return None
 
 
+@rewrite(prim.integer_pow, erases=True)
+def zeroth_power(op: Op) -> Operand:
+    (x,) = op.operands
+    return None if op.attrs["exponent"] else literal(prim.full_like(x, 1))
+
+
 @rewrite(prim.integer_pow)
 def expand_small_power(op: Op) -> Operand:
     x, exponent = op.operands[0], op.attrs["exponent"]
-    if exponent == 0:
-        return stretch(literal(np.ones((), x.dtype)), x) if x.type.is_static else None
     if exponent == -1:
         return 1 / x
     if not 0 < exponent <= _LARGEST_EXPANDED_POWER:

@@ -4,7 +4,7 @@ import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
-from dy2stat.program.primitive import Operand
+from dy2stat.program.primitive import Operand, merge_sizes
 from dy2stat.program.simplify.rewriter import rewrite
 from dy2stat.program.types import INT64, replace_axis
 
@@ -32,7 +32,36 @@ def read_known_size(op: Op) -> Value | None:
 @rewrite(prim.reshape, prim.broadcast, prim.sum_to)
 def keep_same_shape(op: Op) -> Value | None:
     x = op.operands[0]
-    return x if x.shape == op.result.shape and x.type.is_static else None
+    sizes = merge_sizes(op.operands, op.attrs)[1]["sizes"]
+    same = all(_is_size_of(size, x, axis) for axis, size in enumerate(sizes[: x.ndim]))
+    return x if same and len(sizes) == x.ndim else None
+
+
+def _is_size_of(size: Operand, x: Value, axis: int) -> bool:
+    if not isinstance(size, Value):
+        return bool(size == x.shape[axis])
+    op = size.made_by(prim.dim)
+    return op is not None and (op.operands[0], op.attrs["axis"]) == (x, axis)
+
+
+@rewrite(prim.dim)
+def read_size_at_its_source(op: Op) -> Operand:
+    """Equal unknown sizes then become one value, and reading them keeps nothing else alive."""
+    (x,), axis = op.operands, op.attrs["axis"]
+    inner = x.producer
+    if inner is None:
+        return None
+    if inner.primitive in (prim.reshape, prim.broadcast, prim.sum_to):
+        return merge_sizes(inner.operands, inner.attrs)[1]["sizes"][axis]
+    if inner.primitive.elementwise:
+        aligned = [(y, axis + y.ndim - x.ndim) for y in inner.operands]
+        sizes = {prim.size_of(y, at) for y, at in aligned if at >= 0} - {1}
+        return sizes.pop() if len(sizes) == 1 else None
+    if inner.primitive is prim.matmul and axis == x.ndim - 2:
+        return prim.size_of(inner.operands[0], axis + inner.attrs["transpose_a"])
+    if inner.primitive in (prim.concat, prim.slice_, prim.unslice) and axis != inner.attrs["axis"]:
+        return prim.size_of(inner.operands[0], axis)
+    return None
 
 
 @rewrite(prim.cast)
@@ -120,7 +149,7 @@ def slice_what_was_joined(op: Op) -> Operand:
         offset, pieces = inner.attrs["sizes"][0], inner.operands[:1]
     else:
         return None
-    if offset is None or not is_static(op) or not is_static(inner):
+    if None in (offset, length, *[piece.shape[axis] for piece in pieces]):
         return None
     for piece in pieces:
         end = offset + prim.size_of(piece, axis)

@@ -7,35 +7,42 @@ from typing import Any, Self
 import numpy as np
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.ir import Block, Builder, Op, Value, literal
+from dy2stat.program.ir import Builder, Op, Value, literal
 from dy2stat.program.primitive import Primitive, quiet_context
 
 Rewrite = Callable[[Op], Value | None]
 
 _RULES: dict[Primitive, list[Rewrite]] = defaultdict(list)
 _ELEMENTWISE_RULES: list[Rewrite] = []
+_ERASING_RULES: set[Rewrite] = set()
 _COMMUTATIVE = {prim.add, prim.mul, prim.eq, prim.ne, prim.and_, prim.or_, prim.xor}
 _LARGEST_FOLDED = 1024  # elements; a larger result is cheaper to compute than to carry around
 
 
-def rewrite(*primitives: Primitive) -> Callable[[Rewrite], Rewrite]:
+def rewrite(*primitives: Primitive, erases: bool = False) -> Callable[[Rewrite], Rewrite]:
     """Register a rule for these primitives, or with none given, for all elementwise ones.
 
     A rule returns a value of the op's type to use in its place, or None to decline. What it
-    emits is simplified in turn.
+    emits is simplified in turn. One that `erases` a dependence, so that a gradient of zeros
+    would become none at all, runs only on a copy for execution.
     """
 
     def register(rule: Rewrite) -> Rewrite:
         for rules in [_RULES[primitive] for primitive in primitives] or [_ELEMENTWISE_RULES]:
             rules.append(rule)
+        if erases:
+            _ERASING_RULES.add(rule)
         return rule
 
     return register
 
 
 class Rewriter(Builder):
-    def __init__(self, block: Block | None = None, parent: Self | None = None) -> None:
-        super().__init__(block, parent)
+    """No rule looks through a `copy`, so that is how a target of `grad` stays a value apart."""
+
+    def __init__(self, parent: Self | None = None, differentiable: bool = False) -> None:
+        super().__init__(parent=parent)
+        self.differentiable: bool = parent.differentiable if parent else differentiable
         self.known: dict[Hashable, list[Value]] = {}
         self.repeated = False
 
@@ -45,7 +52,7 @@ class Rewriter(Builder):
         return inner
 
     def append(self, op: Op) -> list[Value]:
-        if op.regions or op.primitive.effect:
+        if op.regions or op.primitive.effect or op.primitive is prim.copy:
             return self.block.append(op)
         key = _identity(op)
         scope: Rewriter | None = self
@@ -55,7 +62,7 @@ class Rewriter(Builder):
             scope = scope.parent
         home = self._home(op)
         op.results = [Value(type, home.block, op) for type in op.infer()]
-        if replacement := _fold(op) or _apply_rules(op):
+        if replacement := _fold(op) or _apply_rules(op, self.differentiable):
             self.known[key] = [replacement]
         else:
             home.block.ops.append(op)
@@ -108,9 +115,9 @@ def _fold(op: Op) -> Value | None:
         return None  # it fails when it is run, if it ever is
 
 
-def _apply_rules(op: Op) -> Value | None:
+def _apply_rules(op: Op, differentiable: bool) -> Value | None:
     general = _ELEMENTWISE_RULES if op.primitive.elementwise else ()
     for rule in (*general, *_RULES[op.primitive]):
-        if replacement := rule(op):
+        if not (differentiable and rule in _ERASING_RULES) and (replacement := rule(op)):
             return replacement
     return None

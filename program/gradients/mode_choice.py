@@ -1,0 +1,127 @@
+"""Takes a program's gradients again in forward mode, and keeps whichever form is cheaper."""
+
+import math
+from collections.abc import Sequence
+
+from dy2stat.program import primitives as prim
+from dy2stat.program.gradients.dependence import param_masks
+from dy2stat.program.gradients.reverse import gradients
+from dy2stat.program.gradients.taylor import NotRowwise, Taylor
+from dy2stat.program.ir import Block, GradientQuery, Op, Program, Value, literal, originating
+from dy2stat.program.regions import Replay
+from dy2stat.program.simplify import remove_dead_code, simplify
+from dy2stat.program.simplify.rewriter import Rewriter
+
+_WIDEST_TARGET = 4
+_FEWEST_ROWS = 32
+_TYPICAL_UNKNOWN_SIZE = 1000
+# An elementwise op takes about as long, per element, as this many multiply-adds of a product.
+_ELEMENTWISE_COST = 2
+
+
+def in_cheapest_mode(program: Program) -> Program:
+    """The program, or one with the same values and derivatives that needs less work."""
+    body = program.body
+    queries = [query for query in body.queries if query.ops]
+    # A gradient inside a region may read any value of an earlier one, not just its results.
+    is_nested = any(region.queries for op in body.walk() for region in op.regions)
+    has_products = any(op.primitive is prim.matmul for op in body.ops)
+    if is_nested or not has_products or not any(map(_is_narrow, queries)):
+        return program
+    rederived = _Rederivation(queries)
+    candidate = Program(rederived.of(body), program.name, program.assumptions)
+    if not rederived.went_forward or param_masks(candidate.body) != param_masks(body):
+        return program
+    return candidate if _cost(candidate) < _cost(program) else program
+
+
+def _is_narrow(query: GradientQuery) -> bool:
+    return not query.blocked and all(
+        target.ndim in (1, 2)
+        and (target.shape[0] is None or target.shape[0] >= _FEWEST_ROWS)
+        and all(size and size <= _WIDEST_TARGET for size in target.shape[1:])
+        for target in query.targets
+    )
+
+
+def _cost(program: Program) -> int:
+    def size(value: Value) -> int:
+        return math.prod(_TYPICAL_UNKNOWN_SIZE if n is None else n for n in value.shape)
+
+    total = 0
+    for op in simplify(program).body.ops:
+        if op.primitive is prim.matmul:
+            total += math.isqrt(math.prod(map(size, [*op.operands, op.result])))
+        elif op.primitive.elementwise or op.primitive is prim.sum_:
+            total += _ELEMENTWISE_COST * max(map(size, op.operands))
+    return total
+
+
+class _Rederivation(Replay):
+    """Replays the user's own ops, and answers each call of `grad` afresh."""
+
+    def __init__(self, queries: Sequence[GradientQuery]) -> None:
+        super().__init__()
+        self.went_forward = False
+        self.answered_at = {query.ops[-1]: query for query in queries}
+        self.skipped = {op for query in queries for op in query.ops}
+        self.kept_apart = {x for query in queries for x in (*query.targets, *query.blocked)}
+        self.narrow = {x for query in filter(_is_narrow, queries) for x in query.targets}
+        self.new: dict[Value, Value] = {}
+
+    def of(self, body: Block) -> Block:
+        with Rewriter(differentiable=True) as builder:
+            block = builder.block
+            self.taylor = Taylor(block)
+            self._define(body.params, [block.add_param(x.type, x.name) for x in body.params])
+            for op in body.ops:
+                with originating(op.origin):
+                    self._visit(op)
+            block.results = [self.new[value] for value in body.results]
+        block.queries.clear()
+        remove_dead_code(block)
+        return block
+
+    def _visit(self, op: Op) -> None:
+        if op in self.answered_at:
+            query = self.answered_at[op]
+            for old, grad, target in zip(query.results, self._answer(query), query.targets):
+                if old and old.producer in self.skipped and old not in self.new:
+                    self._define([old], [grad or literal(prim.full_like(self.new[target], 0))])
+        elif op not in self.skipped:
+            operands = [self.new[value] for value in op.operands]
+            self._define(
+                op.results, operands if op.primitive is prim.copy else self.op(op, operands)
+            )
+
+    def _define(self, old_values: Sequence[Value], new_values: Sequence[Value]) -> None:
+        for old, new in zip(old_values, new_values):
+            self.new[old] = prim.copy(new) if old in self.kept_apart else new
+            if old in self.narrow:
+                self.taylor.add_target(self.new[old])
+
+    def _answer(self, query: GradientQuery) -> Sequence[Value | None]:
+        outputs, targets, blocked = (
+            [self.new[value] for value in values]
+            for values in (query.outputs, query.targets, query.blocked)
+        )
+        cotangents = [given and self.new[given] for given in query.cotangents]
+        if _is_narrow(query):
+            try:
+                grads = [self._forward(outputs, cotangents, target) for target in targets]
+            except NotRowwise:
+                pass
+            else:
+                self.went_forward = True
+                return grads
+        return gradients(outputs, targets, cotangents, blocked)
+
+    def _forward(
+        self, outputs: Sequence[Value], cotangents: Sequence[Value | None], target: Value
+    ) -> Value:
+        terms = []
+        for output, cotangent in zip(outputs, cotangents):
+            while cotangent is None and (total := output.made_by(prim.sum_)):
+                output = total.operands[0]
+            terms.append(self.taylor.gradient(output, cotangent, target))
+        return sum(terms[1:], terms[0])
