@@ -12,7 +12,7 @@ from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Shape, Tensor
 from dy2stat._core.traced import Symbol, TracedNumber, TracedTensor, tracked_symbol
 from dy2stat.program import primitives as prim
-from dy2stat.program.gradients import check_hidden_paths
+from dy2stat.program.gradients import check_hidden_paths, in_cheapest_mode
 from dy2stat.program.ir import Builder, Program, Value, emit, literal
 from dy2stat.program.location import ConversionError
 from dy2stat.program.primitive import Attrs, Primitive
@@ -54,7 +54,7 @@ class Trace:
         self.builder.check_visible(outputs)
         self.program.body.results = list(outputs)
         check_hidden_paths(self.program)
-        return self.program
+        return in_cheapest_mode(self.program)
 
     # Inputs
 

@@ -26,8 +26,9 @@ class RowCounts:
             return
         counts = {self.of(source) for source in _row_sources(op)}
         if op.primitive is prim.concat and counts:  # it would have failed if they differed
-            counts, others = {counts.pop()}, counts
-            self._same_as.update((o, *counts) for o in others if isinstance(o, Value))
+            kept = counts.pop()
+            self._same_as.update((other, kept) for other in counts if isinstance(other, Value))
+            counts = {kept}
         if len(counts) == 1:
             self._same_as[op.result] = counts.pop()
 
