@@ -1,0 +1,27 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint fuzz bench
+
+demo: .venv-samples/installed
+	.venv-samples/bin/python samples/burgers.py
+
+test: .venv-dev/installed
+	.venv-dev/bin/pytest -q -n auto
+
+lint: .venv-dev/installed
+	.venv-dev/bin/ruff check
+	.venv-dev/bin/ruff format --check
+	.venv-dev/bin/mypy
+
+fuzz: .venv-dev/installed
+	DY2STAT_FUZZ_EXAMPLES=$(or $(EXAMPLES),10000) .venv-dev/bin/pytest -q -n auto tests/fuzz
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/run.py $(ARGS)
+	.venv-bench/bin/python benchmarks/overheads.py
+
+# One environment per extra in pyproject.toml.
+.venv-%/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --editable '.[$*]'
+	touch $@
