@@ -2,6 +2,7 @@
 
 from dy2stat.program.primitives.control import *
 from dy2stat.program.primitives.convolution import *
+from dy2stat.program.primitives.effects import *
 from dy2stat.program.primitives.elementwise import *
 from dy2stat.program.primitives.indexing import *
 from dy2stat.program.primitives.products import *
