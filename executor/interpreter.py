@@ -44,7 +44,7 @@ class Interpreter:
                 return self._run_loop(op, operands)
             if op.primitive is prim.custom_vjp:
                 return list(operands[: len(op.results)])
-            return _run_kernel(op, operands)
+            return run_kernel(op, operands)
         except Exception as error:
             locate(error, op.location)
             raise
@@ -71,7 +71,7 @@ class Interpreter:
         return [np.asarray(count, INT64), *carries, *stacked]
 
 
-def _run_kernel(op: Op, operands: Sequence[Array]) -> list[Array]:
+def run_kernel(op: Op, operands: Sequence[Array]) -> list[Array]:
     primitive = op.primitive
     operands, attrs = merge_sizes(operands, op.attrs)
     if attrs is not op.attrs:

@@ -63,7 +63,12 @@ class Executable:
             if not value.type.admits(type):
                 name = value.name or position
                 raise ValueError(f"input {name} must be {value.type}, not {type}")
-        return Interpreter(simplify(self.program, types))
+        program = simplify(self.program, types)
+        if self.backend == "interpreter":
+            return Interpreter(program)
+        from dy2stat.executor.native.runner import NativeRunner  # slow to import
+
+        return NativeRunner(program)
 
 
 def run_program(executable: Executable, inputs: Sequence[Array]) -> Sequence[Array]:

@@ -1,0 +1,106 @@
+"""The Python that native code calls: for ops that it cannot run, and to raise its errors."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from dy2stat.executor.interpreter import run_kernel
+from dy2stat.executor.native.memory import Place, byte_size
+from dy2stat.executor.native.runtime import frame
+from dy2stat.executor.native.runtime.cpython import python_function
+from dy2stat.executor.native.runtime.library import reserve_function
+from dy2stat.executor.native.site import Handler, Site
+from dy2stat.executor.native.step import OpStep, Step
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Op
+from dy2stat.program.location import Location, locate
+from dy2stat.program.types import Array, TensorType, type_of
+
+_WRITABLE = 0x200
+_memory = python_function(
+    "PyMemoryView_FromMemory", ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int
+)
+
+
+class Interpreted(OpStep):
+    """An op that always goes to the interpreter."""
+
+    def __init__(self, op: Op, reason: str) -> None:
+        super().__init__(op)
+        self.reason = reason
+
+    def emit(self, site: Site) -> None:
+        site.give_up()
+
+    def describe(self) -> str:
+        return f"interpreted {super().describe()}: {self.reason}"
+
+
+class Rerun:
+    """Runs a step in the interpreter, on the places of its inputs and then of its outputs."""
+
+    def __init__(self, step: Step, places: Sequence[Place]) -> None:
+        self.step = step
+        self.places = places
+
+    @cached_property
+    def ops(self) -> list[Op]:
+        return self.step.equivalent_ops()
+
+    def __call__(self, address: int) -> None:
+        places = iter(self.places)
+        # Copies, since a traceback or an effect may keep them after the workspace has gone.
+        arrays = {v: _view(address, next(places), v.type).copy() for v in self.step.inputs}
+        try:
+            for op in self.ops:
+                arrays.update(zip(op.results, run_kernel(op, [arrays[v] for v in op.operands])))
+            for value in self.step.outputs:
+                _write(address, next(places), value.type, arrays[value])
+        except Exception as error:
+            locate(error, op.location)
+            raise
+
+
+def out_of_memory(location: Location) -> Handler:
+    def handler(_: int) -> None:
+        raise locate(MemoryError("there is not enough memory for this result"), location)
+
+    return handler
+
+
+def missing_item(location: Location) -> Handler:
+    """The details are the position of the item and the length of the sequence."""
+
+    def handler(address: int) -> None:
+        raise locate(prim.index_error(*_words(address, frame.DETAILS, 2)), location)
+
+    return handler
+
+
+def _words(address: int, first: int, count: int) -> memoryview:
+    words: memoryview = _memory(address + 8 * first, 8 * count, _WRITABLE).cast("q")
+    return words
+
+
+def _view(address: int, place: Place, type: TensorType) -> Array:
+    if not type.is_static:
+        shape = _words(address, place.slot + frame.SHAPE, type.ndim)
+        type = TensorType(type.dtype, tuple(shape))
+    start = ctypes.c_int64.from_address(address + 8 * place.slot).value + place.offset
+    return np.ndarray(type.shape, type.dtype, _memory(start, byte_size(type), _WRITABLE))  # type: ignore[arg-type]
+
+
+def _write(address: int, place: Place, type: TensorType, array: Array) -> None:
+    if not type.admits(type_of(array)):
+        raise ValueError(f"this result should be {type}, but is {type_of(array)}")
+    if not type.is_static:
+        bound = byte_size(TensorType(type.dtype, tuple(n or 1 for n in array.shape)))
+        slot = address + 8 * place.slot
+        if bound > frame.LARGEST_BYTES or not reserve_function()(slot, array.nbytes) & 1:
+            raise MemoryError(f"there is not enough memory for {type_of(array)}")
+        shape = _words(address, place.slot + frame.SHAPE, type.ndim)
+        for axis, size in enumerate(array.shape):
+            shape[axis] = size
+    _view(address, place, type)[...] = array

@@ -1,0 +1,135 @@
+"""Decides which ops share a nest. Each pass is linear and only moves an op where it is legal."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from dy2stat.executor.native.fusion.nest import Nest, nest_for
+from dy2stat.executor.native.fusion.sweep import Sweep
+from dy2stat.executor.native.fusion.transposition import Transposition
+from dy2stat.executor.native.fusion.views import View, view_of_result
+from dy2stat.executor.native.step import Schedule, Step
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Block, Op, Value
+
+Group = Nest | Step
+
+
+def fuse(
+    block: Block, nodes: Sequence[Op | Step], lower: Callable[[Op], Step], threads: int
+) -> Schedule:
+    """The steps for `nodes`, which are in order. `lower` takes the ops that fit no nest."""
+    grouping = _Grouping(nodes)
+    groups = grouping.join_producers(grouping.join_readers(block, nodes, lower))
+    stored = {grouping.home(result) for result in block.results}
+    for group in groups:
+        stored.update({base for base, _ in grouping.reads(group)}.difference(_results(group)))
+    steps = [
+        group if isinstance(group, Step) else _step_for(group, stored, threads) for group in groups
+    ]
+    return Schedule(block, steps, grouping.aliases)
+
+
+def _step_for(nest: Nest, stored: set[Value], threads: int) -> Step:
+    return Transposition.of(nest) or Sweep(
+        nest, [v for v in _results(nest) if v in stored], threads
+    )
+
+
+def _results(group: Group) -> list[Value]:
+    return group.outputs if isinstance(group, Step) else [term.op.result for term in group.terms]
+
+
+def _is_regular(op: Op) -> bool:
+    """Whether all its shapes are known and not empty, and the processor has all its dtypes."""
+    values = (*op.operands, *op.results)
+    return not op.regions and all(v.type.size and v.dtype != "float16" for v in values)
+
+
+class _Grouping:
+    def __init__(self, nodes: Sequence[Op | Step]) -> None:
+        self.views: dict[Value, View] = {}
+        self.aliases: dict[Value, tuple[Value, int]] = {}
+        for op in nodes:
+            if isinstance(op, Op) and _is_regular(op) and (view := view_of_result(op, self.view)):
+                self.views[op.result] = view
+                if view.is_contiguous:
+                    self.aliases[op.result] = view.base, view.offset * op.result.dtype.itemsize
+
+    def view(self, value: Value) -> View:
+        return self.views.get(value) or View.of(value)
+
+    def home(self, value: Value) -> Value:
+        return self.aliases[value][0] if value in self.aliases else value
+
+    def reads(self, group: Group) -> Iterator[tuple[Value, bool]]:
+        """What the group reads, and whether it could do so from a register."""
+        if isinstance(group, Step):
+            yield from ((self.home(value), False) for value in group.inputs)
+        else:
+            yield from ((view.base, view.is_whole) for term in group.terms for view in term.reads)
+
+    def join_readers(
+        self, block: Block, nodes: Sequence[Op | Step], lower: Callable[[Op], Step]
+    ) -> list[Group]:
+        """From last to first, each op joins the nest of its first reader, if that can take it."""
+        groups: list[Group] = []  # last first
+        # The index in `groups` of a value's first reader, and whether a register would do for it.
+        readers = {self.home(result): (-1, False) for result in block.results}
+        for node in reversed(nodes):
+            group = node if isinstance(node, Step) else self._group_for(node, readers, lower)
+            if group is None:
+                continue
+            index, in_register = -1, False
+            if isinstance(group, Nest) and not group.reduced and not group.can_fail:
+                index, in_register = readers.get(group.terms[0].op.result, (-1, False))
+            reader = groups[index] if in_register else None
+            if isinstance(group, Nest) and isinstance(reader, Nest) and reader.has_room_for(group):
+                reader.absorb(group, first=True)
+            else:
+                index = len(groups)
+                groups.append(group)
+            for base, whole in self.reads(group):
+                first, all_whole = readers.get(base, (-1, False))
+                if index >= first:
+                    readers[base] = index, whole and (index > first or all_whole)
+        return groups[::-1]
+
+    def _group_for(
+        self, op: Op, readers: dict[Value, tuple[int, bool]], lower: Callable[[Op], Step]
+    ) -> Group | None:
+        if op.primitive is prim.constant:
+            return None
+        if len(op.results) == 1 and op.result in self.views:
+            is_stored = op.result in readers
+            return Nest.around(op, op.result.shape, [self.views[op.result]]) if is_stored else None
+        is_fusible = len(op.results) == 1 and _is_regular(op)
+        return (is_fusible and nest_for(op, self.view)) or lower(op)
+
+    def join_producers(self, groups: Sequence[Group]) -> list[Group]:
+        """From first to last, each nest joins the one that it waits for, or a sibling."""
+        merged: list[Group] = []
+        makers: dict[Value, int] = {}
+        siblings: dict[tuple[int, tuple[int, ...]], int] = {}  # by what they wait for, and shape
+        for group in groups:
+            index = len(merged)
+            if isinstance(group, Nest):
+                awaited = max((makers.get(base, -1) for base, _ in self.reads(group)), default=-1)
+                kin = (awaited if group.shape else -1, group.shape)
+                is_related = awaited >= 0 or not group.shape
+                choices = [awaited, siblings.get(kin, -1)] if is_related else []
+                fitting = (i for i in choices if i >= max(awaited, 0) and _fits(group, merged[i]))
+                index = siblings[kin] = next(fitting, index)
+            makers.update(dict.fromkeys(_results(group), index))
+            if index == len(merged):
+                merged.append(group)
+            else:
+                merged[index].absorb(group, first=False)  # type: ignore[union-attr, arg-type]
+        return merged
+
+
+def _fits(nest: Nest, earlier: Group) -> bool:
+    """Whether `nest` can run in the loops of `earlier`, reading its results from registers."""
+    if not isinstance(earlier, Nest) or nest.can_fail or not earlier.has_room_for(nest):
+        return False
+    made = {term.op.result: term for term in earlier.terms}
+    reads = [view for term in nest.terms for view in term.reads if view.base in made]
+    return all(view.is_whole and not made[view.base].reduction for view in reads)

@@ -1,0 +1,95 @@
+"""A nest: the terms that one set of loops computes, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dy2stat.executor.native import math
+from dy2stat.executor.native.fusion.views import View
+from dy2stat.executor.native.ops.products import is_dot_products
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Op, Value
+
+REDUCTIONS = {prim.sum_: "add", prim.prod: "mul", prim.max_: "max", prim.min_: "min"}
+
+# A nest is kept small enough for its addresses to stay in registers and its code to be shared.
+_LARGEST_WEIGHT = 64
+_HEAVY = 8
+_LIGHT = {"add", "sub", "mul", "neg", "abs", "maximum", "minimum", "where", "cast", "sign"}
+_LIGHT |= {"eq", "ne", "lt", "le", "and", "or", "xor", "not", "div", "sqrt", "iota"}
+
+
+class Term(NamedTuple):
+    """One op. `reads` has the nest's shape. A term that is no arithmetic copies its one read."""
+
+    op: Op
+    reads: tuple[View, ...]
+    reduction: str | None = None
+
+    @property
+    def weight(self) -> int:
+        primitive = self.op.primitive
+        is_computed = primitive.elementwise or primitive is prim.random
+        return _HEAVY if is_computed and primitive.name not in _LIGHT else 1
+
+
+@dataclass(eq=False)
+class Nest:
+    """`shape` has no axis of size 1. Every reduction in the nest is over the axes `reduced`."""
+
+    shape: tuple[int, ...]
+    reduced: tuple[int, ...] = ()
+    terms: list[Term] = field(default_factory=list)
+    weight: int = 0
+    can_fail: bool = False
+
+    @staticmethod
+    def around(
+        op: Op,
+        shape: tuple[Any, ...],
+        reads: list[View],
+        axes: tuple[int, ...] = (),
+        reduction: str | None = None,
+    ) -> Nest:
+        kept = [axis for axis, size in enumerate(shape) if size != 1]
+        reduced = tuple(position for position, axis in enumerate(kept) if axis in axes)
+        views = tuple(read.broadcast(shape).squeeze() for read in reads)
+        term = Term(op, views, reduction if reduced else None)
+        can_fail = op.primitive.elementwise and op.primitive.can_fail and not op.result.is_float
+        return Nest(tuple(shape[axis] for axis in kept), reduced, [term], term.weight, can_fail)
+
+    def has_room_for(self, other: Nest) -> bool:
+        agree = not self.reduced or not other.reduced or self.reduced == other.reduced
+        return agree and self.shape == other.shape and self.weight + other.weight <= _LARGEST_WEIGHT
+
+    def absorb(self, other: Nest, first: bool) -> None:
+        self.terms = other.terms + self.terms if first else self.terms + other.terms
+        self.reduced = self.reduced or other.reduced
+        self.weight += other.weight
+        self.can_fail |= other.can_fail
+
+
+def nest_for(op: Op, view_of: Callable[[Value], View]) -> Nest | None:
+    """A nest of just this op, if it can be in one. Its shapes are all known and none is empty."""
+    primitive, reads = op.primitive, [view_of(operand) for operand in op.operands]
+    if primitive.elementwise:
+        dtypes = [value.dtype for value in (*op.operands, op.result)]
+        return Nest.around(op, op.result.shape, reads) if math.supports(primitive, dtypes) else None
+    if primitive in (prim.iota, prim.random):
+        return Nest.around(op, op.result.shape, reads)
+    if primitive in REDUCTIONS:
+        return Nest.around(op, reads[0].shape, reads, op.attrs["axes"], REDUCTIONS[primitive])
+    if primitive is prim.matmul and is_dot_products(op):
+        return _dot_products(op, *reads)
+    return None
+
+
+def _dot_products(op: Op, a: View, b: View) -> Nest:
+    """A product with a vector: with the summed axis last in both, it is a sum of `a * b`."""
+    *batch, second_last, last = range(op.result.ndim)
+    a = a.permute([*batch, last, second_last]) if op.attrs["transpose_a"] else a
+    b = b if op.attrs["transpose_b"] else b.permute([*batch, last, second_last])
+    shape = max(a.shape, b.shape)
+    return Nest.around(op, shape, [a, b], (last,), "add")

@@ -1,0 +1,236 @@
+"""The code for a nest: one pass over its shape, with vectors along the last axis.
+
+Where that axis is no multiple of the vector, the last vector overlaps the one before it. That
+needs neither masks nor a second copy of the body, and is safe since no output is also an input.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from dy2stat.executor.native.fusion.nest import Nest, Term
+from dy2stat.executor.native.fusion.reducers import Reducer
+from dy2stat.executor.native.fusion.views import View
+from dy2stat.executor.native.llvm import Pointer, Value, current_target
+from dy2stat.executor.native.math import emit_elementwise, emit_random
+from dy2stat.executor.native.memory import aligned, byte_size
+from dy2stat.executor.native.ops.iteration import (
+    count_parts,
+    offset_of,
+    row_major_strides,
+    share_of,
+)
+from dy2stat.executor.native.site import Site
+from dy2stat.executor.native.step import Step
+from dy2stat.program import ir
+from dy2stat.program import primitives as prim
+from dy2stat.program.types import FLOAT64, format_shape
+
+_LONGEST_FLOAT32_SUM = 1024  # additions into one accumulator; a longer sum is kept in float64
+_WIDEST = 64  # lanes
+
+
+class Axis(NamedTuple):
+    """`strides` has one entry for each view that is loaded, then the full and reduced results'."""
+
+    extent: int
+    is_reduced: bool
+    strides: tuple[int, ...]
+
+
+class Sweep(Step):
+    def __init__(self, nest: Nest, outputs: Sequence[ir.Value], threads: int) -> None:
+        made = [term.op.result for term in nest.terms]
+        reads = dict.fromkeys(view for term in nest.terms for view in term.reads)
+        self.nest = nest
+        self.loads = [view for view in reads if view.base not in made]
+        super().__init__([view.base for view in self.loads], outputs)
+        self.reductions = [term for term in nest.terms if term.reduction]
+        self.parts = count_parts(math.prod(nest.shape) * (nest.weight + len(self.loads)), threads)
+        # Parts that share a reduced axis each leave a partial result in scratch memory.
+        self.has_partials = self.parts > 1 and 0 in nest.reduced
+        if self.has_partials:
+            self.scratch_bytes = sum(map(self.partial_bytes, self.reductions))
+        numbers = {value: number for number, value in enumerate([*self.inputs, *made])}
+        terms = [
+            (
+                term.op.primitive,
+                *term.op.attrs.items(),
+                term.op.result in outputs,
+                *((numbers[view.base], view.base.dtype, *view[1:]) for view in term.reads),
+            )
+            for term in nest.terms
+        ]
+        self.key = nest.shape, nest.reduced, *terms, *(t.reduction for t in nest.terms)
+
+    def partial_bytes(self, term: Term) -> int:
+        return aligned(self.parts * byte_size(term.op.result.type))
+
+    def describe(self) -> str:
+        counts = Counter(term.op.primitive.name for term in self.nest.terms)
+        names = ", ".join(name if n == 1 else f"{n} {name}" for name, n in counts.items())
+        threaded = ", threaded" if self.parts > 1 else ""
+        return f"fused over {format_shape(self.nest.shape)}{threaded}: {names}"
+
+    def emit(self, site: Site) -> None:
+        with site.in_parallel(self.parts) as part:
+            _Loops(self, site, part).emit()
+        if self.has_partials:
+            for term, partials in zip(self.reductions, self.partials(site)):
+                self._combine(site, term, partials)
+
+    def partials(self, site: Site) -> Iterator[Pointer]:
+        start = site.scratch()
+        for term in self.reductions:
+            yield start.cast(term.op.result.dtype)
+            start += site.number(self.partial_bytes(term))
+
+    def _combine(self, site: Site, term: Term, partials: Pointer) -> None:
+        f, result = site.f, term.op.result
+        reducer = Reducer(term.reduction or "", result.dtype)
+        size, goal = site.count(math.prod(View.of(result).shape)), site.address(result)
+        with f.loop(size) as element:
+            with f.loop(self.parts, start=1, carry=[partials[element.index]]) as part:
+                item = partials[part.index * size + element.index]
+                part.next(reducer.combine(f, part.carried[0], item))
+            goal[element.index] = part.results[0]
+
+
+def _merged_axes(nest: Nest, loads: Sequence[View]) -> list[Axis]:
+    """The nest's axes, with neighbours made one wherever every access allows."""
+    kept = [1 if axis in nest.reduced else size for axis, size in enumerate(nest.shape)]
+    reduced = [0 if size == 1 else stride for size, stride in zip(kept, row_major_strides(kept))]
+    columns = zip(*(view.strides for view in loads), row_major_strides(nest.shape), reduced)
+    axes: list[Axis] = []
+    for position, (extent, strides) in enumerate(zip(nest.shape, columns)):
+        axis = Axis(extent, position in nest.reduced, strides)
+        if axes and axes[-1].strides == tuple(stride * extent for stride in strides):
+            axis = axis._replace(extent=extent * axes.pop().extent)
+        axes.append(axis)
+    return axes or [Axis(1, False, (0,) * (len(loads) + 2))]
+
+
+def _choose_lanes(nest: Nest, extent: int) -> int:
+    values = [value for term in nest.terms for value in (*term.op.operands, term.op.result)]
+    lanes = min(current_target().lanes(value.dtype) for value in values)
+    # A reduction waits on its accumulator, so it is given several registers of them.
+    for factor in (4, 2) if nest.reduced else ():
+        wide = lanes * factor
+        fits = extent % wide == 0 or extent >= 8 * wide
+        if fits and wide <= _WIDEST and nest.weight * factor <= 32:
+            return wide
+    return min(lanes, 1 << (extent.bit_length() - 1))
+
+
+class _Loops:
+    """Emits one part of a sweep. The kept axes are outermost, and each sum is in a register."""
+
+    def __init__(self, sweep: Sweep, site: Site, part: Value | int) -> None:
+        self.sweep, self.site, self.f, self.part = sweep, site, site.f, part
+        self.axes = _merged_axes(sweep.nest, sweep.loads)
+        self.last = len(self.axes) - 1
+        self.lanes = _choose_lanes(sweep.nest, self.axes[-1].extent)
+        self.extents = [site.count(axis.extent) for axis in self.axes]
+        self.strides = [
+            [site.count(stride) for stride in row] for row in zip(*(a.strides for a in self.axes))
+        ]
+        self.index: list[Any] = [0] * len(self.axes)
+        self.counts: Value | None = None  # the lanes that no earlier vector has covered
+        self.sources = [self._source(view) for view in sweep.loads]
+        self.goals = {value: site.address(value) for value in sweep.outputs}
+        if sweep.has_partials:
+            for term, partials in zip(sweep.reductions, sweep.partials(site)):
+                size = site.count(term.op.result.type.size or 0)
+                self.goals[term.op.result] = partials + part * size
+        self.reducers = [self._reducer(term) for term in sweep.reductions]
+
+    def emit(self) -> None:
+        kept = [number for number, axis in enumerate(self.axes) if not axis.is_reduced]
+        self._over(kept, [], self._reduce)
+
+    def _source(self, view: View) -> Pointer | Value:
+        """Where to load from, or the value itself if it is the same throughout."""
+        start = self.site.address(view.base) + (view.offset and self.site.number(view.offset))
+        return start if any(view.strides) else start.load().splat(self.lanes)
+
+    def _reducer(self, term: Term) -> Reducer:
+        length = math.prod(axis.extent for axis in self.axes if axis.is_reduced)
+        length //= self.lanes if self.axes[-1].is_reduced else 1
+        is_long = term.reduction == "add" and length > _LONGEST_FLOAT32_SUM
+        result = term.op.result
+        return Reducer(
+            term.reduction or "", FLOAT64 if is_long and result.is_float else result.dtype
+        )
+
+    def _over(
+        self, axes: Sequence[int], carry: list[Value], body: Callable[[list[Value]], list[Value]]
+    ) -> list[Value]:
+        if not axes:
+            return body(carry)
+        axis, f = axes[0], self.f
+        extent, step = self.extents[axis], self.lanes if axis == self.last else 1
+        start, stop = share_of(f, extent, step, self.part, self.sweep.parts if axis == 0 else 1)
+        with f.loop(stop, start, step, carry) as loop:
+            self.index[axis] = loop.index
+            if step > 1 and (isinstance(extent, Value) or extent % step):
+                self.index[axis] = f.minimum(loop.index, extent - step)
+                if self.axes[axis].is_reduced:
+                    self.counts = ~f.first_lanes(loop.index - self.index[axis], step)
+            loop.next(*self._over(axes[1:], loop.carried, body))
+        self.index[axis] = 0
+        return loop.results
+
+    def _reduce(self, _: list[Value]) -> list[Value]:
+        reduced = [number for number, axis in enumerate(self.axes) if axis.is_reduced]
+        totals = [self.f.const(r.neutral, r.dtype, self.lanes) for r in self.reducers]
+        totals = self._over(reduced, totals, self._compute)
+        for term, reducer, total in zip(self.sweep.reductions, self.reducers, totals):
+            if self.axes[-1].is_reduced:
+                total = total.reduce(reducer.operation)
+            goal = self.goals[term.op.result] + offset_of(self.index, self.strides[-1])
+            goal.store(total.cast(goal.dtype))
+        return []
+
+    def _compute(self, totals: list[Value]) -> list[Value]:
+        position = offset_of(self.index, self.strides[-2])
+        values: dict[ir.Value | View, Value] = {}
+        items = []
+        for term in self.sweep.nest.terms:
+            for view in term.reads:
+                if view not in values:
+                    values[view] = values[view.base] if view.base in values else self._load(view)
+            value = self._evaluate(term.op, [values[view] for view in term.reads], position)
+            if term.reduction:
+                items.append(value)
+            else:
+                values[term.op.result] = value
+                if term.op.result in self.goals:
+                    (self.goals[term.op.result] + position).store(value)
+        triples = zip(self.reducers, totals, items)
+        return [reducer.combine(self.f, total, x, self.counts) for reducer, total, x in triples]
+
+    def _load(self, view: View) -> Value:
+        number, lanes = self.sweep.loads.index(view), self.lanes
+        source, stride = self.sources[number], self.axes[-1].strides[number]
+        if isinstance(source, Value):
+            return source
+        first = source + offset_of(self.index, self.strides[number])
+        if stride == 0 or lanes == 1:
+            return first.load().splat(lanes)
+        if stride == 1:
+            return first.load(lanes)
+        if stride == -1:
+            return (first + (1 - lanes)).load(lanes).shuffle(range(lanes - 1, -1, -1))
+        return first.gather(self.f.const_vector(range(lanes)) * self.strides[number][-1])
+
+    def _evaluate(self, op: ir.Op, operands: list[Value], position: Value | int) -> Value:
+        f = self.f
+        if op.primitive.elementwise:
+            return emit_elementwise(f, op.primitive, op.attrs, operands, self.site.flag_lanes)
+        if op.primitive is prim.matmul:
+            return operands[0] * operands[1]
+        if op.primitive not in (prim.iota, prim.random):
+            return operands[0]
+        positions = f.const_vector(range(self.lanes)) + position
+        return emit_random(operands[0], positions, op.result.dtype) if operands else positions

@@ -1,0 +1,83 @@
+"""Ops that only rearrange elements, as ways to read another value's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from dy2stat.executor.native.ops.iteration import row_major_strides
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Op, Value
+
+
+class View(NamedTuple):
+    """Element `index` is element `offset + sum(index * strides)` of `base`."""
+
+    base: Value
+    offset: int
+    shape: tuple[Any, ...]
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def of(value: Value) -> View:
+        return View(value, 0, value.shape, tuple(row_major_strides(value.shape)))
+
+    @property
+    def is_contiguous(self) -> bool:
+        squeezed = self.squeeze()
+        return list(squeezed.strides) == row_major_strides(squeezed.shape)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether each element of the base is read at its own index, but for axes of size 1."""
+        return self.squeeze() == View.of(self.base).squeeze()
+
+    def squeeze(self) -> View:
+        return self.permute([axis for axis, size in enumerate(self.shape) if size != 1])
+
+    def permute(self, axes: Sequence[int]) -> View:
+        shape, strides = (tuple(x[axis] for axis in axes) for x in (self.shape, self.strides))
+        return View(self.base, self.offset, shape, strides)
+
+    def broadcast(self, shape: tuple[Any, ...]) -> View:
+        strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
+        return View(self.base, self.offset, shape, (*[0] * (len(shape) - len(strides)), *strides))
+
+    def reshape(self, shape: tuple[Any, ...]) -> View | None:
+        """None if the elements have to be copied into order first."""
+        if self.is_contiguous:
+            return View(self.base, self.offset, shape, tuple(row_major_strides(shape)))
+        squeezed = self.squeeze()
+        if squeezed.shape != tuple(size for size in shape if size != 1):
+            return None
+        strides = iter(squeezed.strides)
+        return self._replace(
+            shape=shape, strides=tuple(0 if size == 1 else next(strides) for size in shape)
+        )
+
+    def window(self, axis: int, start: int, length: int, step: int) -> View | None:
+        """None if the window does not fit."""
+        if not all(0 <= end < self.shape[axis] for end in (start, start + (length - 1) * step)):
+            return None
+        shape, strides = list(self.shape), list(self.strides)
+        offset = self.offset + start * strides[axis]
+        shape[axis], strides[axis] = length, strides[axis] * step
+        return View(self.base, offset, tuple(shape), tuple(strides))
+
+
+def view_of_result(op: Op, view_of: Callable[[Value], View]) -> View | None:
+    """The op's result as a view, if it is one. All the op's shapes are known and none is empty."""
+    if op.primitive not in (prim.transpose, prim.broadcast, prim.reshape, prim.slice_):
+        return None
+    (operand, *sizes), shape = op.operands, op.result.shape
+    source = view_of(operand)
+    if op.primitive is prim.transpose:
+        return source.permute(op.attrs["perm"])
+    if op.primitive is prim.broadcast:
+        return source.broadcast(shape)
+    if op.primitive is prim.reshape:
+        return source.reshape(shape) or View.of(operand).reshape(shape)
+    if sizes:
+        return None
+    start, length = op.attrs["sizes"]
+    return source.window(op.attrs["axis"], start, length, op.attrs["step"])

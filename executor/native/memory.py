@@ -1,0 +1,104 @@
+"""Decides, before a program runs, where each of its values will be."""
+
+import bisect
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from dy2stat.executor.native.runtime import frame
+from dy2stat.program.types import Array, TensorType
+
+
+class Place(NamedTuple):
+    """`offset` bytes past the address that word `slot` of the frame holds."""
+
+    slot: int
+    offset: int = 0
+
+
+def byte_size(type: TensorType) -> int:
+    """The bytes that a value takes, if each unknown dimension is 1."""
+    return math.prod(size for size in type.shape if size is not None) * type.dtype.itemsize
+
+
+def aligned(size: int, alignment: int = frame.ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
+
+
+class Memory:
+    """The layout of the frame, of the arena and of the constants.
+
+    A value of known shape gets a piece of the arena. Any other gets a buffer that grows.
+    """
+
+    def __init__(self, held_objects: int) -> None:
+        self.frame_words = frame.HEADER_WORDS + held_objects
+        self.arena_bytes = 0
+        self.growing_slots: list[int] = []
+        self._holes: list[tuple[int, int]] = []  # start and end, in order
+        self._ends: dict[int, int] = {}
+        self._idle_slots: dict[int, list[Place]] = defaultdict(list)
+        self._ranks: dict[Place, int] = {}
+        self._constants: dict[int, tuple[int, Array]] = {}
+        self._constant_bytes = 0
+
+    def slot(self, type: TensorType) -> Place:
+        """Words of the frame that can point at a value of `type`, and own no memory."""
+        place = Place(self.frame_words)
+        self.frame_words += 1 if type.is_static else frame.SHAPE + type.ndim
+        return place
+
+    def allocate(self, type: TensorType) -> Place:
+        if type.is_static:
+            return self.allocate_bytes(byte_size(type))
+        if idle := self._idle_slots[type.ndim]:
+            return idle.pop()
+        place = self.slot(type)
+        self.growing_slots.append(place.slot)
+        self._ranks[place] = type.ndim
+        return place
+
+    def allocate_bytes(self, size: int) -> Place:
+        """The first hole that fits, so that the memory in use stays together in cache."""
+        size, holes = aligned(max(size, 1)), self._holes
+        index = next((i for i, (start, end) in enumerate(holes) if end - start >= size), None)
+        if index is not None:
+            start, end = holes[index]
+            holes[index : index + 1] = [(start + size, end)] if start + size < end else []
+        else:
+            at_top = holes and holes[-1][1] == self.arena_bytes
+            start = holes.pop()[0] if at_top else self.arena_bytes
+            self.arena_bytes = start + size
+        self._ends[start] = start + size
+        return Place(frame.ARENA, start)
+
+    def release(self, place: Place) -> None:
+        if place.slot != frame.ARENA:
+            self._idle_slots[self._ranks[place]].append(place)
+            return
+        start, end, holes = place.offset, self._ends.pop(place.offset), self._holes
+        index = bisect.bisect(holes, (start, end))
+        if index < len(holes) and holes[index][0] == end:
+            end = holes.pop(index)[1]
+        if index and holes[index - 1][1] == start:
+            index -= 1
+            start = holes.pop(index)[0]
+        holes.insert(index, (start, end))
+
+    def constant(self, array: Array) -> Place:
+        if id(array) not in self._constants:
+            is_large = array.nbytes >= frame.ALIGNMENT
+            start = aligned(self._constant_bytes, frame.ALIGNMENT if is_large else 8)
+            self._constants[id(array)] = start, array
+            self._constant_bytes = start + array.nbytes
+        return Place(frame.CONSTANTS, self._constants[id(array)][0])
+
+    def constants(self) -> Array:
+        """All the constants, each at its place."""
+        padded = np.zeros(self._constant_bytes + frame.ALIGNMENT, np.uint8)
+        pool = padded[-padded.ctypes.data % frame.ALIGNMENT :]
+        for start, array in self._constants.values():
+            pool[start : start + array.nbytes].view(array.dtype)[:] = array.reshape(-1)
+        return pool

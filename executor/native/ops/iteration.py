@@ -1,0 +1,72 @@
+"""Loops and index arithmetic on sizes that may be known only at run time."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from dy2stat.executor.native.llvm import Function, Value
+from dy2stat.executor.native.site import Size
+
+_WORK_PER_THREAD = 100_000  # light operations on elements; with fewer, a thread is not worth it
+
+
+def row_major_strides(shape: Sequence[Size]) -> list[Size]:
+    strides, stride = [], 1
+    for size in reversed(shape):
+        strides.append(stride)
+        stride = _times(stride, size)
+    return strides[::-1]
+
+
+def offset_of(index: Sequence[Size], strides: Sequence[Size]) -> Size:
+    """The offset of an index, which may lack its last entries."""
+    terms = [_times(position, stride) for position, stride in zip(index, strides)]
+    terms = [term for term in terms if isinstance(term, Value) or term]
+    return sum(terms[1:], terms[0]) if terms else 0
+
+
+def _times(a: Size, b: Size) -> Size:
+    for known, other in ((a, b), (b, a)):
+        if isinstance(known, int) and known in (0, 1):
+            return other if known else 0
+    return a * b
+
+
+def around_axis(shape: Sequence[Size], axis: int) -> tuple[Size, Size, Size]:
+    """A shape as three sizes: before `axis`, along it and after it."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+@contextmanager
+def each_index(f: Function, shape: Sequence[Size]) -> Iterator[list[Value]]:
+    with ExitStack() as loops:
+        yield [loops.enter_context(f.loop(size)).index for size in shape]
+
+
+def each_vector(f: Function, count: Size, lanes: int) -> Iterator[tuple[Size, int]]:
+    """Cover `count` elements exactly once. Yields an offset and a width for each piece of code."""
+    whole = count & -lanes
+    if isinstance(whole, Value) or whole:
+        with f.loop(whole, step=lanes) as vectors:
+            yield vectors.index, lanes
+    if isinstance(count, Value):
+        with f.loop(count, start=whole) as rest:
+            yield rest.index, 1
+        return
+    while whole < count:
+        width = 1 << ((count - whole).bit_length() - 1)
+        yield whole, width
+        whole += width
+
+
+def count_parts(work: int, threads: int) -> int:
+    return threads if work >= 2 * _WORK_PER_THREAD else 1
+
+
+def share_of(f: Function, extent: Size, step: int, part: Size, parts: int) -> tuple[Size, Size]:
+    """Where one part of `range(0, extent, step)` starts and stops."""
+    if parts == 1:
+        return 0, extent
+    trips = (extent + (step - 1)) // step
+    start, stop = (trips * edge // parts * step for edge in (part, part + 1))
+    return start, f.minimum(stop, extent)

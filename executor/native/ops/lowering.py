@@ -1,0 +1,82 @@
+"""Chooses the kernel for one op."""
+
+from collections.abc import Callable
+
+from dy2stat.executor.native import dense, math
+from dy2stat.executor.native.fallback import Interpreted
+from dy2stat.executor.native.ops import broadcasting, indexing, scans, windows
+from dy2stat.executor.native.ops.products import Product
+from dy2stat.executor.native.site import Site
+from dy2stat.executor.native.step import OpStep, Step
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Op
+from dy2stat.program.primitive import Primitive
+
+Kernel = Callable[[Site, Op], None]
+
+# These take any shapes, known or not. They check first, and give up before they write anything.
+_KERNELS: dict[Primitive, Kernel] = {
+    prim.dim: windows.dim,
+    prim.reshape: windows.reshape,
+    prim.concat: windows.concat,
+    prim.slice_: windows.slice_,
+    prim.unslice: windows.unslice,
+    prim.take: indexing.take,
+    prim.put: indexing.put,
+    prim.scatter_add: indexing.scatter_add,
+    prim.nonzero: indexing.nonzero,
+    prim.iota: indexing.iota,
+    prim.cumsum: scans.cumsum,
+    prim.argmax: scans.position_of_extreme,
+    prim.argmin: scans.position_of_extreme,
+    prim.broadcast: broadcasting.broadcast,
+    prim.sum_to: broadcasting.sum_to,
+    prim.sum_: broadcasting.sum_,
+}
+
+
+class General(OpStep):
+    def __init__(self, op: Op, kernel: Kernel) -> None:
+        super().__init__(op)
+        self.kernel = kernel
+        self.key = self.signature()
+        if op.primitive is prim.put and op.operands.count(op.operands[0]) == 1:
+            self.overwritable = op.operands[0]
+
+    def emit(self, site: Site) -> None:
+        self.kernel(site, self.op)
+
+
+class Dense(OpStep):
+    def __init__(self, op: Op, kernel: dense.Kernel) -> None:
+        super().__init__(op)
+        self.kernel = kernel
+        self.key = self.signature()
+        self.scratch_bytes = kernel.scratch_bytes
+
+    def emit(self, site: Site) -> None:
+        operands = [site.address(value) for value in self.op.operands]
+        self.kernel.emit(site.f, operands, site.address(self.op.result), site.scratch())
+
+    def describe(self) -> str:
+        return f"blocked {super().describe()}"
+
+
+def lower(op: Op, threads: int) -> Step:
+    primitive, values = op.primitive, (*op.operands, *op.results)
+    if primitive.effect:
+        return Interpreted(op, "it acts in Python")
+    if any(value.dtype == "float16" for value in values):
+        return Interpreted(op, "there is no native float16")
+    if kernel := dense.plan(op, threads):
+        return Dense(op, kernel)
+    if primitive is prim.matmul and all(value.type.size for value in values):
+        return Product(op, threads)
+    if primitive in _KERNELS:
+        return General(op, _KERNELS[primitive])
+    if primitive.elementwise and math.supports(primitive, [value.dtype for value in values]):
+        return General(op, broadcasting.elementwise)
+    if not all(value.type.is_static for value in values):
+        return Interpreted(op, "a size is known only at run time")
+    is_empty = not all(value.type.size for value in values)
+    return Interpreted(op, "a tensor is empty" if is_empty else "it has no native form")

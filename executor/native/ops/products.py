@@ -1,0 +1,183 @@
+"""Matrix products that are small or narrow, in register blocks of exactly the size they need."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from dy2stat.executor.native.dense.kernel import ceil_div
+from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
+from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target
+from dy2stat.executor.native.ops.iteration import count_parts, share_of
+from dy2stat.executor.native.site import Site, Size
+from dy2stat.executor.native.step import OpStep
+from dy2stat.program.ir import Op
+
+_BUSY_ACCUMULATORS = 8  # with fewer, each multiply-add waits for the one before it
+_LONGEST_SUM = 1024  # terms; a longer sum is done in pieces, to lose fewer digits
+
+
+class Form(NamedTuple):
+    """A product whose vectors run along `columns`. If `swapped`, it is B'A' in place of AB."""
+
+    rows: int
+    columns: int
+    depth: int
+    transpose_a: bool
+    transpose_b: bool
+    swapped: bool
+
+    @staticmethod
+    def of(op: Op) -> "Form":
+        shapes: list[Any] = [op.result.shape, op.operands[0].shape]
+        first, second = op.attrs["transpose_a"], op.attrs["transpose_b"]
+        (rows, columns), depth = shapes[0][-2:], shapes[1][-2 if first else -1]
+        if columns == 1:
+            return Form(1, rows, depth, False, not first, True)
+        return Form(rows, columns, depth, first, second, False)
+
+
+def is_dot_products(op: Op) -> bool:
+    """Whether the op multiplies a vector with rows that lie in memory along the summed axis."""
+    form = Form.of(op)
+    return form.rows == 1 and (form.transpose_b or form.columns == 1)
+
+
+class Product(OpStep):
+    def __init__(self, op: Op, threads: int) -> None:
+        super().__init__(op)
+        self.key = self.signature()
+        self.form = form = Form.of(op)
+        self.batch = math.prod(op.result.shape[:-2])  # type: ignore[arg-type]
+        self.parts = count_parts(self.batch * math.prod(form[:3]) // 4, threads)
+        if form.transpose_b:
+            self.scratch_bytes = self.batch * form.depth * form.columns * op.result.dtype.itemsize
+
+    def emit(self, site: Site) -> None:
+        form = self.form
+        if form.transpose_b:
+            self._turn_b(site)
+        height, vectors = _choose_block(form, current_target().lanes(self.op.result.dtype))
+        width = vectors[-1][0] + vectors[-1][1]
+        with site.in_parallel(self.parts) as part:
+            f, (a, b), c = site.f, self._operands(site), site.address(self.op.result)
+            if form.transpose_b:
+                b = site.scratch().cast(c.dtype)
+            rows, columns, depth = map(site.count, form[:3])
+            axes = [(self.batch, 1), (form.columns, width), (form.rows, height)]
+            with self._each_block(site, part, axes) as (item, column, row):
+                left = Matrix(a + item * (rows * depth), rows if form.transpose_a else depth)
+                left = left.transposed(form.transpose_a).starting_at(row, 0)
+                right = Matrix(b + (item * (depth * columns) + column), columns)
+                goal = Matrix(c + ((item * rows + row) * columns + column), columns)
+                totals = _Block(f, left, right, height, vectors).total(depth, form.depth)
+                places = (goal.at(i) + offset for i in range(height) for offset, _ in vectors)
+                for place, total in zip(places, totals):
+                    place.store(total)
+
+    def _operands(self, site: Site) -> list[Pointer]:
+        return [site.address(value) for value in self.op.operands][
+            :: -1 if self.form.swapped else 1
+        ]
+
+    def _turn_b(self, site: Site) -> None:
+        b = self._operands(site)[1]
+        turned = site.scratch().cast(b.dtype)
+        columns, depth = site.count(self.form.columns), site.count(self.form.depth)
+        with site.f.loop(site.count(self.batch)) as item:
+            start = item.index * (columns * depth)
+            goal, source = Matrix(turned + start, columns), Matrix(b + start, depth)
+            copy_transposed(site.f, goal, source, columns, depth)
+
+    @contextmanager
+    def _each_block(
+        self, site: Site, part: Size, axes: Sequence[tuple[int, int]], shared: int | None = None
+    ) -> Iterator[list[Size]]:
+        """Step along each (extent, step). A last block that would stick out is moved back."""
+        if not axes:
+            yield []
+            return
+        if shared is None:
+            shared = max(range(len(axes)), key=lambda axis: ceil_div(*axes[axis]))
+        f, (known, step) = site.f, axes[0]
+        extent = site.count(known)
+        start, stop = share_of(f, extent, step, part, self.parts if shared == 0 else 1)
+        with f.loop(stop, start, step) as loop:
+            is_even = step == 1 or (isinstance(extent, int) and extent % step == 0)
+            first = loop.index if is_even else f.minimum(loop.index, extent - step)
+            with self._each_block(site, part, axes[1:], shared - 1) as rest:
+                yield [first, *rest]
+
+
+def _choose_block(form: Form, lanes: int) -> tuple[int, list[tuple[int, int]]]:
+    """The rows of a block, and the offset and the lanes of each of its vectors."""
+    lanes = min(lanes, 1 << (form.columns.bit_length() - 1))
+    across, registers = ceil_div(form.columns, lanes), current_target().registers
+
+    def cost(block: tuple[int, int]) -> tuple[float, int]:
+        height, count = block
+        blocks = ceil_div(form.rows, height) * ceil_div(across, count)
+        return blocks * (height * count + 0.25 * (height + count)), height * count
+
+    blocks = itertools.product(range(1, min(form.rows, 8) + 1), range(1, min(across, 8) + 1))
+    height, count = min((b for b in blocks if (b[0] + 1) * b[1] + 2 <= registers), key=cost)
+    width = min(count * lanes, form.columns)
+    rest = width - (count - 1) * lanes
+    last = 1 << (rest - 1).bit_length()  # it overlaps the vector before, rather than stick out
+    return height, [*((i * lanes, lanes) for i in range(count - 1)), (width - last, last)]
+
+
+class _Block(NamedTuple):
+    """Some rows of A times some vectors of B's columns, summed in registers."""
+
+    f: Function
+    a: Matrix
+    b: Matrix
+    height: int
+    vectors: list[tuple[int, int]]
+
+    def total(self, depth: Size, known_depth: int) -> list[Value]:
+        f = self.f
+        if known_depth <= _LONGEST_SUM:
+            return self._sum(0, depth)
+        with f.loop(depth, step=_LONGEST_SUM, carry=self._zeros()) as piece:
+            sums = self._sum(piece.index, f.minimum(depth - piece.index, _LONGEST_SUM))
+            piece.next(*(total + more for total, more in zip(piece.carried, sums)))
+        return piece.results
+
+    def _sum(self, first: Size, count: Size) -> list[Value]:
+        f, zeros = self.f, self._zeros()
+        ways = 1 << (ceil_div(_BUSY_ACCUMULATORS, len(zeros)).bit_length() - 1)
+        whole, totals = count & -ways if ways > 1 else count, zeros
+        if isinstance(whole, Value) or whole:
+            with f.loop(whole, step=ways, carry=zeros * ways) as loop:
+                sums = [loop.carried[way * len(zeros) :][: len(zeros)] for way in range(ways)]
+                k = loop.index + first
+                loop.next(*(x for way in range(ways) for x in self._add(sums[way], k + way)))
+            totals = [_tree_sum(loop.results[i :: len(zeros)]) for i in range(len(zeros))]
+        if ways == 1 or (isinstance(count, int) and whole == count):
+            return totals
+        with f.loop(count, start=whole, carry=totals) as rest:
+            rest.next(*self._add(rest.carried, rest.index + first))
+        return rest.results
+
+    def _zeros(self) -> list[Value]:
+        return [
+            self.f.const(0, self.a.data.dtype, lanes) for _, lanes in self.vectors
+        ] * self.height
+
+    def _add(self, totals: Sequence[Value], k: Value) -> list[Value]:
+        row, column = self.b.at(k), self.a.starting_at(0, k)
+        loaded = [(row + offset).load(lanes) for offset, lanes in self.vectors]
+        remaining, sums = iter(totals), []
+        for i in range(self.height):
+            factor = column.at(i).load()
+            splats = {vector.lanes: factor.splat(vector.lanes) for vector in loaded[-2:]}
+            sums += [splats[vector.lanes] * vector + next(remaining) for vector in loaded]
+        return sums
+
+
+def _tree_sum(values: Sequence[Value]) -> Value:
+    half = len(values) // 2
+    return _tree_sum(values[:half]) + _tree_sum(values[half:]) if half else values[0]

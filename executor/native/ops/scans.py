@@ -1,0 +1,37 @@
+"""Ops that walk along one axis in order."""
+
+from dy2stat.executor.native.ops.iteration import around_axis, each_index, each_vector
+from dy2stat.executor.native.site import Site
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Op
+from dy2stat.program.types import replace_axis
+
+
+def cumsum(site: Site, op: Op) -> None:
+    f, x = site.f, site.buffer(op.operands[0])
+    outer, length, inner = around_axis(x.shape(), op.attrs["axis"])
+    source, goal = x.data(), site.buffer(op.result).allocate(x.shape())
+    with f.loop(outer) as block:
+        for offset, lanes in each_vector(f, inner, f.target.lanes(goal.dtype)):
+            with f.loop(length, carry=[f.const(-0.0, goal.dtype, lanes)]) as item:
+                position = (block.index * length + item.index) * inner + offset
+                total = item.carried[0] + (source + position).load(lanes)
+                (goal + position).store(total)
+                item.next(total)
+
+
+def position_of_extreme(site: Site, op: Op) -> None:
+    """argmax and argmin: the first of equals, and the first NaN if there is one."""
+    f, x, axis = site.f, site.buffer(op.operands[0]), op.attrs["axis"]
+    shape = tuple(x.shape())
+    outer, length, inner = around_axis(shape, axis)
+    site.give_up_if(length == 0)
+    source, goal = x.data(), site.buffer(op.result).allocate(replace_axis(shape, axis))
+    with each_index(f, [outer, inner]) as (block, column):
+        first = source + (block * length * inner + column)
+        with f.loop(length, start=1, carry=[first.load(), f.const(0)]) as item:
+            (best, position), value = item.carried, first[item.index * inner]
+            loses = value <= best if op.primitive is prim.argmax else value >= best
+            wins = ~loses & (best == best)
+            item.next(f.select(wins, value, best), f.select(wins, item.index, position))
+        goal[block * inner + column] = item.results[1]

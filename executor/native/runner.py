@@ -1,0 +1,128 @@
+"""A program as one native function."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from dy2stat.executor.native.codegen import deliver, emit_block
+from dy2stat.executor.native.control import estimate_work
+from dy2stat.executor.native.fallback import Interpreted, out_of_memory
+from dy2stat.executor.native.llvm import Module, compile_module
+from dy2stat.executor.native.memory import Memory, aligned, byte_size
+from dy2stat.executor.native.runtime import frame
+from dy2stat.executor.native.runtime.entry import MAIN, Plan
+from dy2stat.executor.native.runtime.library import Binding
+from dy2stat.executor.native.schedule import schedule
+from dy2stat.executor.native.site import Site, Unit
+from dy2stat.executor.native.step import Schedule
+from dy2stat.executor.native.threads.count import thread_limit
+from dy2stat.program.ir import Program
+from dy2stat.program.location import UNKNOWN, Location, locate
+from dy2stat.program.types import Array, TensorType
+
+
+class NativeRunner:
+    """Runs a simplified program whose inputs all have known shapes."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._compiled = _Compiled(program, thread_limit.value)
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        compiled = self._compiled
+        if compiled.threads != thread_limit.value:
+            compiled = self._compiled = _Compiled(self.program, thread_limit.value)
+        try:
+            return compiled.call(*inputs)
+        except MemoryError as error:
+            locate(error, _largest_result(self.program)[1])
+            raise
+
+    def explain(self) -> str:
+        compiled, ops = self._compiled, sum(1 for _ in self.program.body.walk())
+        steps = list(compiled.schedule.walk())
+        interpreted = sum(isinstance(step, Interpreted) for step in steps)
+        return "\n".join(
+            [
+                f"{ops} ops in {len(steps)} steps of native code for {compiled.target}, "
+                f"{interpreted or 'none'} interpreted, on up to {compiled.threads} threads",
+                f"scratch memory: {compiled.scratch_bytes:,} bytes",
+                f"compile time: {compiled.seconds:.3f} s",
+                *_outline(compiled.schedule, "  "),
+            ]
+        )
+
+
+class Translation:
+    """A program as LLVM text for the current target, and the data that goes with it."""
+
+    def __init__(self, program: Program, threads: int) -> None:
+        size, location = _largest_result(program)
+        if size > frame.LARGEST_BYTES:
+            raise locate(MemoryError(f"there is not enough memory for {size:,} bytes"), location)
+        memory = Memory(len(program.inputs) + len(program.outputs))
+        self.unit = Unit(Module(), memory, threads)
+        self.schedule = schedule(program.body, threads)
+        inputs = [(memory.slot(value.type), value.type) for value in program.inputs]
+        goals = [
+            ((memory.slot if value.type.is_static else memory.allocate)(value.type), value.type)
+            for value in program.outputs
+        ]
+        self.ports = [(place.slot, type) for place, type in (*inputs, *goals)]
+        site = Site(self.unit, MAIN.name, [])
+        places = emit_block(site, self.schedule, [place for place, _ in inputs], goals)
+        for result, place, goal in zip(program.outputs, places, goals):
+            deliver(site, result, place, goal, out_of_memory(location))
+        site.finish()
+        self.record = np.array(site.record, np.int64)
+
+
+class _Compiled(Binding):
+    def __init__(self, program: Program, threads: int) -> None:
+        started = time.perf_counter()
+        translation = Translation(program, threads)
+        unit, memory = translation.unit, translation.unit.memory
+        code = compile_module(unit.module)
+        settings = {
+            Plan.MAIN: code.address(MAIN.name),
+            Plan.RECORD: translation.record,
+            Plan.CONSTANTS: memory.constants(),
+            Plan.FRAME_BYTES: aligned(8 * memory.frame_words),
+            Plan.ARENA_BYTES: min(memory.arena_bytes, 2**62),
+            Plan.KEEPS_GIL: estimate_work(program.body) < frame.FULL_TANK
+            and not any(op.regions for op in program.body.walk()),
+            Plan.INPUTS: len(program.inputs),
+            Plan.OUTPUTS: len(program.outputs),
+            Plan.GROWING_SLOTS: np.array(memory.growing_slots, np.int64),
+            Plan.GROWING_COUNT: len(memory.growing_slots),
+        }
+        super().__init__(settings, translation.ports, keep=(code, unit.handlers))
+        self.threads = threads
+        self.target = unit.module.target.name
+        self.schedule = translation.schedule
+        self.scratch_bytes = memory.arena_bytes
+        self.seconds = time.perf_counter() - started
+
+
+def _largest_result(program: Program) -> tuple[int, Location]:
+    """Its bytes and its line. An empty side counts as 1, so that no stride can overflow."""
+    sizes = [
+        (byte_size(TensorType(value.dtype, tuple(n or 1 for n in value.shape))), op.location)
+        for op in program.body.walk()
+        for value in op.results
+    ]
+    return max(sizes, default=(0, UNKNOWN))
+
+
+def _outline(schedule: Schedule, indent: str) -> Iterator[str]:
+    """A line for each kind of step, in order of first appearance."""
+    counts = Counter(step if step.regions else step.describe() for step in schedule.steps)
+    for entry, count in counts.items():
+        if isinstance(entry, str):
+            yield indent + entry + (f" ({count} times)" if count > 1 else "")
+        else:
+            yield indent + entry.describe()
+            for region in entry.regions:
+                yield from _outline(region, indent + "  ")

@@ -1,0 +1,181 @@
+"""The one builtin function through which Python calls every compiled program.
+
+Its `self` is a plan: an int64 array that describes the program. It checks the arguments, makes
+the results and lends the program a workspace, which holds the frame and the arena. Idle
+workspaces are shared by all programs, in a list that the GIL guards.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+import numpy as np
+
+from dy2stat.executor.native.llvm import Callee, Function, Module, Pointer, Value, pointer, vector
+from dy2stat.executor.native.runtime import cpython, frame
+from dy2stat.executor.native.runtime.cpython import call_c, field
+
+MAIN = Callee("main", (pointer("int64"), pointer("int64")), vector("bool"))
+
+_NEXT_IDLE, _WORKSPACE_BYTES = 0, 1  # a workspace starts with these, and then its frame
+_FRAME_START = frame.ALIGNMENT // 8
+
+
+class Plan(IntEnum):
+    """The words of a plan. The ports of the inputs and of the outputs follow."""
+
+    METHOD_NAME, METHOD_CODE, METHOD_FLAGS, METHOD_DOC = range(4)  # a PyMethodDef
+    MAIN, RECORD, CONSTANTS, FRAME_BYTES, ARENA_BYTES, KEEPS_GIL = range(4, 10)
+    INPUTS, OUTPUTS, GROWING_SLOTS, GROWING_COUNT = range(10, 14)
+
+
+class Port(IntEnum):
+    """The words about one input or output. SHAPE is 0 for a shape known only in the slot."""
+
+    SLOT, DTYPE, NDIM, SHAPE, CONFORM, ITEM_BYTES = range(6)
+
+
+def define_entry(module: Module, idle_list: int) -> None:
+    """Export `call`, and `trim`, which frees the idle workspaces."""
+    f = module.function("call", ["int64", pointer("int64"), "int64"], export=True)
+    owner, arguments, count = f.params
+    plan = field(owner, cpython.ARRAY_DATA).to_pointer("int64")
+    with f.when(count != plan[Plan.INPUTS], rare=True):
+        call_c(f, "PyErr_BadArgument", returns="int32")
+        f.return_early(f.const(0))
+    idle = f.const(idle_list).to_pointer("int64")
+    workspace = _take_workspace(f, idle, plan)
+    words = workspace + _FRAME_START
+    f.zero(words.cast("uint8"), plan[Plan.FRAME_BYTES])
+    words[frame.ARENA] = words.address() + plan[Plan.FRAME_BYTES]
+    words[frame.CONSTANTS] = plan[Plan.CONSTANTS]
+    words[frame.FUEL] = frame.FULL_TANK
+    results = f.call(_define_run(module), plan, words, arguments)
+    _clear_frame(f, plan, words)
+    workspace[_NEXT_IDLE], idle[0] = idle[0], workspace.address()
+    f.finish(results)
+    _define_trim(module, idle_list)
+
+
+def _take_workspace(f: Function, idle: Pointer, plan: Pointer) -> Pointer:
+    size = 8 * _FRAME_START + plan[Plan.FRAME_BYTES] + plan[Plan.ARENA_BYTES]
+    first = idle[0]
+    with f.when(first != 0, default=[f.const(0)]) as taken:
+        idle[0] = field(first, _NEXT_IDLE)
+        taken.give(field(first, _WORKSPACE_BYTES))
+    with f.when(taken.results[0] < size, default=[first], rare=True) as replaced:
+        call_c(f, "free", first, returns=None)
+        fresh = call_c(f, "aligned_alloc", f.const(frame.ALIGNMENT), size)
+        with f.when(fresh == 0):
+            f.return_early(call_c(f, "PyErr_NoMemory"))
+        fresh.to_pointer("int64")[_WORKSPACE_BYTES] = size
+        replaced.give(fresh)
+    workspace: Pointer = replaced.results[0].to_pointer("int64")
+    return workspace
+
+
+def _clear_frame(f: Function, plan: Pointer, words: Pointer) -> None:
+    with f.loop(plan[Plan.INPUTS] + plan[Plan.OUTPUTS]) as each:
+        held = words[frame.HEADER_WORDS + each.index]
+        with f.when(held != 0):
+            call_c(f, "Py_DecRef", held, returns=None)
+    slots = plan[Plan.GROWING_SLOTS].to_pointer("int64")
+    with f.loop(plan[Plan.GROWING_COUNT]) as each:
+        call_c(f, "free", words[slots[each.index]], returns=None)
+
+
+def _define_trim(module: Module, idle_list: int) -> None:
+    f = module.function("trim", [], export=True)
+    idle = f.const(idle_list).to_pointer("int64")
+    with f.while_() as loop:
+        first = idle[0]
+        loop.proceed_if(first != 0)
+        idle[0] = field(first, _NEXT_IDLE)
+        call_c(f, "free", first, returns=None)
+    f.finish()
+
+
+def _define_run(module: Module) -> Callee:
+    """Returns the list of results, or 0 with the exception set."""
+    f = module.function("run", [pointer("int64")] * 3)
+    plan, words, arguments = f.params
+    inputs, outputs = plan[Plan.INPUTS], plan[Plan.OUTPUTS]
+    with _each_port(f, plan, words, f.const(0), inputs) as (position, port, held):
+        array = _conformed(f, port, arguments[position], held)
+        words[port[Port.SLOT]] = field(array, cpython.ARRAY_DATA)
+    with _each_port(f, plan, words, inputs, outputs) as (_, port, held):
+        shape = port[Port.SHAPE]
+        with f.when(shape != 0):
+            words[port[Port.SLOT]] = _new_result(f, port, shape.to_pointer("int64"), held)
+    _run_main(f, plan, words)
+    with _each_port(f, plan, words, inputs, outputs) as (_, port, held):
+        is_pending = held[0] == 0
+        with f.when(is_pending, rare=True):
+            _copy_result(f, port, words + port[Port.SLOT], held)
+    results = call_c(f, "PyList_New", outputs)
+    _return_if(f, results == 0)
+    with _each_port(f, plan, words, inputs, outputs) as (position, _, held):
+        call_c(f, "PyList_SetItem", results, position, held[0], returns="int32")
+        held[0] = 0
+    return f.finish(results)
+
+
+@contextmanager
+def _each_port(
+    f: Function, plan: Pointer, words: Pointer, first: Value, count: Value
+) -> Iterator[tuple[Value, Pointer, Pointer]]:
+    """Yields the position, the port, and the word of the frame that may hold an array for it."""
+    with f.loop(count) as each:
+        index = first + each.index
+        port = plan + (len(Plan) + index * len(Port))
+        yield each.index, port, words + (frame.HEADER_WORDS + index)
+
+
+def _conformed(f: Function, port: Pointer, argument: Value, held: Pointer) -> Value:
+    """The argument if the program can read it as it is, and else what Python makes of it."""
+    no = f.const(False, "bool")
+    with f.when(field(argument, cpython.OBJECT_TYPE) == id(np.ndarray), default=[no]) as checked:
+        flags = field(argument, cpython.ARRAY_FLAGS, "int32") & cpython.CONTIGUOUS_AND_ALIGNED
+        fits = flags == cpython.CONTIGUOUS_AND_ALIGNED
+        fits &= field(argument, cpython.ARRAY_DTYPE) == port[Port.DTYPE]
+        fits &= field(argument, cpython.ARRAY_NDIM, "int32") == port[Port.NDIM]
+        shape = field(argument, cpython.ARRAY_SHAPE)
+        with f.loop(f.select(fits, port[Port.NDIM], 0), carry=[fits]) as axis:
+            given, wanted = (x.to_pointer("int64")[axis.index] for x in (shape, port[Port.SHAPE]))
+            axis.next(axis.carried[0] & (given == wanted))
+        checked.give(axis.results[0])
+    with f.when(~checked.results[0], default=[argument], rare=True) as conformed:
+        held[0] = array = cpython.call_object(f, port[Port.CONFORM], argument)
+        _return_if(f, array == 0)
+        conformed.give(array)
+    result: Value = conformed.results[0]
+    return result
+
+
+def _new_result(f: Function, port: Pointer, shape: Pointer, held: Pointer) -> Value:
+    held[0] = array = cpython.new_array(f, port[Port.DTYPE], port[Port.NDIM], shape)
+    _return_if(f, array == 0)
+    return field(array, cpython.ARRAY_DATA)
+
+
+def _copy_result(f: Function, port: Pointer, slot: Pointer, held: Pointer) -> None:
+    data = _new_result(f, port, slot + frame.SHAPE, held)
+    with f.loop(port[Port.NDIM], carry=[port[Port.ITEM_BYTES]]) as axis:
+        axis.next(axis.carried[0] * slot[frame.SHAPE + axis.index])
+    f.copy(data.to_pointer(), slot.load_pointer(), axis.results[0])
+
+
+def _run_main(f: Function, plan: Pointer, words: Pointer) -> None:
+    releases = plan[Plan.KEEPS_GIL] == 0
+    with f.when(releases, default=[f.const(0)]) as saved:
+        saved.give(call_c(f, "PyEval_SaveThread"))
+    record, main = (plan[word].to_pointer("int64") for word in (Plan.RECORD, Plan.MAIN))
+    succeeded = f.call(MAIN, record, words, through=main)
+    with f.when(releases):
+        call_c(f, "PyEval_RestoreThread", saved.results[0], returns=None)
+    _return_if(f, ~succeeded)
+
+
+def _return_if(f: Function, failed: Value) -> None:
+    with f.when(failed, rare=True):
+        f.return_early(f.const(0))

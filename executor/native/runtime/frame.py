@@ -1,0 +1,19 @@
+"""The frame: the int64 words that hold all the state of one call.
+
+After the header come the Python objects that the call holds, and then the slots. A slot starts
+with the address of a value. If the value's shape is unknown, its capacity and shape follow.
+"""
+
+ARENA = 0  # the slot of the memory that was planned ahead
+CONSTANTS = 1  # the slot of the program's constants
+FAULT = 2  # set by any thread that finds something wrong
+DETAILS = 3  # two words that tell a Python handler more
+FUEL = 5  # the work that loops may do before they next look at the clock
+NEXT_POLL = 6  # when to next look for a signal
+HEADER_WORDS = 7
+
+CAPACITY, SHAPE = 1, 2  # within a slot
+
+ALIGNMENT = 64
+LARGEST_BYTES = 2**48  # more than any machine has, and far from overflowing an int64
+FULL_TANK = 100_000  # elements

@@ -1,0 +1,64 @@
+"""Turns a block into steps: first what the planners claim, then fused loops, then single ops."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from dy2stat.executor.native import ops
+from dy2stat.executor.native.control import Cond, Loop
+from dy2stat.executor.native.fusion import fuse
+from dy2stat.executor.native.step import Schedule, Step
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Block, Op, Value
+
+Node = Op | Step
+
+# Each is given a block and the thread count. Its steps may repeat the work of any ops, since an
+# op that no one then needs is dropped. They must form no cycle, and span no op with an effect.
+PLANNERS: list[Callable[[Block, int], Sequence[Step]]] = []
+
+
+def schedule(block: Block, threads: int) -> Schedule:
+    def lower(op: Op) -> Step:
+        if not op.regions:
+            return ops.lower(op, threads)
+        kind = Cond if op.primitive is prim.cond else Loop
+        return kind(op, [schedule(region, threads) for region in op.regions])
+
+    claims = [step for planner in PLANNERS for step in planner(block, threads)]
+    return fuse(block, _in_order(block, claims), lower, threads)
+
+
+def _in_order(block: Block, claims: Sequence[Step]) -> list[Node]:
+    """The claims and the ops that are still needed, as near to the block's order as can be."""
+    positions: dict[Node, int] = {op: position for position, op in enumerate(block.ops)}
+    makers: dict[Value, Node] = {value: op for op in block.ops for value in op.results}
+    for step in claims:
+        positions[step] = max(positions[v.producer] for v in step.outputs if v.producer)
+        makers.update(dict.fromkeys(step.outputs, step))
+
+    needs: dict[Node, set[Node]] = {}
+    users: dict[Node, list[Node]] = defaultdict(list)
+    pending: list[Node] = [op for op in block.ops if op.has_effect]
+    pending += [makers[value] for value in block.results if value in makers]
+    while pending:
+        node = pending.pop()
+        if node not in needs:
+            inputs = node.operands if isinstance(node, Op) else node.inputs
+            needs[node] = {makers[value] for value in inputs if value in makers}
+            pending += needs[node]
+            for need in needs[node]:
+                users[need].append(node)
+
+    at_position = {positions[node]: node for node in needs}
+    ready = sorted(positions[node] for node in needs if not needs[node])
+    ordered = []
+    while ready:
+        node = at_position[heapq.heappop(ready)]
+        ordered.append(node)
+        for user in users[node]:
+            needs[user].remove(node)
+            if not needs[user]:
+                heapq.heappush(ready, positions[user])
+    assert len(ordered) == len(needs), "the planners' steps form a cycle"
+    return ordered

@@ -1,0 +1,246 @@
+"""What a step sees while it emits its code.
+
+Every step is a function of two pointers: its record and the frame. The record is read-only data
+that says where the step's values are, and holds any numbers that it asked for. So the code knows
+no address, offset or constant, and steps that differ only in those share it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dy2stat.executor.native.llvm import Callee, Module, Pointer, Value
+from dy2stat.executor.native.memory import Memory, Place
+from dy2stat.executor.native.runtime import frame, services
+from dy2stat.executor.native.runtime.entry import MAIN
+from dy2stat.executor.native.runtime.library import link
+from dy2stat.executor.native.threads import parallel
+from dy2stat.program import ir
+from dy2stat.program.primitive import merge_sizes
+from dy2stat.program.types import Array, TensorType
+
+Size = Any  # an int, or an int64 Value
+Condition = Any  # a bool, or a bool Value
+Handler = Callable[[int], None]  # Python that native code calls, with the address of the frame
+
+_LARGEST_IN_CODE = 256
+_HANDLER, _SCRATCH, _PLACES = 0, 1, 2  # the start of a record
+
+
+@dataclass
+class Unit:
+    """What the steps of one program share."""
+
+    module: Module
+    memory: Memory
+    threads: int
+    handlers: list[Handler] = field(default_factory=list)
+    emitted: dict[Hashable, tuple[Callee, list[int]]] = field(default_factory=dict)
+
+    def handler_word(self, handler: Handler) -> int:
+        self.handlers.append(handler)
+        return id(handler)
+
+    def record(self, handler: Handler, scratch: Place, places: Sequence[Place]) -> list[int]:
+        """The start of a step's record. `handler` takes over when the step gives up."""
+        words = [word for place in places for word in place]
+        return [self.handler_word(handler), scratch.offset, *words]
+
+
+class Site:
+    """A function under construction, `f`, and its `record`."""
+
+    def __init__(
+        self, unit: Unit, name: str, record: Sequence[int], values: Sequence[ir.Value] = ()
+    ) -> None:
+        self.unit = unit
+        self.f = unit.module.function(name, MAIN.params, export=name == MAIN.name)
+        self.record = list(record)
+        self._words, self.frame = self.f.params
+        self._positions = {value: _PLACES + 2 * i for i, value in enumerate(values)}
+        self._can_fail = name == MAIN.name
+        self._has_flag = False
+
+    def finish(self) -> Callee:
+        """The function returns whether it succeeded, unless it always does."""
+        if self._has_flag:
+            with self.f.when(self.frame[frame.FAULT] != 0, rare=True):
+                self.frame[frame.FAULT] = 0
+                self.give_up()
+        return self.f.finish(self.f.const(True, "bool") if self._can_fail else None)
+
+    # Data
+
+    def address(self, value: ir.Value) -> Pointer:
+        return self.buffer(value).data()
+
+    def buffer(self, value: ir.Value) -> Buffer:
+        position = self._positions[value]
+        return Buffer(self, self._words[position], self._words[position + 1], value.type)
+
+    def place(self, value: ir.Value) -> Place:
+        position = self._positions[value]
+        return Place(*self.record[position : position + 2])
+
+    def buffer_at(self, place: Place, type: TensorType) -> Buffer:
+        return Buffer(self, self.number(place.slot), self.number(place.offset), type)
+
+    def scratch(self) -> Pointer:
+        start: Pointer = self.frame[frame.ARENA].to_pointer() + self._words[_SCRATCH]
+        return start
+
+    def number(self, number: int) -> Value:
+        """An int64 that reaches the code as data."""
+        self.record.append(number)
+        word: Value = self._words[len(self.record) - 1]
+        return word
+
+    def count(self, number: int) -> Size:
+        """A small number in the code, where it makes loops exact, and a large one as data."""
+        return number if abs(number) <= _LARGEST_IN_CODE else self.number(number)
+
+    def table(self, array: Array) -> Pointer:
+        """A read-only array that reaches the code as data."""
+        place = self.unit.memory.constant(np.array(array))
+        return self.buffer_at(place, TensorType(array.dtype, array.shape)).data()
+
+    def sizes(self, op: ir.Op) -> list[Size]:
+        """The op's attr `sizes`, with the run-time entries filled in."""
+        entries = merge_sizes(op.operands, op.attrs)[1]["sizes"]
+        return [self.address(n)[0] if isinstance(n, ir.Value) else self.count(n) for n in entries]
+
+    # Calls
+
+    def call(self, callee: Callee, record: Sequence[int]) -> None:
+        """Run another function, whose record becomes a part of this one."""
+        succeeded = self.f.call(callee, self._words + len(self.record), self.frame)
+        self.record += record
+        if succeeded is not None:
+            self._propagate(succeeded)
+
+    def service(self, service: Callee, *arguments: Any) -> Value:
+        succeeded: Value = self.f.call(link(self.unit.module, service), *arguments)
+        return succeeded
+
+    @contextmanager
+    def in_parallel(self, parts: int) -> Iterator[Value | int]:
+        """Inside, `f` is a new function that the pool runs for each part. Yields the part."""
+        if parts == 1:
+            yield 0
+            return
+        outer = self.f, self._words, self.frame
+        self.f = self.unit.module.function("part", ["int64", "int64", *MAIN.params])
+        part, _, self._words, self.frame = self.f.params
+        yield part
+        task = self.f.finish()
+        self.f, self._words, self.frame = outer
+        parallel(self.f, task, outer[1:], parts, self.unit.threads)
+
+    def spend_fuel(self, work: int) -> None:
+        """Account for one trip of a loop, and stop if a signal's handler raises."""
+        self.frame[frame.FUEL] = left = self.frame[frame.FUEL] - self.number(work)
+        with self.f.when(left < 0, rare=True):
+            self._propagate(self.service(services.POLL, self.frame))
+
+    # Faults
+
+    def fault_flag(self) -> Pointer:
+        """Any thread may store 1 here and carry on. The step then gives up when it ends."""
+        self._has_flag = True
+        flag: Pointer = self.frame + frame.FAULT
+        return flag
+
+    def flag_lanes(self, wrong: Value, _: type[Exception]) -> None:
+        """The hook for faults in elementwise code."""
+        with self.f.when(wrong.reduce("or"), rare=True):
+            self.fault_flag().store(1)
+
+    def give_up(self, handler: Handler | None = None, details: Sequence[Size] = ()) -> None:
+        """Leave the step to Python. By default the interpreter runs it, and raises if it must."""
+        for position, detail in enumerate(details):
+            self.frame[frame.DETAILS + position] = detail
+        word = self.number(self.unit.handler_word(handler)) if handler else self._words[_HANDLER]
+        self._can_fail = True
+        self.f.return_early(self.service(services.CALL_HANDLER, self.frame, word))
+
+    def give_up_if(
+        self, condition: Condition, handler: Handler | None = None, details: Sequence[Size] = ()
+    ) -> None:
+        if isinstance(condition, Value):
+            with self.f.when(condition, rare=True):
+                self.give_up(handler, details)
+        elif condition:
+            self.give_up(handler, details)
+
+    def _propagate(self, succeeded: Value) -> None:
+        self._can_fail = True
+        with self.f.when(~succeeded, rare=True):
+            self.f.return_early(succeeded)
+
+
+class Buffer:
+    """A value's memory, as emitted code finds it."""
+
+    def __init__(self, site: Site, slot: Value, offset: Value, type: TensorType) -> None:
+        self.site = site
+        self.slot: Pointer = site.frame + slot
+        self.offset = offset
+        self.type = type
+
+    def data(self) -> Pointer:
+        return self.bytes().cast(self.type.dtype)
+
+    def bytes(self) -> Pointer:
+        return self.slot.load_pointer() + self.offset
+
+    def shape(self) -> list[Size]:
+        return [
+            self.slot[frame.SHAPE + axis] if size is None else self.site.count(size)
+            for axis, size in enumerate(self.type.shape)
+        ]
+
+    def byte_size(self) -> Size:
+        return math.prod(self.shape()) * self.type.dtype.itemsize
+
+    def point_at(self, data: Pointer, shape: Sequence[Size]) -> None:
+        """Make a slot that owns no memory stand for another's."""
+        self.slot.store(data)
+        self.set_shape(shape)
+
+    def set_shape(self, shape: Sequence[Size]) -> None:
+        if not self.type.is_static:
+            for axis, size in enumerate(shape):
+                self.slot[frame.SHAPE + axis] = size
+
+    def allocate(self, shape: Sequence[Size], handler: Handler | None = None) -> Pointer:
+        """Room for `shape`, keeping what was there. Gives up if the shape is wrong or too large."""
+        f, invalid = self.site.f, False
+        for size, known in zip(shape, self.type.shape, strict=True):
+            invalid |= size < 0 if known is None else size != self.site.count(known)
+        if self.type.is_static:
+            self.site.give_up_if(invalid, handler)
+            return self.data()
+        # Floats cannot overflow unnoticed. An empty array may not have absurd sides either.
+        bound = f.const(self.type.dtype.itemsize, "float64")
+        for size in shape:
+            bound *= f.maximum(f.const(1), size).cast("float64")
+        self.site.give_up_if(invalid | (bound > frame.LARGEST_BYTES), handler)
+        self.reserve(math.prod(shape) * self.type.dtype.itemsize, handler)
+        self.set_shape(shape)
+        return self.data()
+
+    def reserve(self, size: Size, handler: Handler | None = None) -> None:
+        with self.site.f.when(self.slot[frame.CAPACITY] <= size, rare=True):
+            self.site.give_up_if(~self.site.service(services.RESERVE, self.slot, size), handler)
+
+    def assign(self, source: Buffer, handler: Handler) -> None:
+        """Become a copy of `source`, whose type this one admits."""
+        if not self.type.is_static:
+            self.allocate(source.shape(), handler)
+        self.site.f.copy(self.bytes(), source.bytes(), source.byte_size())

@@ -1,0 +1,90 @@
+"""The unit of native work, and a block as a sequence of such units."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dy2stat.program.ir import Block, Op, Value
+
+if TYPE_CHECKING:
+    from dy2stat.executor.native.site import Site
+
+
+class Step(ABC):
+    """Computes some values of a block from others, all of them contiguous and row-major.
+
+    scratch_bytes: memory that is the step's own while it runs.
+    key: if not None, steps with equal keys emit the same code and numbers, so only one is asked.
+    overwritable: an input whose memory the one output may take over, if nothing else needs it.
+    regions: the schedules of the blocks that the step runs.
+    """
+
+    scratch_bytes = 0
+    key: Hashable = None
+    overwritable: Value | None = None
+    regions: Sequence[Schedule] = ()
+
+    def __init__(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
+        self.inputs = list(dict.fromkeys(inputs))
+        self.outputs = list(outputs)
+
+    @abstractmethod
+    def emit(self, site: Site) -> None:
+        """Write the step's code into `site.f`."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """One line for `explain()`."""
+
+    def equivalent_ops(self) -> list[Op]:
+        """The ops, in order, by which the interpreter gets from the inputs to the outputs."""
+        found: set[Op] = set()
+        given, pending = set(self.inputs), list(self.outputs)
+        while pending:
+            value = pending.pop()
+            if value not in given and value.producer and value.producer not in found:
+                found.add(value.producer)
+                pending += value.producer.operands
+        return sorted(found, key=lambda op: op.serial)
+
+
+class OpStep(Step):
+    """A step for exactly one op."""
+
+    def __init__(self, op: Op) -> None:
+        super().__init__(op.operands, op.results)
+        self.op = op
+
+    def describe(self) -> str:
+        operands = ", ".join(str(value.type) for value in self.op.operands if value.shape)
+        return f"{self.op.primitive.name}({operands})"
+
+    def equivalent_ops(self) -> list[Op]:
+        return [self.op]
+
+    def signature(self) -> Hashable:
+        """A key for a step whose code depends on nothing but its op."""
+        op = self.op
+        operands = [(self.inputs.index(value), value.type) for value in op.operands]
+        return type(self), op.primitive, *operands, *op.attrs.items()
+
+
+@dataclass
+class Schedule:
+    """`aliases` maps a value that needs no step to the value, and the byte, where it begins."""
+
+    block: Block
+    steps: list[Step]
+    aliases: dict[Value, tuple[Value, int]]
+
+    def home(self, value: Value) -> tuple[Value, int]:
+        return self.aliases.get(value, (value, 0))
+
+    def walk(self) -> Iterator[Step]:
+        for step in self.steps:
+            yield step
+            for region in step.regions:
+                yield from region.walk()

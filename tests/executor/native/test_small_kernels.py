@@ -1,0 +1,171 @@
+"""Fused loops, small products and copies, on shapes around the edges of a vector."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from dy2stat.executor.native.llvm import TARGETS, assembly, use_target
+from dy2stat.executor.native.runner import Translation
+from dy2stat.executor.native.threads import get_num_threads, set_num_threads
+from dy2stat.program import primitives as prim
+from dy2stat.program.gradients import gradients
+from dy2stat.program.regions import cond, loop
+from dy2stat.program.simplify import simplify
+from tests.executor.native.support import agree, randoms
+from tests.program.support import build, total
+
+EDGES = [1, 3, 8, 17, 64, 300]
+FLAGS = list(itertools.product([False, True], repeat=2))
+
+
+def product(a, b, transpose_a=False, transpose_b=False):
+    return prim.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+@pytest.fixture
+def three_threads():
+    before = get_num_threads()
+    set_num_threads(3)
+    yield
+    set_num_threads(before)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", EDGES)
+def test_a_chain_with_broadcasts_and_sums(width, dtype):
+    def f(x, row, column):
+        y = prim.tanh(x * row + column)
+        return [y, y > 0, prim.sum_(y * x, axes=(0,)), prim.sum_(y, axes=(1,)), total(y * y)]
+
+    agree(f, *randoms((5, width), (width,), (5, 1), dtype=dtype))
+
+
+def test_a_chain_and_its_sum_are_one_step():
+    runner = agree(lambda x, y: total(prim.exp(x) * y - x), *randoms((7, 9), (9,)))
+    assert "in 1 steps" in runner.explain()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "int8"])
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2), (0, 1, 2)])
+def test_reductions(axes, dtype):
+    (x,) = randoms((2, 3, 5), dtype=dtype)
+    agree(lambda v: [p(v, axes=axes) for p in (prim.sum_, prim.prod, prim.max_, prim.min_)], x)
+
+
+def test_extremes_keep_nan_and_take_bools():
+    (x,) = randoms((3, 21))
+    x[1, 20] = x[1, 4] = np.nan
+
+    def f(v):
+        positions = [p(v, axis=axis) for p in (prim.argmax, prim.argmin) for axis in (0, 1)]
+        extremes = [p(u, axes=(1,)) for p in (prim.max_, prim.min_) for u in (v, v > 2.9)]
+        return [*positions, *extremes]
+
+    agree(f, x)
+
+
+def test_a_long_float32_sum_keeps_its_digits():
+    x = np.full((400_000, 2), 0.1, "float32")
+    agree(lambda v: [total(v), prim.sum_(v, axes=(0,))], x)
+    agree(lambda v: product(v, v, transpose_a=True), x[:100_000] * 0 + 1.25)
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("shape", [(100_003,), (7, 9001), (9001, 7)])
+def test_large_work_is_shared_among_threads(shape):
+    def f(x):
+        y = prim.sin(prim.flip(x, 0))
+        return [y, *(prim.sum_(prim.exp(y + axis), axes=(axis,)) for axis in range(x.ndim))]
+
+    assert "threaded" in agree(f, *randoms(shape)).explain()
+
+
+@pytest.mark.parametrize("perm", [(0, 2, 1), (2, 1, 0), (1, 0, 2)])
+def test_views_are_read_in_place_or_copied(perm):
+    def f(x):
+        turned = prim.transpose(x, perm=perm)
+        every_other = prim.slice_(x, axis=2, step=2, sizes=(1, 8))
+        row = prim.slice_(x, axis=0, step=1, sizes=(1, 1))
+        flat = prim.reshape(turned, sizes=(3 * 9 * 17,))
+        return [turned, flat * 2, every_other + 1, prim.flip(x, 2) * x, row, prim.exp(row), x, x]
+
+    agree(f, *randoms((3, 9, 17)))
+
+
+@pytest.mark.parametrize(("transpose_a", "transpose_b"), FLAGS)
+@pytest.mark.parametrize(
+    "sizes",
+    [(1, 9, 1), (1, 19, 35), (37, 21, 1), (3, 2, 3), (4, 33, 7), (11, 13, 40), (9, 5, 150)],
+)
+def test_products(sizes, transpose_a, transpose_b):
+    m, k, n = sizes
+    shapes = (k, m) if transpose_a else (m, k), (n, k) if transpose_b else (k, n)
+
+    def f(a, b, batch_a, batch_b):
+        return [product(*pair, transpose_a, transpose_b) for pair in [(a, b), (batch_a, batch_b)]]
+
+    batched = randoms(*[(2, *shape) for shape in shapes], dtype="float64")
+    agree(f, *randoms(*shapes), *batched)
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("sizes", [(5003, 70, 3), (1, 700, 1301), (3, 70_001, 5)])
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_large_narrow_products(sizes, dtype):
+    agree(product, *randoms(sizes[:2], sizes[1:], dtype=dtype))
+
+
+@pytest.mark.parametrize("inner", [1, 3, 21])
+def test_indexing_and_joining(inner):
+    def f(x, index, start):
+        rows = prim.take(x, index, axis=1)
+        return [
+            prim.scatter_add(rows, index, axis=1, sizes=(6,)),
+            prim.put(x * 2, index, rows, axis=1),
+            prim.put(x, index, rows + 1, axis=1),
+            prim.unslice(prim.concat(x, rows, axis=1), axis=1, step=-2, sizes=(start * 11, 30)),
+            prim.slice_(prim.cumsum(x, axis=1), axis=1, step=1, sizes=(start, 3)),
+            prim.nonzero(index > 0),
+        ]
+
+    agree(f, *randoms((2, 6, inner)), np.array([5, -1, 0, 2, 2]), np.array(2))
+
+
+def test_empty_tensors():
+    def f(x, y):
+        return [prim.exp(x), prim.sum_(x, axes=(0,)), prim.concat(x, y, axis=0), product(x, y)]
+
+    agree(f, *randoms((0, 3), (3, 3)), interpreted=True)
+
+
+def training_step(x, w, count):
+    def step(state, _):
+        y = prim.tanh(product(state[0], w))
+        return True, cond(total(y) > 0, lambda: [y * x], lambda: [prim.exp(-y)]), []
+
+    (y,) = loop(step, [x], limit=count).carries
+    return gradients([total(y * y) + prim.max_(y, axes=(0, 1))], [x, w])
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_every_target(name):
+    arrays = [*randoms((5, 19), (19, 19), dtype="float64"), np.array(2)]
+    arrays[1] /= 10
+    with use_target(name) as target:
+        if target.runs_here:
+            assert name in agree(training_step, *arrays).explain()
+        else:
+            translation = Translation(simplify(build(training_step, *arrays)), threads=2)
+            assert "main" in assembly(translation.unit.module)
+
+
+def test_a_new_batch_size_changes_only_data():
+    def text(rows):
+        def f(x, bias):
+            return [total(prim.tanh(x + bias)) / rows, prim.concat(x, x, axis=0)]
+
+        program = simplify(build(f, *randoms((rows, 8), (8,))))
+        return str(Translation(program, threads=1).unit.module)
+
+    assert text(300) == text(333)
