@@ -1,0 +1,129 @@
+"""Fixed costs and scaling laws, each beside what it should be compared with.
+
+Name some of the measurements to run only those. Peers that are not installed are left out.
+"""
+
+import gc
+import importlib
+import importlib.util
+import subprocess
+import sys
+import time
+import timeit
+
+import numpy as np
+from engines import ENGINES
+from workloads import suite
+
+import dy2stat as ds
+
+
+def best(function, number=1, repeat=7):
+    """Seconds per call, with the garbage collector on as it is for users."""
+    return min(timeit.repeat(function, gc.enable, number=number, repeat=repeat)) / number
+
+
+def recorded_op():
+    makers = {
+        "dy2stat": lambda lib: lib.to_tensor([1.0, 2.0], stop_gradient=False),
+        "paddle": lambda lib: lib.to_tensor([1.0, 2.0], stop_gradient=False),
+        "torch": lambda lib: lib.tensor([1.0, 2.0], requires_grad=True),
+    }
+    for name in filter(importlib.util.find_spec, makers):
+        lib = importlib.import_module(name)
+        x = makers[name](lib)
+        seconds = best(lambda lib=lib, x=x: lib.tanh(x * x + 1.0), 5000) / 3
+        yield f"{name} {seconds * 1e6:.2f} us"
+
+
+def sines(x, length):
+    for _ in range(length):
+        x = ds.sin(x)
+    return x
+
+
+def growth(function, small):
+    short, long = (best(lambda n=n: function(n), repeat=3) for n in (small, 10 * small))
+    yield f"{small:,} ops {short:.3f} s, {10 * small:,} ops {long:.3f} s: {long / short:.1f}x"
+
+
+def double_grad():
+    def run(length):
+        x = ds.to_tensor([0.5, 1.0], stop_gradient=False)
+        ds.grad(ds.grad(sines(x, length), x, create_graph=True), x)
+
+    return growth(run, 10_000)
+
+
+def conversion():
+    def run(length):
+        ds.to_static(lambda x: sines(x, length), full_graph=True)(ds.to_tensor([0.5, 1.0]))
+
+    return growth(run, 2_000)
+
+
+def import_time():
+    script = "import numpy, time; t = time.time(); import dy2stat; print(time.time() - t)"
+    runs = [subprocess.check_output([sys.executable, "-c", script]) for _ in range(5)]
+    yield f"{min(map(float, runs)):.3f} s beyond numpy"
+
+
+def trivial_call():
+    function, x = ds.to_static(lambda x: x * 2.0 + 1.0), ds.ones([4])
+    yield f"dy2stat {best(lambda: function(x), 5000) * 1e6:.2f} us"
+    if importlib.util.find_spec("jax"):
+        import jax
+
+        peer, y = jax.jit(lambda x: x * 2.0 + 1.0), jax.numpy.ones(4)
+        yield f"jax.jit {best(lambda: peer(y), 5000) * 1e6:.2f} us"
+
+
+def step_seconds(name, repeats=1):
+    workload = suite()[name]
+    workload.inputs = [np.tile(points, (repeats, 1)) for points in workload.inputs]
+    call = ENGINES["dy2stat"][1](workload)
+    return best(lambda: call(0), repeat=60)
+
+
+def threads():
+    default, seconds = ds.get_num_threads(), []
+    for count in (1, 2):
+        ds.set_num_threads(count)
+        seconds.append(step_seconds("burgers"))
+    ds.set_num_threads(default)
+    yield f"burgers on two threads is {seconds[0] / seconds[1]:.2f}x as fast as on one"
+
+
+def ten_times_the_rows():
+    for name in ("burgers", "plate"):
+        yield f"{name} takes {step_seconds(name, 10) / step_seconds(name):.1f}x as long"
+
+
+def new_batch_size():
+    net = ds.nn.Sequential(ds.nn.Linear(2, 20), ds.nn.Tanh(), ds.nn.Linear(20, 1))
+
+    @ds.to_static(input_spec=[ds.static.InputSpec([None, 2])])
+    def slope(x):
+        return ds.grad(net(x), x)[0]
+
+    for label, rows in (("first size", 5000), ("next size", 7001)):
+        x, start = ds.to_tensor(np.ones((rows, 2), "float32"), stop_gradient=False), time.time()
+        slope(x)
+        yield f"{label} {(time.time() - start) * 1e3:.0f} ms"
+
+
+MEASUREMENTS = [
+    import_time,
+    double_grad,
+    conversion,
+    threads,
+    ten_times_the_rows,
+    new_batch_size,
+    recorded_op,
+    trivial_call,
+]
+
+if __name__ == "__main__":
+    for measurement in MEASUREMENTS:
+        if measurement.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            print(f"{measurement.__name__:20} {'; '.join(measurement())}", flush=True)
