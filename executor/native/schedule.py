@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from dy2stat.executor.native import ops
+from dy2stat.executor.native import ops, tiling
 from dy2stat.executor.native.control import Cond, Loop
 from dy2stat.executor.native.fusion import fuse
 from dy2stat.executor.native.step import Schedule, Step
@@ -15,7 +15,7 @@ Node = Op | Step
 
 # Each is given a block and the thread count. Its steps may repeat the work of any ops, since an
 # op that no one then needs is dropped. They must form no cycle, and span no op with an effect.
-PLANNERS: list[Callable[[Block, int], Sequence[Step]]] = []
+PLANNERS: list[Callable[[Block, int], Sequence[Step]]] = [tiling.plan]
 
 
 def schedule(block: Block, threads: int) -> Schedule:

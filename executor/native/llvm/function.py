@@ -52,6 +52,7 @@ class Function(Body):
         self.params: list[Any] = [
             register(self, f"%p{i}", as_type(spec)) for i, spec in enumerate(params)
         ]
+        self.is_glue = False  # it only calls others, so compile it quickly rather than well
         self._name = name
         self._export = export
         self._stack: list[str] = []
@@ -67,7 +68,8 @@ class Function(Body):
         types = tuple(param.type for param in self.params)
         callee = Callee(self._name, types, None if result is None else result.type)
         code = "\n".join([*self._stack, *self.lines])
-        text = f"({', '.join(map(str, self.params))}) #0 {{\nentry:\n{code}\n}}"
+        attributes = "noinline optnone #0" if self.is_glue else "#0"
+        text = f"({', '.join(map(str, self.params))}) {attributes} {{\nentry:\n{code}\n}}"
         if self._export:
             self.module.export(callee, text)
             return callee

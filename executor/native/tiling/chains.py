@@ -1,0 +1,99 @@
+"""Decides which rowwise ops are worth tiling, and in which round over the rows each can run."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from dy2stat.executor.native.tiling.rows import Rowwise, find_rowwise, size_of
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Op, Value
+
+Users = dict[Value, list[Op | None]]  # None stands for the results of the block
+
+_NARROW = 16  # features; row-major code leaves the lanes of its vectors idle below this
+
+
+class Chains:
+    """The tiled ops of a run of ops. An op that mixes rows puts what follows in a later round."""
+
+    def __init__(self, ops: Sequence[Op], users: Users) -> None:
+        self.users = users
+        self.tiled = find_rowwise(ops)
+        for chain in list(self._connected()):
+            if not self._is_worthwhile(chain):
+                for op in chain:
+                    del self.tiled[op]
+        self.round = self._number_rounds(ops)
+
+    def streams_into(self, value: Value, user: Op | None) -> bool:
+        """Whether `user` can take `value` straight from the tile that it is made in."""
+        if user is None or value.producer is None:
+            return False
+        source, fit = self.tiled.get(value.producer), self.tiled.get(user)
+        if not source or not fit or source.is_total or source.rows != fit.rows:
+            return False
+        return user.operands.count(value) == fit.streamed.count(value)
+
+    def sources(self, op: Op) -> list[Op]:
+        """The ops whose results stream into `op`."""
+        return [x.producer for x in op.operands if x.producer and self.streams_into(x, op)]
+
+    def is_needed_whole(self, op: Op) -> bool:
+        return not all(self.streams_into(op.result, user) for user in self.users[op.result])
+
+    def _connected(self) -> Iterator[list[Op]]:
+        neighbours: dict[Op, list[Op]] = defaultdict(list)
+        for op in self.tiled:
+            for source in self.sources(op):
+                neighbours[op].append(source)
+                neighbours[source].append(op)
+        seen: set[Op] = set()
+        for first in self.tiled:
+            if first not in seen:
+                seen.add(first)
+                chain = [first]
+                for op in chain:
+                    fresh = set(neighbours[op]) - seen
+                    seen |= fresh
+                    chain += fresh
+                yield chain
+
+    def _is_worthwhile(self, chain: list[Op]) -> bool:
+        """Whether tiles save more than it costs to transpose the rows on their way in and out."""
+        rows = self.tiled[chain[0]].rows
+        crossing = {
+            x for op in chain for x in self.tiled[op].streamed if not self.streams_into(x, op)
+        }
+        crossing |= {
+            op.result for op in chain if not self.tiled[op].is_total and self.is_needed_whole(op)
+        }
+        cost = sum(size_of(x) // rows for x in crossing if size_of(x) > rows)
+        return sum(_saving(op, self.tiled[op]) for op in chain) > cost
+
+    def _number_rounds(self, ops: Sequence[Op]) -> dict[Op, int]:
+        rounds: dict[Op, int] = {}
+        for op in ops:
+            rounds[op] = max(
+                (
+                    rounds[x.producer] + (x.producer in self.tiled and not self.streams_into(x, op))
+                    for x in op.operands
+                    if x.producer in rounds
+                ),
+                default=0,
+            )
+        return rounds
+
+
+def _saving(op: Op, fit: Rowwise) -> int:
+    """Roughly, the elements per row that row-major code would move for this op and tiles do not.
+
+    Row-major code fuses elementwise ops too, so only what breaks its loops counts.
+    """
+    values = fit.streamed if fit.is_total else [*fit.streamed, op.result]
+    widths = [size_of(value) // fit.rows for value in values]
+    if op.primitive is prim.matmul:
+        return sum(max(width, _NARROW) for width in widths)
+    if op.primitive is prim.reshape or op.result.ndim == 0 or max(widths) == 1:
+        return 0
+    if op.primitive.elementwise and min(widths) == max(widths):
+        return 0
+    return _NARROW if max(widths) < _NARROW else max(widths) // 2

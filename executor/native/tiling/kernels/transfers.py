@@ -1,0 +1,126 @@
+"""Moves rows between arrays and the tile. They pass through a row-major copy, row by row."""
+
+from dy2stat.executor.native.llvm import Function, Pointer, Value
+from dy2stat.executor.native.math.arithmetic import wrap_index
+from dy2stat.executor.native.tiling.graph import Load, Node, Scatter, Store
+from dy2stat.executor.native.tiling.kernels.interleaving import (
+    Interleaving,
+    interleave,
+    row_major,
+    separate,
+)
+from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile, blocks
+from dy2stat.program import ir
+
+
+def emit_load(tile: Tile, node: Load) -> None:
+    form, array = row_major(node.width, tile.geometry), tile.address(node.source)
+    rows = tile.slot(node) if node.width == 1 else tile.staging(node.dtype)
+    if node.inputs:
+        lookup = _lookup(tile, node.inputs[0], node.source)
+        tile.call(_gather, rows, array, tile.count, *lookup, form=form)
+    else:
+        tile.call(_read, rows, array + tile.first * node.width, tile.count, form=form)
+    if node.width > 1:
+        separate(tile, tile.slot(node), rows, form)
+
+
+def emit_store(tile: Tile, node: Store) -> None:
+    rows, form = _by_rows(tile, node.inputs[0])
+    array = tile.address(node.target) + tile.first * node.width
+    tile.call(_write, array, rows, tile.count, form=form)
+
+
+def emit_scatter(tile: Tile, node: Scatter) -> None:
+    updates, index = node.inputs
+    rows, form = _by_rows(tile, updates)
+    lookup = _lookup(tile, index, node.target)
+    tile.call(_scatter, tile.total(node.target), rows, tile.count, *lookup, form=form)
+
+
+def _by_rows(tile: Tile, node: Node) -> tuple[Pointer, Interleaving]:
+    form = row_major(node.width, tile.geometry)
+    if node.width == 1:
+        return tile.slot(node), form
+    interleave(tile, tile.staging(node.dtype), tile.slot(node), form)
+    return tile.staging(node.dtype), form
+
+
+def _lookup(tile: Tile, index: Node, table: ir.Value) -> tuple[Pointer, Value, Pointer]:
+    return tile.slot(index), tile.length(table), tile.fault_flag()
+
+
+def _checked(f: Function, row: Value, index: Pointer, length: Value, flag: Pointer) -> Value:
+    def fault(wrong: Value, _error: type[Exception]) -> None:
+        with f.when(wrong, rare=True):
+            flag.store(1)
+
+    return wrap_index(f, index[row], (length,), fault)
+
+
+def _copy_row(
+    f: Function, goal: Pointer, source: Pointer, form: Interleaving, add: bool = False
+) -> None:
+    for start, size in blocks(f, form.width, form.chunk):
+        vector, place = (source + start).load(size), goal + start
+        place.store(place.load(size) + vector if add else vector)
+
+
+def _copy_column(
+    f: Function, geometry: Geometry, goal: Pointer, source: Pointer, count: Value
+) -> None:
+    whole = f.branch(count == geometry.height)
+    with whole.then():
+        goal.store(source.load(geometry.height))
+    with whole.otherwise():
+        f.copy(goal, source, count)
+
+
+def _read(
+    f: Function, geometry: Geometry, rows: Pointer, array: Pointer, count: Value, form: Interleaving
+) -> None:
+    if form.width == 1:
+        return _copy_column(f, geometry, rows, array, count)
+    with f.loop(count) as row:
+        _copy_row(f, rows + row.index * form.padded, array + row.index * form.width, form)
+
+
+def _write(
+    f: Function, geometry: Geometry, array: Pointer, rows: Pointer, count: Value, form: Interleaving
+) -> None:
+    if form.width == 1:
+        return _copy_column(f, geometry, array, rows, count)
+    with f.loop(count) as row:
+        _copy_row(f, array + row.index * form.width, rows + row.index * form.padded, form)
+
+
+def _gather(
+    f: Function,
+    _: Geometry,
+    rows: Pointer,
+    table: Pointer,
+    count: Value,
+    index: Pointer,
+    length: Value,
+    flag: Pointer,
+    form: Interleaving,
+) -> None:
+    with f.loop(count) as row:
+        source = table + _checked(f, row.index, index, length, flag) * form.width
+        _copy_row(f, rows + row.index * form.padded, source, form)
+
+
+def _scatter(
+    f: Function,
+    _: Geometry,
+    table: Pointer,
+    rows: Pointer,
+    count: Value,
+    index: Pointer,
+    length: Value,
+    flag: Pointer,
+    form: Interleaving,
+) -> None:
+    with f.loop(count) as row:
+        goal = table + _checked(f, row.index, index, length, flag) * form.width
+        _copy_row(f, goal, rows + row.index * form.padded, form, add=True)

@@ -1,0 +1,156 @@
+"""Turns the ops of a stage into a graph over one tile."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from dy2stat.executor.native.tiling import graph
+from dy2stat.executor.native.tiling.graph import Node
+from dy2stat.executor.native.tiling.rows import (
+    REARRANGEMENTS,
+    REDUCTIONS,
+    feature_shape,
+    is_uniform,
+    rearranged,
+    row_axes,
+    shape_of,
+    size_of,
+)
+from dy2stat.executor.native.tiling.stages import Stage
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Op, Value
+from dy2stat.program.primitive import Primitive
+from dy2stat.program.simplify.layout import unbroadcast
+from dy2stat.program.types import BOOL
+
+_COMBINE = {prim.sum_: prim.add, prim.max_: prim.maximum, prim.min_: prim.minimum}
+
+
+def lower(stage: Stage) -> list[Node]:
+    """The nodes of `stage`, each after its inputs."""
+    lowering = _Lowering(stage.rows)
+    targets = {term: target for target, terms in stage.totals.items() for term in terms}
+    for op in stage.ops:
+        if op in targets:
+            lowering.total(op, targets[op])
+        else:
+            lowering.known[op.result] = lowering.rowwise(op)
+    for value in stage.stored:
+        lowering.sink(graph.Store, value, lowering.node(value))
+    return lowering.nodes
+
+
+class _Lowering:
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+        self.nodes: list[Node] = []
+        self.known: dict[Value, Node] = {}
+        self._uniforms: dict[Value, Node] = {}
+
+    def node(self, value: Value) -> Node:
+        """The tile's rows of `value`, loaded if this stage does not compute them."""
+        if value not in self.known:
+            source = unbroadcast(value)
+            if source is not value and is_uniform(source, value, self.rows):
+                self.known[value] = self._repeat(source, value)
+            else:
+                self.known[value] = self._add(
+                    graph.Load(value.dtype, self._width(value), (), value)
+                )
+        return self.known[value]
+
+    def rowwise(self, op: Op) -> Node:
+        x, result = op.operands[0], op.result
+        dtype, width = result.dtype, self._width(result)
+        if op.primitive.elementwise:
+            inputs = tuple(self._operand(operand, result) for operand in op.operands)
+            return self._add(graph.Map(dtype, width, inputs, op.primitive, op.attrs))
+        if op.primitive is prim.broadcast:
+            return self._repeat(x, result)
+        if op.primitive is prim.matmul:
+            weight, transposed = op.operands[1], op.attrs["transpose_b"]
+            return self._add(graph.Product(dtype, width, (self.node(x),), weight, transposed))
+        if op.primitive is prim.take:
+            return self._add(graph.Load(dtype, width, (self.node(op.operands[1]),), x))
+        if op.primitive in REARRANGEMENTS:
+            return self._pick([self.node(x) for x in op.operands], rearranged(op, self.rows))
+        if op.primitive in REDUCTIONS:
+            return self._reduce(op)
+        assert op.primitive is prim.reshape
+        return self.node(x)
+
+    def total(self, op: Op, target: Value) -> None:
+        if op.primitive is prim.sum_:
+            self.sink(graph.RowSum, target, self._reduce(op))
+        else:
+            kind = graph.OuterSum if op.primitive is prim.matmul else graph.Scatter
+            self.sink(kind, target, *map(self.node, op.operands))
+
+    def sink(self, kind: type[graph.Sink], target: Value, *inputs: Node) -> None:
+        self._add(kind(target.dtype, inputs[0].width, inputs, target))
+
+    def _add(self, node: Node) -> Node:
+        self.nodes.append(node)
+        return node
+
+    def _width(self, value: Value) -> int:
+        return size_of(value) // self.rows
+
+    def _map(self, primitive: Primitive, *inputs: Node) -> Node:
+        dtype = BOOL if primitive is prim.lt else inputs[-1].dtype
+        return self._add(graph.Map(dtype, max(x.width for x in inputs), inputs, primitive, {}))
+
+    def _number(self, number: float, like: Node) -> Node:
+        return self._add(graph.Uniform(like.dtype, 1, (), number))
+
+    def _pick(self, inputs: Sequence[Node], numbers: np.ndarray) -> Node:
+        picked = tuple(numbers.ravel().tolist())
+        return self._add(graph.Pick(inputs[0].dtype, len(picked), tuple(inputs), picked))
+
+    def _operand(self, x: Value, result: Value) -> Node:
+        """`x` as an input of the `Map` that computes `result`."""
+        if not is_uniform(x, result, self.rows):
+            node = self.node(x)
+        elif x in self._uniforms:
+            node = self._uniforms[x]
+        else:
+            node = self._uniforms[x] = self._add(graph.Uniform(x.dtype, size_of(x), (), x))
+        features = feature_shape(result, self.rows)
+        return self._stretch(node, shape_of(x)[max(x.ndim - len(features), 0) :], features)
+
+    def _stretch(self, node: Node, shape: Sequence[int], features: Sequence[int]) -> Node:
+        """Broadcast the features of `node`, unless a `Map` can do so itself."""
+        if node.width in (1, math.prod(features)):
+            return node
+        if isinstance(node, graph.Uniform):
+            node = self._map(prim.copy, node)
+        numbers = np.arange(1, node.width + 1).reshape(shape)
+        return self._pick([node], np.broadcast_to(numbers, features))
+
+    def _repeat(self, x: Value, result: Value) -> Node:
+        inputs = (self._operand(x, result),)
+        return self._add(graph.Map(x.dtype, self._width(result), inputs, prim.copy, {}))
+
+    def _reduce(self, op: Op) -> Node:
+        """Reduce along those of the op's axes that are features."""
+        (x,) = op.operands
+        node, features = self.node(x), feature_shape(x, self.rows)
+        leading = row_axes(x, self.rows)
+        axes = [axis - leading for axis in op.attrs["axes"] if axis >= leading]
+        if op.primitive in _COMBINE:
+            return self._fold(_COMBINE[op.primitive], node, features, axes)
+        peak = self._fold(prim.maximum, node, features, axes)
+        is_finite = self._map(prim.lt, self._map(prim.abs_, peak), self._number(math.inf, peak))
+        peak = self._map(prim.where, is_finite, peak, self._number(0, peak))
+        kept = [1 if axis in axes else size for axis, size in enumerate(features)]
+        terms = self._map(prim.exp, self._map(prim.sub, node, self._stretch(peak, kept, features)))
+        total = self._fold(prim.add, terms, features, axes)
+        return self._map(prim.add, self._map(prim.log, total), peak)
+
+    def _fold(self, combine: Primitive, node: Node, shape: Sequence[int], axes: list[int]) -> Node:
+        for axis in sorted(axes):
+            if (count := shape[axis]) > 1:
+                width, stride = node.width // count, math.prod(shape[axis + 1 :])
+                node = self._add(graph.Fold(node.dtype, width, (node,), combine, count, stride))
+        return node

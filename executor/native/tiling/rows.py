@@ -1,0 +1,206 @@
+"""Finds the ops that treat rows independently, up to a final sum over rows.
+
+The rows of a value are its leading axes, taken together. The other axes are its features.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from dy2stat.executor.native.math import supports
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Op, Value
+from dy2stat.program.primitive import Primitive
+from dy2stat.program.types import Array
+
+FEWEST_ROWS = 64
+_MOST_FEATURES = 1024
+_LARGEST_WEIGHT = 256 * 1024  # bytes; each tile reads all of it, so it has to stay in cache
+_ROWS_PER_FEATURE = 2  # with fewer, a product is better off with its vectors along the features
+_TARGETS_PER_ROW = 4  # of a scatter, whose whole result each thread clears and adds up
+
+REDUCTIONS = (prim.sum_, prim.max_, prim.min_, prim.logsumexp)
+REARRANGEMENTS = (prim.slice_, prim.unslice, prim.concat, prim.transpose)
+
+
+class Rowwise(NamedTuple):
+    """How an op runs on tiles. It reads `streamed` by rows, and its other operands whole."""
+
+    rows: int
+    streamed: Sequence[Value]
+    is_total: bool = False  # the result is a sum over the rows
+
+
+def shape_of(value: Value) -> tuple[int, ...]:
+    return cast("tuple[int, ...]", value.shape)
+
+
+def size_of(value: Value) -> int:
+    return math.prod(shape_of(value))
+
+
+def row_axes(value: Value, rows: int) -> int:
+    """How many leading axes make up `rows`, or 0 if no number of them does."""
+    counts = _row_counts(value)
+    return counts.index(rows) + 1 if rows in counts else 0
+
+
+def feature_shape(value: Value, rows: int) -> tuple[int, ...]:
+    return shape_of(value)[row_axes(value, rows) :]
+
+
+def is_uniform(operand: Value, result: Value, rows: int) -> bool:
+    """Whether broadcasting `operand` to `result` gives each row the same."""
+    leading = row_axes(result, rows) - (result.ndim - operand.ndim)
+    return all(size == 1 for size in operand.shape[: max(leading, 0)])
+
+
+def rearranged(op: Op, rows: int) -> Array:
+    """Where each feature of the result comes from, counting through the operands from 1."""
+    numbers = itertools.count(1)
+    operands = []
+    for operand in op.operands:
+        features = feature_shape(operand, rows)
+        numbered = np.fromiter(numbers, np.int64, math.prod(features))
+        operands.append(numbered.reshape((1,) * row_axes(operand, rows) + features))
+    return np.ravel(op.primitive.numpy(*operands, **op.attrs))
+
+
+def find_rowwise(ops: Sequence[Op]) -> dict[Op, Rowwise]:
+    """The ops that can run on tiles, in their order."""
+    ops = [op for op in ops if _is_eligible(op)]
+    certain = {rows for op in ops if (rows := _own_rows(op))}
+    found: dict[Op, Rowwise] = {}
+    for op in ops:
+        rule = _elementwise if op.primitive.elementwise else _RULES[op.primitive]
+        for rows in _candidates(op, found, certain):
+            if rows >= FEWEST_ROWS and (fit := rule(op, rows)) and _is_narrow(op, fit):
+                found[op] = fit
+                break
+    return found
+
+
+def _is_eligible(op: Op) -> bool:
+    if not (op.primitive.elementwise or op.primitive in _RULES):
+        return False
+    values = [*op.operands, op.result]
+    return None not in op.attrs.get("sizes", ()) and all(
+        value.type.size and value.dtype != np.float16 for value in values
+    )
+
+
+def _row_counts(value: Value) -> list[int]:
+    return list(itertools.accumulate(shape_of(value), operator.mul))
+
+
+def _own_rows(op: Op) -> int | None:
+    """The row count of an op that leaves no choice."""
+    if op.primitive is prim.matmul:
+        return op.operands[0].shape[0]
+    if op.primitive in (prim.take, prim.scatter_add):
+        return size_of(op.operands[1])
+    return None
+
+
+def _candidates(op: Op, found: dict[Op, Rowwise], certain: set[int]) -> Iterator[int]:
+    """Row counts to try: first those that let the op continue a chain, then those of others."""
+    if rows := _own_rows(op):
+        yield rows
+        return
+    for operand in op.operands:
+        if operand.producer and (fit := found.get(operand.producer)) and not fit.is_total:
+            yield fit.rows
+    if op.primitive is not prim.reshape:  # outside a chain it costs nothing anyway
+        counts = _row_counts(op.operands[0] if op.primitive in REDUCTIONS else op.result)
+        yield from (rows for rows in reversed(counts) if rows in certain)
+        yield from counts[:1]
+
+
+def _is_narrow(op: Op, fit: Rowwise) -> bool:
+    values = fit.streamed if fit.is_total else [*fit.streamed, op.result]
+    return all(size_of(value) <= fit.rows * _MOST_FEATURES for value in values)
+
+
+def _broadcast(op: Op, rows: int) -> Rowwise | None:
+    axes = row_axes(op.result, rows)
+    streamed = [x for x in op.operands if not is_uniform(x, op.result, rows)]
+    for x in streamed:
+        padded = (1,) * (op.result.ndim - x.ndim) + x.shape
+        if padded[:axes] != op.result.shape[:axes]:
+            return None
+    return Rowwise(rows, streamed) if streamed else None
+
+
+def _elementwise(op: Op, rows: int) -> Rowwise | None:
+    dtypes = [value.dtype for value in (*op.operands, op.result)]
+    return _broadcast(op, rows) if supports(op.primitive, dtypes) else None
+
+
+def _reshape(op: Op, rows: int) -> Rowwise | None:
+    return Rowwise(rows, op.operands) if row_axes(op.result, rows) else None
+
+
+def _rearrangement(op: Op, rows: int) -> Rowwise | None:
+    axes = row_axes(op.operands[0], rows)
+    if op.primitive is prim.transpose:
+        keeps_rows = op.attrs["perm"][:axes] == tuple(range(axes))
+    else:
+        keeps_rows = op.attrs["axis"] >= axes
+    fit = Rowwise(rows, op.operands)
+    if not (axes and keeps_rows and _is_narrow(op, fit)):
+        return None
+    try:
+        rearranged(op, rows)
+    except IndexError:
+        return None  # it fails when it is run, if it ever is
+    return fit
+
+
+def _reduction(op: Op, rows: int) -> Rowwise | None:
+    (x,) = op.operands
+    reduced = [axis in op.attrs["axes"] for axis in range(row_axes(x, rows)) if x.shape[axis] != 1]
+    if not reduced or not x.is_float:
+        return None
+    if not any(reduced):
+        return Rowwise(rows, [x])
+    return Rowwise(rows, [x], is_total=True) if all(reduced) and op.primitive is prim.sum_ else None
+
+
+def _matmul(op: Op, rows: int) -> Rowwise | None:
+    a, b = op.operands
+    is_total = op.attrs["transpose_a"]
+    weight = op.result if is_total else b
+    if a.ndim != 2 or not a.is_float or (is_total and op.attrs["transpose_b"]):
+        return None
+    if size_of(weight) * a.dtype.itemsize > _LARGEST_WEIGHT:
+        return None
+    if rows < _ROWS_PER_FEATURE * max(shape_of(weight)):
+        return None
+    return Rowwise(rows, [a, b] if is_total else [a], is_total)
+
+
+def _take(op: Op, rows: int) -> Rowwise | None:
+    table, index = op.operands
+    return Rowwise(rows, [index]) if op.attrs["axis"] == 0 and table is not index else None
+
+
+def _scatter_add(op: Op, rows: int) -> Rowwise | None:
+    is_dense = op.attrs["sizes"][0] <= rows * _TARGETS_PER_ROW
+    if op.attrs["axis"] == 0 and op.result.is_float and is_dense:
+        return Rowwise(rows, op.operands, is_total=True)
+    return None
+
+
+_RULES: dict[Primitive, Callable[[Op, int], Rowwise | None]] = {
+    **dict.fromkeys(REDUCTIONS, _reduction),
+    **dict.fromkeys(REARRANGEMENTS, _rearrangement),
+    prim.broadcast: _broadcast,
+    prim.reshape: _reshape,
+    prim.matmul: _matmul,
+    prim.take: _take,
+    prim.scatter_add: _scatter_add,
+}

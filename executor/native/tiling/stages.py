@@ -1,0 +1,133 @@
+"""Groups tiled ops into stages: one pass over the rows each."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from dy2stat.executor.native.tiling.chains import Chains, Users
+from dy2stat.executor.native.tiling.rows import REDUCTIONS, size_of
+from dy2stat.executor.native.tiling.totals import gather_terms
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Block, Op, Value
+
+_CHEAP_TO_REPEAT = 32  # operations per element, against a store and a load of it
+_MOST_KEPT_BYTES = 16 << 20  # between stages; any more would have to come back from main memory
+_MOST_REPEATED_WORK = 2  # times the work without repeats
+
+
+@dataclass
+class Stage:
+    rows: int
+    ops: list[Op] = field(default_factory=list)  # each after its operands; others' may repeat here
+    stored: list[Value] = field(default_factory=list)
+    totals: dict[Value, list[Op]] = field(default_factory=dict)  # each is the sum of these ops
+
+
+def find_stages(block: Block) -> list[Stage]:
+    """The stages of `block`. Its sums of totals are reassociated in place, to suit them."""
+    users: Users = defaultdict(list)
+    for op in block.ops:
+        for operand in op.operands:
+            users[operand].append(op)
+    for result in block.results:
+        users[result].append(None)
+
+    stages, ordered = [], []
+    for _, run in itertools.groupby(block.ops, key=lambda op: op.has_effect):
+        ops = list(run)
+        chains = Chains(ops, users)
+        if chains.tiled:
+            ops, totals = gather_terms(ops, chains)
+            stages += _cheapest_division(chains, totals)
+        ordered += ops
+    block.ops[:] = ordered
+    return stages
+
+
+def work(op: Op, rows: int) -> int:
+    """Roughly, the arithmetic operations per row."""
+    if op.primitive is prim.matmul:
+        return size_of(op.result if op.attrs["transpose_a"] else op.operands[1])
+    streamed = op.operands[0] if op.primitive in (*REDUCTIONS, prim.scatter_add) else op.result
+    return size_of(streamed) // rows
+
+
+def _cheapest_division(chains: Chains, totals: dict[Value, list[Op]]) -> list[Stage]:
+    """Keep costly values between stages, unless there are so many that repeating them is faster."""
+    keeping = _divide(chains, totals, _costly(chains).__contains__)
+    kept = [x for stage in keeping for x in stage.stored if not _is_result(x, chains)]
+    if sum(size_of(x) * x.dtype.itemsize for x in kept) <= _MOST_KEPT_BYTES:
+        return keeping
+    if len(keeping) > 16:
+        return keeping  # the repeats grow with the square of the number of stages
+    repeating = _divide(chains, totals, lambda op: _is_compared(op, chains))
+    before, after = (
+        sum(stage.rows * work(op, stage.rows) for stage in stages for op in stage.ops)
+        for stages in (keeping, repeating)
+    )
+    return repeating if after <= _MOST_REPEATED_WORK * before else keeping
+
+
+def _is_result(value: Value, chains: Chains) -> bool:
+    return value.producer is not None and chains.is_needed_whole(value.producer)
+
+
+def _is_compared(op: Op, chains: Chains) -> bool:
+    """A gradient looks for the maximum by equality, and a repeat may round differently."""
+    return any(
+        user and user.primitive in (prim.max_, prim.min_) for user in chains.users[op.result]
+    )
+
+
+def _costly(chains: Chains) -> set[Op]:
+    """The ops to keep, chosen so that any other is cheap to repeat from them."""
+    costly: set[Op] = set()
+    cost: dict[Op, float] = {}
+    for op, fit in chains.tiled.items():
+        if not fit.is_total:
+            cost[op] = work(op, fit.rows) + sum(cost[source] for source in set(chains.sources(op)))
+            limit = _CHEAP_TO_REPEAT * size_of(op.result) // fit.rows
+            if cost[op] >= limit or _is_compared(op, chains):
+                costly.add(op)
+                cost[op] = 0
+    return costly
+
+
+def _divide(
+    chains: Chains, totals: dict[Value, list[Op]], keeps: Callable[[Op], bool]
+) -> list[Stage]:
+    """Give each result to the earliest stage that can compute it, along with what it needs."""
+    stages: dict[tuple[int, int], Stage] = {}
+    roots: dict[tuple[int, int], list[Op]] = defaultdict(list)
+
+    def stage_of(op: Op) -> Stage:
+        key = chains.round[op], chains.tiled[op].rows
+        roots[key].append(op)
+        return stages.setdefault(key, Stage(key[1]))
+
+    for value, terms in totals.items():
+        for term in terms:
+            stage_of(term).totals[value] = terms
+    for op, fit in chains.tiled.items():
+        if not fit.is_total and chains.is_needed_whole(op):
+            stage_of(op).stored.append(op.result)
+
+    position = {op: i for i, op in enumerate(chains.tiled)}
+    first_stage: dict[Op, Stage] = {}
+    for key in sorted(stages):
+        members, pending = set(roots[key]), list(roots[key])
+        while pending:
+            for source in chains.sources(pending.pop()):
+                earlier = first_stage.get(source)
+                if earlier and source.result in earlier.stored:
+                    continue
+                if earlier and keeps(source):
+                    earlier.stored.append(source.result)
+                elif source not in members:
+                    members.add(source)
+                    pending.append(source)
+        stages[key].ops = sorted(members, key=position.__getitem__)
+        for op in members:
+            first_stage.setdefault(op, stages[key])
+    return [stages[key] for key in sorted(stages)]
