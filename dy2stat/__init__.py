@@ -1,21 +1,67 @@
 """A static-graph compiler for models that differentiate inside themselves."""
 
-from dy2stat import autograd
+from math import e, inf, nan, pi
+
+import numpy as _np
+
+from dy2stat import _ops, autograd, device
 from dy2stat._core import operators as _operators  # noqa: F401  (it attaches methods to Tensor)
 from dy2stat._core.dtypes import get_default_dtype, set_default_dtype
 from dy2stat._core.tensor import Tensor
+from dy2stat._ops import *
 from dy2stat.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
+from dy2stat.device import CPUPlace, get_device, is_compiled_with_cuda, set_device
+from dy2stat.executor.native.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
+dtype = _np.dtype
+bool = dtype("bool")
+uint8 = dtype("uint8")
+int8 = dtype("int8")
+int16 = dtype("int16")
+int32 = dtype("int32")
+int64 = dtype("int64")
+float16 = dtype("float16")
+float32 = dtype("float32")
+float64 = dtype("float64")
+finfo = _np.finfo
+iinfo = _np.iinfo
+newaxis = None
+
 __all__ = [
+    "CPUPlace",
     "Tensor",
     "autograd",
+    "bool",
+    "device",
+    "dtype",
+    "e",
     "enable_grad",
+    "finfo",
+    "float16",
+    "float32",
+    "float64",
     "get_default_dtype",
+    "get_device",
+    "get_num_threads",
     "grad",
+    "iinfo",
+    "inf",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "is_compiled_with_cuda",
     "is_grad_enabled",
+    "nan",
+    "newaxis",
     "no_grad",
+    "pi",
     "set_default_dtype",
+    "set_device",
     "set_grad_enabled",
+    "set_num_threads",
+    "uint8",
 ]
+__all__ += _ops.EXPORTED

@@ -1,0 +1,50 @@
+"""The functions of the root namespace, by topic. Importing them also gives Tensor its methods."""
+
+from typing import TYPE_CHECKING
+
+from dy2stat._ops import (
+    arithmetic,
+    conversion,
+    creation,
+    gathering,
+    inplace,  # noqa: F401
+    joining,
+    logic,
+    matrices,
+    products,
+    reductions,
+    sampling,
+    shapes,
+    smooth,
+    subscripts,  # noqa: F401
+)
+from dy2stat._ops.arithmetic import *
+from dy2stat._ops.conversion import *
+from dy2stat._ops.creation import *
+from dy2stat._ops.gathering import *
+from dy2stat._ops.joining import *
+from dy2stat._ops.logic import *
+from dy2stat._ops.matrices import *
+from dy2stat._ops.products import *
+from dy2stat._ops.reductions import *
+from dy2stat._ops.sampling import *
+from dy2stat._ops.shapes import *
+from dy2stat._ops.smooth import *
+
+EXPORTED = [
+    *arithmetic.__all__,
+    *conversion.__all__,
+    *creation.__all__,
+    *gathering.__all__,
+    *joining.__all__,
+    *logic.__all__,
+    *matrices.__all__,
+    *products.__all__,
+    *reductions.__all__,
+    *sampling.__all__,
+    *shapes.__all__,
+    *smooth.__all__,
+]
+
+if not TYPE_CHECKING:  # type checkers would read a computed list as an empty one
+    __all__ = EXPORTED

@@ -1,0 +1,305 @@
+"""What a tensor tells about itself, and its ways out: to Python, numpy, DLPack and pickle."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dy2stat._core import writes
+from dy2stat._core.dispatch import constant, sizes
+from dy2stat._core.dtypes import as_dtype
+from dy2stat._core.promotion import as_tensor, convert
+from dy2stat._core.state import state
+from dy2stat._core.tensor import Shape, Tensor, tensor_method
+from dy2stat._ops.arguments import TensorLike, as_axis, as_values, invalid, shown
+from dy2stat._ops.calling import method, public
+from dy2stat._ops.creation import to_tensor
+from dy2stat._ops.extents import product
+from dy2stat._ops.joining import known_length
+from dy2stat._ops.storage import fitted
+from dy2stat.device import CPUPlace, check_cpu
+from dy2stat.program.primitives import format_tensor
+from dy2stat.program.types import DTYPES, INT64, Array
+
+__all__ = ["is_floating_point", "is_integer", "is_tensor", "numel", "rank", "shape", "tolist"]
+
+_DLPACK_CPU = (1, 0)
+# What ties a tensor to others, and so is no part of a copy.
+_LINKS = frozenset({"_grad", "_view", "_views"})
+
+
+def is_tensor(x: object) -> bool:
+    """Whether `x` is a Tensor."""
+    return isinstance(x, Tensor)
+
+
+@method
+def is_floating_point(x: Tensor) -> bool:
+    """Whether the dtype is a float type."""
+    return x.dtype.kind == "f"
+
+
+@method
+def is_integer(x: Tensor) -> bool:
+    """Whether the dtype is an integer type."""
+    return x.dtype.kind in "iu"
+
+
+@public
+def shape(input: Tensor) -> Tensor:
+    """The shape as an int64 tensor."""
+    return to_tensor(sizes(as_tensor(input)), INT64)
+
+
+@method
+def numel(x: Tensor) -> Tensor:
+    """The number of elements, as a 0-d tensor."""
+    return convert(product(sizes(as_tensor(x))), INT64)
+
+
+@public
+def rank(input: Tensor) -> Tensor:
+    """The number of axes, as a 0-d tensor."""
+    return constant(np.asarray(as_tensor(input).ndim, np.int32))
+
+
+@tensor_method
+def dim(x: Tensor) -> int:
+    """The number of axes."""
+    return x.ndim
+
+
+class _ElementCount(int):
+    """Called, it gives the shape or one size, as PyTorch's `size` does."""
+
+    shape: Shape
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[as_axis(dim, len(self.shape))]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+def _size(x: Tensor) -> Any:
+    """The number of elements."""
+    count = product(sizes(x))
+    if isinstance(count, int):
+        count = _ElementCount(count)
+        count.shape = x.shape
+    return count
+
+
+@tensor_method
+def __len__(x: Tensor) -> int:
+    if x.ndim == 0:
+        raise TypeError("a 0-d tensor has no length")
+    return known_length(x, 0, "len()")
+
+
+@tensor_method
+def __iter__(x: Tensor) -> Iterator[Tensor]:
+    if x.ndim == 0:
+        raise TypeError("cannot iterate over a 0-d tensor")
+    return (x[i] for i in range(known_length(x, 0, "iterating here")))
+
+
+@tensor_method
+def __contains__(x: Tensor, value: TensorLike) -> bool:
+    return bool((x == value).any())
+
+
+# Reading the data
+
+
+@tensor_method
+def numpy(x: Tensor) -> Array:
+    """A copy of the elements as a numpy array."""
+    return np.array(x._read("numpy()"), order="C")
+
+
+@method
+def tolist(x: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return x._read("tolist()").tolist()
+
+
+def _only_element(x: Tensor, operation: str) -> Any:
+    array = x._read(operation)
+    if array.size != 1:
+        raise ValueError(f"{operation} needs a tensor of one element, not shape {shown(x)}")
+    return array.item()
+
+
+@tensor_method
+def item(x: Tensor, *position: int) -> Any:
+    """The only element as a Python number; or the one at a flat position or at coordinates."""
+    return x._read("item()").item(*position) if position else _only_element(x, "item()")
+
+
+@tensor_method
+def __bool__(x: Tensor) -> bool:
+    return bool(_only_element(x, "bool()"))
+
+
+@tensor_method
+def __int__(x: Tensor) -> int:
+    return int(_only_element(x, "int()"))
+
+
+@tensor_method
+def __float__(x: Tensor) -> float:
+    return float(_only_element(x, "float()"))
+
+
+@tensor_method
+def __index__(x: Tensor) -> int:
+    if x.dtype.kind == "f" or any(size != 1 for size in x._read("using it as an int").shape):
+        raise TypeError(f"a tensor of {x.dtype}{shown(x)} cannot stand for an int")
+    return int(x)
+
+
+@tensor_method
+def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    array = x._read("converting to a numpy array")
+    if copy is False:
+        raise ValueError("a tensor does not share its elements with numpy; allow a copy")
+    return np.array(array, dtype, order="C")
+
+
+@tensor_method
+def __dlpack__(x: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
+    if copy is False:
+        raise BufferError("a tensor does not share its elements through DLPack; allow a copy")
+    return np.array(x._read("DLPack"), order="C").__dlpack__(**options)
+
+
+@tensor_method
+def __dlpack_device__(x: Tensor) -> tuple[int, int]:
+    return _DLPACK_CPU
+
+
+@tensor_method
+def __repr__(x: Tensor) -> str:
+    return format_tensor(x._read("repr()"), x.stop_gradient)
+
+
+@tensor_method
+def __format__(x: Tensor, spec: str) -> str:
+    return format_tensor(x._read("format()"), x.stop_gradient, spec)
+
+
+# Copies
+
+
+def _rebuilt(kind: type[Tensor], array: Array, stopped: bool) -> Tensor:
+    tensor = object.__new__(kind)
+    Tensor.__init__(tensor, array, stopped)
+    return tensor
+
+
+def _attributes(x: Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(x).items() if name not in _LINKS}
+
+
+@tensor_method
+def __reduce_ex__(x: Tensor, protocol: int) -> tuple[Any, ...]:
+    return _rebuilt, (type(x), x._read("pickling"), x.stop_gradient), _attributes(x)
+
+
+@tensor_method
+def __copy__(x: Tensor) -> Tensor:
+    if state.trace is not None:
+        return to_tensor(x, stop_gradient=x.stop_gradient)
+    duplicate = _rebuilt(type(x), x._data, x.stop_gradient)
+    vars(duplicate).update(_attributes(x), _name="")  # optimizers tell tensors apart by name
+    return duplicate
+
+
+@tensor_method
+def __deepcopy__(x: Tensor, memo: dict[int, Any]) -> Tensor:
+    duplicate = memo[id(x)] = copy.copy(x)
+    if state.trace is None:
+        vars(duplicate).update(copy.deepcopy(vars(duplicate), memo))
+    return duplicate
+
+
+# History, data and place
+
+
+@tensor_method
+def detach(x: Tensor) -> Tensor:
+    """The same elements with no history, so that no gradient flows back through them."""
+    return writes.detached_view(x)
+
+
+@tensor_method
+def set_value(x: Tensor, value: TensorLike) -> None:
+    """Replace the elements by others of the same shape. No gradient is recorded."""
+    writes.overwrite(x, fitted(as_values(value, x.dtype), x))
+
+
+@tensor_method
+def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
+    """Set `stop_gradient` to the opposite, and return the tensor."""
+    x.stop_gradient = not requires_grad
+    return x
+
+
+@tensor_method
+def to(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """The tensor in a dtype, or that of another tensor. A device may be named, if it is the CPU."""
+    targets = [kwargs.pop(name, None) for name in ("device", "dtype", "other")]
+    if unknown := kwargs.keys() - {"blocking", "non_blocking", "copy"}:
+        raise invalid(f"unexpected keyword {min(unknown)!r}", TypeError)
+    result = x
+    for target in (*args, *targets):
+        if isinstance(target, CPUPlace) or (isinstance(target, str) and target not in DTYPES):
+            check_cpu(target)
+        elif target is not None and not isinstance(target, bool):
+            result = convert(result, as_dtype(target.dtype if is_tensor(target) else target))
+    return result.clone() if kwargs.get("copy") else result
+
+
+@tensor_method
+def cpu(x: Tensor) -> Tensor:
+    """The tensor itself, which is on the CPU already."""
+    return x
+
+
+@tensor_method
+def contiguous(x: Tensor) -> Tensor:
+    """The tensor itself: no function depends on how its elements lie in memory."""
+    return x
+
+
+def _define_cast(name: str, dtype: str) -> None:
+    def cast(x: Tensor) -> Tensor:
+        return convert(x, DTYPES[dtype])
+
+    cast.__doc__ = f"The tensor as {dtype}."
+    tensor_method(cast, name)
+
+
+for _name, _dtype in {
+    "bool": "bool",
+    "int": "int32",
+    "long": "int64",
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+}.items():
+    _define_cast(_name, _dtype)
+
+for _name, _property in {
+    "size": property(_size),
+    "data": property(detach, set_value),
+    "place": property(lambda _: CPUPlace(), doc="Where the elements are: always on the CPU."),
+    "requires_grad": property(
+        lambda x: not x.stop_gradient,
+        lambda x, wanted: setattr(x, "stop_gradient", not wanted),
+        doc="The opposite of `stop_gradient`.",
+    ),
+}.items():
+    setattr(Tensor, _name, _property)

@@ -1,0 +1,92 @@
+"""Arithmetic on sizes, each of which is an int or, under a trace, a number known only later."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2stat._core.operators import as_number
+from dy2stat.program import primitives as prim
+from dy2stat.program.types import Shape, may_equal
+
+Size = Any
+
+
+def known(shape: Iterable[Size]) -> Shape:
+    """The shape as a type has it, with None for what is unknown."""
+    return tuple(size if isinstance(size, int) else None for size in shape)
+
+
+def may_match(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    return may_equal(known(a), known(b))
+
+
+def surely(condition: Any) -> bool:
+    """Whether a comparison of sizes is known to hold."""
+    return condition is True
+
+
+def is_exactly(size: Size, value: int) -> bool:
+    return isinstance(size, int) and size == value
+
+
+def are_same(a: Size, b: Size) -> bool:
+    """Whether two sizes are equal whatever the run-time values."""
+    if isinstance(a, int) or isinstance(b, int):
+        return isinstance(a, int) and is_exactly(b, a)
+    first, second = a._symbol.value, b._symbol.value
+    p, q = first.made_by(prim.dim), second.made_by(prim.dim)
+    return first is second or bool(
+        p and q and p.operands[0] is q.operands[0] and p.attrs == q.attrs
+    )
+
+
+def choose(condition: Any, a: Size, b: Size) -> Size:
+    if isinstance(condition, bool):
+        return a if condition else b
+    return as_number(prim.where(condition, *[np.int64(n) if type(n) is int else n for n in (a, b)]))
+
+
+def least(a: Size, b: Size) -> Size:
+    if isinstance(a, int) and isinstance(b, int):
+        return min(a, b)
+    return as_number(prim.minimum(a, b))
+
+
+def greatest(a: Size, b: Size) -> Size:
+    if isinstance(a, int) and isinstance(b, int):
+        return max(a, b)
+    return as_number(prim.maximum(a, b))
+
+
+def product(shape: Iterable[Size]) -> Size:
+    fixed, unknown = 1, None
+    for size in shape:
+        if isinstance(size, int):
+            fixed *= size
+        else:
+            unknown = size if unknown is None else unknown * size
+    if unknown is None or fixed == 0:
+        return fixed
+    return unknown if fixed == 1 else unknown * fixed
+
+
+def ceil_div(a: Size, b: Size) -> Size:
+    return a if is_exactly(b, 1) else -(-a // b)
+
+
+def broadcast_sizes(*shapes: Sequence[Size]) -> tuple[Size, ...]:
+    """The sizes that shapes which do broadcast come to."""
+    result: list[Size] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            result[axis] = _stretched(result[axis], size)
+    return tuple(result)
+
+
+def _stretched(a: Size, b: Size) -> Size:
+    if isinstance(a, int):
+        return b if a == 1 else a
+    if isinstance(b, int):
+        return a if b == 1 else b
+    return a if are_same(a, b) else choose(a == 1, b, a)

@@ -1,0 +1,92 @@
+"""Diagonals and triangles."""
+
+from dy2stat._core.dispatch import apply, sizes
+from dy2stat._core.promotion import as_tensor
+from dy2stat._core.tensor import Tensor
+from dy2stat._ops.arguments import as_axes, as_int, as_size, as_values, check_ndim
+from dy2stat._ops.calling import method
+from dy2stat._ops.extents import Size, greatest, least, product
+from dy2stat._ops.layout import flattened, permuted, positions, reshaped, window
+from dy2stat._ops.reductions import sum
+from dy2stat.program import primitives as prim
+
+__all__ = ["diag", "diag_embed", "diagflat", "diagonal", "trace", "tril", "triu"]
+
+
+def _offsets(x: Tensor) -> Tensor:
+    """For each element of a matrix, the diagonal that it lies on."""
+    check_ndim(x, 2)
+    rows, columns = sizes(x)[-2:]
+    return positions(columns) - positions(rows, 1)
+
+
+@method
+def tril(x: Tensor, diagonal: int = 0) -> Tensor:
+    """The matrices with zeros above that diagonal. The main one is 0, and higher ones positive."""
+    x = as_tensor(x)
+    return apply(prim.where, _offsets(x) <= as_size(diagonal), x, 0)
+
+
+@method
+def triu(x: Tensor, diagonal: int = 0) -> Tensor:
+    """The matrices with zeros below that diagonal. The main one is 0, and higher ones positive."""
+    x = as_tensor(x)
+    return apply(prim.where, _offsets(x) >= as_size(diagonal), x, 0)
+
+
+def _diagonal_start(offset: int, columns: Size) -> Size:
+    return offset if offset >= 0 else -offset * columns
+
+
+@method
+def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """A diagonal of the matrices that two axes span, as a new last axis."""
+    x, offset = as_tensor(x), as_int(offset)
+    check_ndim(x, 2)
+    pair = as_axes([axis1, axis2], x.ndim)
+    x = permuted(x, [*[axis for axis in range(x.ndim) if axis not in pair], *pair])
+    *batch, rows, columns = sizes(x)
+    length = greatest(least(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    flat, start = reshaped(x, (*batch, product([rows, columns]))), _diagonal_start(offset, columns)
+    if isinstance(columns, int):
+        return window(flat, len(batch), start, length, columns + 1)
+    return apply(prim.take, flat, positions(length) * (columns + 1) + start, axis=len(batch))
+
+
+@method
+def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The sum of a diagonal of the matrices that two axes span."""
+    return sum(diagonal(x, offset, axis1, axis2), -1)
+
+
+@method
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices, spanned by `dim1` and `dim2`, with the last axis on a diagonal."""
+    x, offset = as_tensor(input), as_int(offset)
+    check_ndim(x, 1)
+    *batch, length = sizes(x)
+    side = length + abs(offset)
+    places = positions(length) * (side + 1) + _diagonal_start(offset, side)
+    flat = apply(prim.scatter_add, x, places, axis=len(batch), sizes=(side * side,))
+    pair = as_axes([dim1, dim2], x.ndim + 1)
+    order = [*[axis for axis in range(x.ndim + 1) if axis not in pair], *pair]
+    return permuted(reshaped(flat, (*batch, side, side)), [*map(order.index, sorted(order))])
+
+
+@method
+def diagflat(x: Tensor, offset: int = 0) -> Tensor:
+    """A square matrix with all the elements of `x` on a diagonal."""
+    return diag_embed(flattened(as_tensor(x)), offset)
+
+
+@method
+def diag(x: Tensor, offset: int = 0, padding_value: float = 0) -> Tensor:
+    """A diagonal of a matrix; or a matrix with a vector there, and `padding_value` elsewhere."""
+    x = as_tensor(x)
+    check_ndim(x, 1, 2)
+    if x.ndim == 2:
+        return diagonal(x, offset)
+    matrix = diag_embed(x, offset)
+    if padding_value == 0:
+        return matrix
+    return apply(prim.where, _offsets(matrix) == offset, matrix, as_values(padding_value, x.dtype))

@@ -1,0 +1,254 @@
+"""The smooth functions of each element. Integers are taken as floats of the default dtype."""
+
+import math
+
+from dy2stat._core.dispatch import apply, bind
+from dy2stat._core.operators import binary
+from dy2stat._core.promotion import promote
+from dy2stat._core.tensor import Tensor
+from dy2stat._ops.arguments import TensorLike, as_float, as_int, invalid
+from dy2stat._ops.arithmetic import clip
+from dy2stat._ops.calling import method
+from dy2stat.program import primitives as prim
+
+__all__ = [
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "cos",
+    "cosh",
+    "deg2rad",
+    "digamma",
+    "erf",
+    "exp",
+    "expm1",
+    "hypot",
+    "lgamma",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "logit",
+    "polygamma",
+    "rad2deg",
+    "reciprocal",
+    "rsqrt",
+    "sigmoid",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+]  # fmt: skip
+
+
+@method
+def exp(x: Tensor) -> Tensor:
+    """e to the power of each element."""
+    return bind(prim.exp, (as_float(x),), {})
+
+
+@method
+def expm1(x: Tensor) -> Tensor:
+    """`exp(x) - 1`, accurate near 0."""
+    return bind(prim.expm1, (as_float(x),), {})
+
+
+@method
+def log(x: Tensor) -> Tensor:
+    """The natural logarithm."""
+    return bind(prim.log, (as_float(x),), {})
+
+
+@method
+def log1p(x: Tensor) -> Tensor:
+    """`log(1 + x)`, accurate near 0."""
+    return bind(prim.log1p, (as_float(x),), {})
+
+
+@method
+def sqrt(x: Tensor) -> Tensor:
+    """The square root."""
+    return bind(prim.sqrt, (as_float(x),), {})
+
+
+@method
+def sin(x: Tensor) -> Tensor:
+    """The sine of an angle in radians."""
+    return bind(prim.sin, (as_float(x),), {})
+
+
+@method
+def cos(x: Tensor) -> Tensor:
+    """The cosine of an angle in radians."""
+    return bind(prim.cos, (as_float(x),), {})
+
+
+@method
+def tan(x: Tensor) -> Tensor:
+    """The tangent of an angle in radians."""
+    return bind(prim.tan, (as_float(x),), {})
+
+
+@method
+def asin(x: Tensor) -> Tensor:
+    """The inverse sine."""
+    return bind(prim.asin, (as_float(x),), {})
+
+
+@method
+def acos(x: Tensor) -> Tensor:
+    """The inverse cosine."""
+    return bind(prim.acos, (as_float(x),), {})
+
+
+@method
+def atan(x: Tensor) -> Tensor:
+    """The inverse tangent."""
+    return bind(prim.atan, (as_float(x),), {})
+
+
+@method
+def sinh(x: Tensor) -> Tensor:
+    """The hyperbolic sine."""
+    return bind(prim.sinh, (as_float(x),), {})
+
+
+@method
+def cosh(x: Tensor) -> Tensor:
+    """The hyperbolic cosine."""
+    return bind(prim.cosh, (as_float(x),), {})
+
+
+@method
+def tanh(x: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return bind(prim.tanh, (as_float(x),), {})
+
+
+@method
+def asinh(x: Tensor) -> Tensor:
+    """The inverse hyperbolic sine."""
+    return bind(prim.asinh, (as_float(x),), {})
+
+
+@method
+def acosh(x: Tensor) -> Tensor:
+    """The inverse hyperbolic cosine."""
+    return bind(prim.acosh, (as_float(x),), {})
+
+
+@method
+def atanh(x: Tensor) -> Tensor:
+    """The inverse hyperbolic tangent."""
+    return bind(prim.atanh, (as_float(x),), {})
+
+
+@method
+def sigmoid(x: Tensor) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return bind(prim.sigmoid, (as_float(x),), {})
+
+
+@method
+def erf(x: Tensor) -> Tensor:
+    """The error function."""
+    return bind(prim.erf, (as_float(x),), {})
+
+
+@method
+def lgamma(x: Tensor) -> Tensor:
+    """The logarithm of the gamma function's absolute value."""
+    return bind(prim.lgamma, (as_float(x),), {})
+
+
+@method
+def rsqrt(x: Tensor) -> Tensor:
+    """`1 / sqrt(x)`."""
+    return 1 / sqrt(x)
+
+
+@method
+def reciprocal(x: Tensor) -> Tensor:
+    """`1 / x`."""
+    return 1 / as_float(x)
+
+
+@method
+def log2(x: Tensor) -> Tensor:
+    """The logarithm to base 2."""
+    return log(x) / math.log(2)
+
+
+@method
+def log10(x: Tensor) -> Tensor:
+    """The logarithm to base 10."""
+    return log(x) / math.log(10)
+
+
+@method
+def logit(x: Tensor, eps: float | None = None) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, `x` is first kept that far from 0 and 1."""
+    x = as_float(x) if eps is None else clip(as_float(x), eps, 1 - eps)
+    return log(x / (1 - x))
+
+
+@method
+def polygamma(x: Tensor, n: int) -> Tensor:
+    """Derivative number `n` of `digamma`."""
+    if as_int(n) < 0:
+        raise invalid(f"n cannot be {n}")
+    return apply(prim.polygamma, as_float(x), order=as_int(n))
+
+
+@method
+def digamma(x: Tensor) -> Tensor:
+    """The derivative of `lgamma`."""
+    return polygamma(x, 0)
+
+
+@method
+def deg2rad(x: Tensor) -> Tensor:
+    """Degrees as radians."""
+    return as_float(x) * (math.pi / 180)
+
+
+@method
+def rad2deg(x: Tensor) -> Tensor:
+    """Radians as degrees."""
+    return as_float(x) * (180 / math.pi)
+
+
+@method
+def atan2(x: TensorLike, y: TensorLike) -> Tensor:
+    """The angle whose tangent is `x / y`, in the quadrant that their signs give."""
+    return binary(prim.atan2, x, y, floating=True)
+
+
+@method
+def hypot(x: TensorLike, y: TensorLike) -> Tensor:
+    """`sqrt(x ** 2 + y ** 2)`, with derivatives of 0 at the origin."""
+    x, y = promote(x, y, floating=True)
+    return root(x * x + y * y, 2)
+
+
+@method
+def logaddexp(x: TensorLike, y: TensorLike) -> Tensor:
+    """`log(exp(x) + exp(y))`, without overflow."""
+    x, y = promote(x, y, floating=True)
+    is_first = x > y
+    high, low = prim.where(is_first, x, y), prim.where(is_first, y, x)
+    is_infinite = abs(high) == math.inf
+    return high + apply(prim.softplus, low - prim.where(is_infinite & (low == high), 0, high))
+
+
+def root(total: Tensor, degree: float) -> Tensor:
+    """`total ** (1 / degree)`, with every derivative 0 where it would be infinite."""
+    is_zero = total == 0
+    safe = apply(prim.where, is_zero, 1, total)
+    return apply(prim.where, is_zero, 0, sqrt(safe) if degree == 2 else safe ** (1 / degree))
