@@ -20,7 +20,6 @@ from dy2stat.program.types import Array
 FEWEST_ROWS = 64
 _MOST_FEATURES = 1024
 _LARGEST_WEIGHT = 256 * 1024  # bytes; each tile reads all of it, so it has to stay in cache
-_ROWS_PER_FEATURE = 2  # with fewer, a product is better off with its vectors along the features
 _TARGETS_PER_ROW = 4  # of a scatter, whose whole result each thread clears and adds up
 
 REDUCTIONS = (prim.sum_, prim.max_, prim.min_, prim.logsumexp)
@@ -178,8 +177,8 @@ def _matmul(op: Op, rows: int) -> Rowwise | None:
         return None
     if size_of(weight) * a.dtype.itemsize > _LARGEST_WEIGHT:
         return None
-    if rows < _ROWS_PER_FEATURE * max(shape_of(weight)):
-        return None
+    if rows < max(shape_of(weight)):
+        return None  # it is better off with its vectors along the features
     return Rowwise(rows, [a, b] if is_total else [a], is_total)
 
 
