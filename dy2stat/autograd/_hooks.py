@@ -75,7 +75,11 @@ def retain_grads(self: Tensor) -> None:
 @tensor_method
 def clear_gradient(self: Tensor, set_to_zero: bool = True) -> None:
     """Fill `.grad` with zeros, or without `set_to_zero`, make it None."""
-    if self.grad is not None:
+    if state.trace is None:
+        if self._grad is not None:
+            like = self._data
+            self._grad = wrap(np.zeros(like.shape, like.dtype)) if set_to_zero else None
+    elif self.grad is not None:
         zero = np.zeros((), self.dtype)
         self.grad = apply(prim.broadcast, zero, sizes=sizes(self)) if set_to_zero else None
 
