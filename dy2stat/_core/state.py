@@ -1,9 +1,9 @@
 """The modes of the calling thread."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dy2stat._core.tracing import Trace
@@ -26,3 +26,10 @@ def recording(enabled: bool) -> Iterator[None]:
         yield
     finally:
         state.grad_enabled = previous
+
+
+def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call code that may be the user's: a trace converts it first."""
+    if state.trace is None:
+        return function(*args, **kwargs)
+    return state.trace.call(function, *args, **kwargs)

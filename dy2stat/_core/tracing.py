@@ -92,6 +92,13 @@ class Trace:
             return self.add_input(tensor, type_of(tensor._data), tensor._stopped, tensor._name)
         return known
 
+    def check_new_state(self, what: str) -> None:
+        """Called before a parameter or the like is made, with real data, outside the program."""
+        raise ConversionError(
+            f"{what} would be made once, while compiling, and not on each call",
+            hint="make it outside the compiled function, as in the layer's __init__",
+        )
+
     def outside(self, stand_in: TracedTensor) -> Tensor | None:
         return self._outside.get(stand_in)
 

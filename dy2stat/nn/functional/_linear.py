@@ -1,0 +1,73 @@
+"""Products with a weight, and lookups in one."""
+
+from dy2stat import _ops as ops
+from dy2stat._core.dispatch import apply, named, sizes
+from dy2stat._core.promotion import as_tensor, convert
+from dy2stat._core.tensor import Tensor
+from dy2stat.nn.functional._arguments import check_shape, invalid, shape_text
+from dy2stat.program import primitives as prim
+from dy2stat.program.types import FLOAT32, INT64
+
+
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
+) -> Tensor:
+    """`x @ weight + bias`, for a weight of shape [in, out]."""
+    product = ops.matmul(x, weight)
+    return product if bias is None else product + bias
+
+
+def bilinear(
+    x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
+) -> Tensor:
+    """`x1[n] @ weight[o] @ x2[n] + bias[o]` for each row n and output o."""
+    product = ops.einsum("ni,oij,nj->no", x1, weight, x2)
+    return product if bias is None else product + bias
+
+
+def as_index(x: Tensor, what: str) -> Tensor:
+    x = as_tensor(x)
+    if x.dtype.kind not in "iu":
+        raise named(TypeError(f"{what} must hold integers, not {x.dtype.name}"))
+    return convert(x, INT64)
+
+
+def within(index: Tensor, count: int) -> Tensor:
+    """The index, checked when it runs to lie in [0, count): none counts from the end."""
+    return apply(prim.wrap_index, apply(prim.where, index < 0, index - count, index), sizes=(count,))
+
+
+def embedding(
+    x: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    *,
+    sparse: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The rows of `weight` that `x` names. The row `padding_idx` reads as zeros, and stays put.
+
+    The gradient is dense whatever `sparse` says.
+    """
+    index = as_index(x, "x")
+    check_shape("weight", weight, (None, None))
+    count = sizes(weight)[0]
+    rows = apply(prim.take, weight, within(index, count), axis=0)
+    if padding_idx is None:
+        return rows
+    if isinstance(count, int) and not -count <= padding_idx < count:
+        raise invalid(f"padding_idx {padding_idx} is out of range for {shape_text(weight)}")
+    return apply(prim.where, ops.unsqueeze(index == padding_idx % count, -1), 0, rows)
+
+
+def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor:
+    """Float32 rows of zeros, with a 1 at the position that `x` gives.
+
+    By default there are as many classes as the largest label needs.
+    """
+    index = as_index(x, "x")
+    count = num_classes
+    if isinstance(count, int) and count == -1:
+        count = ops.max(index) + 1
+    classes = ops.arange(count, dtype="int64")
+    return convert(ops.unsqueeze(within(index, sizes(classes)[0]), -1) == classes, FLOAT32)

@@ -1,0 +1,392 @@
+"""Learning rates that change. Pass one as an optimizer's `learning_rate`, and call its `step()`.
+
+The count of steps and the rate are held in tensors, so `step()` can be part of a compiled function.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from dy2stat._core.operators import as_number
+from dy2stat._core.promotion import convert
+from dy2stat._core.state import call_user, state
+from dy2stat._core.tensor import Tensor, wrap
+from dy2stat._core.writes import overwrite
+from dy2stat.program import primitives as prim
+from dy2stat.program.types import FLOAT64, INT64
+
+__all__ = [
+    "CosineAnnealingDecay",
+    "ExponentialDecay",
+    "InverseTimeDecay",
+    "LRScheduler",
+    "LambdaDecay",
+    "LinearWarmup",
+    "MultiStepDecay",
+    "NaturalExpDecay",
+    "NoamDecay",
+    "PiecewiseDecay",
+    "PolynomialDecay",
+    "ReduceOnPlateau",
+    "StepDecay",
+]
+
+
+def read_number(scalar: Tensor) -> Any:
+    """What a 0-d tensor holds: a Python number, or under a trace a traced one."""
+    return scalar._data.item() if state.trace is None else as_number(prim.detach(scalar))
+
+
+def write_number(scalar: Tensor, number: Any) -> None:
+    value = convert(number, scalar.dtype)
+    overwrite(scalar, prim.reshape(value, sizes=()) if value.ndim else value)
+
+
+def _select(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A conditional expression that also takes traced numbers."""
+    if not isinstance(condition, Tensor):
+        return if_true if condition else if_false
+    return as_number(prim.where(condition, convert(if_true, FLOAT64), convert(if_false, FLOAT64)))
+
+
+def _cos(angle: Any) -> Any:
+    return as_number(prim.cos(angle)) if isinstance(angle, Tensor) else math.cos(angle)
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+class LRScheduler:
+    """The base class. A subclass defines `get_lr`, from `self.base_lr` and `self.last_epoch`."""
+
+    _epoch: Tensor
+    _rate: Tensor
+    _state_keys: tuple[str, ...] = ("last_epoch", "last_lr")
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Here, because subclasses often set `last_epoch` or `last_lr` and skip `__init__`.
+        self = super().__new__(cls)
+        self._epoch, self._rate = wrap(np.zeros((), INT64)), wrap(np.zeros((), FLOAT64))
+        return self
+
+    def __init__(
+        self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        _require(learning_rate >= 0, f"the learning rate cannot be negative: {learning_rate}")
+        self.base_lr = self.last_lr = float(learning_rate)
+        self.last_epoch = last_epoch
+        self.verbose = verbose
+        self.step()
+
+    @property
+    def last_epoch(self) -> Any:
+        """How many times `step` has been called."""
+        return read_number(self._epoch)
+
+    @last_epoch.setter
+    def last_epoch(self, epoch: int) -> None:
+        write_number(self._epoch, epoch)
+
+    @property
+    def last_lr(self) -> Any:
+        """The current learning rate."""
+        return read_number(self._rate)
+
+    @last_lr.setter
+    def last_lr(self, rate: float) -> None:
+        write_number(self._rate, rate)
+
+    def __call__(self) -> Any:
+        """The current learning rate."""
+        return self.last_lr
+
+    def get_lr(self) -> Any:
+        """The learning rate for `self.last_epoch`."""
+        raise NotImplementedError(f"{type(self).__name__} must define get_lr()")
+
+    def step(self, epoch: int | None = None) -> None:
+        """Move on by one, or to `epoch`. The optimizer's next step uses the new rate."""
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self.last_lr = call_user(self.get_lr)
+        self._report()
+
+    def _report(self) -> None:
+        if self.verbose:
+            epoch, rate = self._epoch._read("verbose=True"), self._rate._read("verbose=True")
+            print(f"Epoch {epoch}: {type(self).__name__} set learning rate to {rate}.")
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the schedule stands."""
+        return {key: getattr(self, key) for key in self._state_keys}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go back to what `state_dict` returned."""
+        missing = [key for key in self._state_keys if key not in state_dict]
+        _require(not missing, f"set_state_dict: the state of {type(self).__name__} needs {missing}")
+        for key in self._state_keys:
+            setattr(self, key, state_dict[key])
+
+    set_dict = set_state_dict
+
+
+class _Decay(LRScheduler):
+    def __init__(
+        self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        _require(gamma >= 0, f"{type(self).__name__}: gamma cannot be negative: {gamma}")
+        self.gamma = float(gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+
+class ExponentialDecay(_Decay):
+    """`learning_rate * gamma ** epoch`."""
+
+    def get_lr(self) -> Any:
+        return self.base_lr * self.gamma**self.last_epoch
+
+
+class NaturalExpDecay(_Decay):
+    """`learning_rate * exp(-gamma * epoch)`."""
+
+    def get_lr(self) -> Any:
+        return self.base_lr * math.e ** (-self.gamma * self.last_epoch)
+
+
+class InverseTimeDecay(_Decay):
+    """`learning_rate / (1 + gamma * epoch)`."""
+
+    def get_lr(self) -> Any:
+        return self.base_lr / (1 + self.gamma * self.last_epoch)
+
+
+class StepDecay(_Decay):
+    """Multiplies the rate by `gamma` every `step_size` epochs."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        step_size: int,
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        _require(step_size > 0, f"StepDecay: step_size must be positive, not {step_size}")
+        self.step_size = step_size
+        super().__init__(learning_rate, gamma, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        return self.base_lr * self.gamma ** (self.last_epoch // self.step_size)
+
+
+class MultiStepDecay(_Decay):
+    """Multiplies the rate by `gamma` at each epoch in `milestones`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        milestones: Sequence[int],
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.milestones = list(milestones)
+        super().__init__(learning_rate, gamma, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        return self.base_lr * self.gamma ** sum(self.last_epoch >= m for m in self.milestones)
+
+
+class PiecewiseDecay(LRScheduler):
+    """`values[i]` until epoch `boundaries[i]`, and the last value from the last boundary on."""
+
+    def __init__(
+        self,
+        boundaries: Sequence[int],
+        values: Sequence[float],
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        _require(
+            len(values) > len(boundaries),
+            f"PiecewiseDecay: {len(boundaries)} boundaries need one more value, not {len(values)}",
+        )
+        self.boundaries, self.values = list(boundaries), list(values)
+        super().__init__(values[0], last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        rate = self.values[-1]
+        for boundary, value in reversed(list(zip(self.boundaries, self.values))):
+            rate = _select(self.last_epoch < boundary, value, rate)
+        return rate
+
+
+class PolynomialDecay(LRScheduler):
+    """Falls to `end_lr` over `decay_steps` epochs. With `cycle`, it then starts over, lower."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        decay_steps: int,
+        end_lr: float = 0.0001,
+        power: float = 1.0,
+        cycle: bool = False,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        _require(min(decay_steps, power) > 0, "decay_steps and power must be positive")
+        self.decay_steps, self.end_lr, self.power, self.cycle = decay_steps, end_lr, power, cycle
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        epoch, span = self.last_epoch, self.decay_steps
+        if self.cycle:
+            span = _select(epoch > span, -(-epoch // span) * span, span)
+        left = _select(epoch < span, 1 - epoch / span, 0.0)
+        return (self.base_lr - self.end_lr) * left**self.power + self.end_lr
+
+
+class CosineAnnealingDecay(LRScheduler):
+    """Falls to `eta_min` along half a cosine wave of `T_max` epochs, then rises again."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        T_max: int,
+        eta_min: float = 0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        _require(T_max > 0, f"CosineAnnealingDecay: T_max must be positive, not {T_max}")
+        self.T_max, self.eta_min = T_max, float(eta_min)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        height = (1 + _cos(math.pi * self.last_epoch / self.T_max)) / 2
+        return self.eta_min + (self.base_lr - self.eta_min) * height
+
+
+class NoamDecay(LRScheduler):
+    """Rises linearly for `warmup_steps` epochs, then falls as `(d_model * epoch) ** -0.5`."""
+
+    def __init__(
+        self,
+        d_model: int,
+        warmup_steps: int,
+        learning_rate: float = 1.0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        _require(min(d_model, warmup_steps) > 0, "d_model and warmup_steps must be positive")
+        self.d_model, self.warmup_steps = d_model, warmup_steps
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        epoch = self.last_epoch
+        peak_or_later = _select(epoch < self.warmup_steps, self.warmup_steps, epoch)
+        return self.base_lr * self.d_model**-0.5 * epoch * peak_or_later**-1.5
+
+
+class LinearWarmup(LRScheduler):
+    """Goes from `start_lr` to `end_lr` in `warmup_steps` epochs, then follows `learning_rate`.
+
+    That is a number, or another scheduler, whose epochs count from the end of the warm-up.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        warmup_steps: int,
+        start_lr: float,
+        end_lr: float,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        _require(warmup_steps > 0, f"warmup_steps must be positive, not {warmup_steps}")
+        self.learning_rate, self.warmup_steps = learning_rate, warmup_steps
+        self.start_lr, self.end_lr = start_lr, end_lr
+        super().__init__(start_lr, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        epoch, after = self.last_epoch, self.learning_rate
+        warming = epoch < self.warmup_steps
+        if isinstance(after, LRScheduler):
+            call_user(after.step, (epoch - self.warmup_steps) * (1 - warming))
+            after = after()
+        ramp = (self.end_lr - self.start_lr) * epoch / self.warmup_steps + self.start_lr
+        return _select(warming, ramp, after)
+
+
+class LambdaDecay(LRScheduler):
+    """`learning_rate * lr_lambda(epoch)`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        lr_lambda: Callable[[int], float],
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.lr_lambda = lr_lambda
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        return self.base_lr * call_user(self.lr_lambda, self.last_epoch)
+
+
+class ReduceOnPlateau(LRScheduler):
+    """Multiplies the rate by `factor` once a metric has not improved for over `patience` epochs.
+
+    Call `step(metric)` outside compiled functions, since it reads the metric.
+    """
+
+    _state_keys = (*LRScheduler._state_keys, "best", "num_bad_epochs", "cooldown_counter")
+
+    def __init__(
+        self,
+        learning_rate: float,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float = 0,
+        epsilon: float = 1e-8,
+        verbose: bool = False,
+    ) -> None:
+        _require(mode in ("min", "max"), f"mode is 'min' or 'max', not {mode!r}")
+        _require(threshold_mode in ("rel", "abs"), "threshold_mode is 'rel' or 'abs'")
+        _require(factor < 1, f"factor must be below 1, not {factor}")
+        self.mode, self.threshold, self.threshold_mode = mode, threshold, threshold_mode
+        self.factor, self.min_lr, self.epsilon = factor, min_lr, epsilon
+        self.patience, self.cooldown, self.verbose = patience, cooldown, verbose
+        self.base_lr = self.last_lr = float(learning_rate)
+        self.best: float | None = None
+        self.num_bad_epochs = self.cooldown_counter = 0
+
+    def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
+        """Take note of this epoch's metric."""
+        metric = float(metrics._read("step()").item() if isinstance(metrics, Tensor) else metrics)
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        if self.cooldown_counter > 0:
+            self.cooldown_counter -= 1
+        elif self._improves(metric):
+            self.best, self.num_bad_epochs = metric, 0
+        elif self.num_bad_epochs < self.patience:
+            self.num_bad_epochs += 1
+        else:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            lowered = max(self.last_lr * self.factor, self.min_lr)
+            if self.last_lr - lowered > self.epsilon:
+                self.last_lr = lowered
+                self._report()
+
+    def _improves(self, metric: float) -> bool:
+        if self.best is None:
+            return True
+        margin = self.threshold * (self.best if self.threshold_mode == "rel" else 1)
+        return metric < self.best - margin if self.mode == "min" else metric > self.best + margin
