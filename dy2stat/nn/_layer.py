@@ -47,6 +47,7 @@ class Layer:
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
         self._parameters: dict[str, Any] = {}
         self._sub_layers: dict[str, Any] = {}
+        self._computed: dict[str, Callable[[Layer], Tensor]] = {}  # such as a normalized weight
         self._persistent_buffers: dict[str, bool] = {}
         self._forward_pre_hooks: dict[ForwardHookHandle, _Hook] = {}
         self._forward_post_hooks: dict[ForwardHookHandle, _Hook] = {}
@@ -109,6 +110,8 @@ class Layer:
             return self._sub_layers[name]
         if name in own["_parameters"]:
             return self._parameters[name]
+        if name in own["_computed"]:
+            return self._computed[name](self)
         return object.__getattribute__(self, name)  # a property's own error, if it raised one
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -145,7 +148,8 @@ class Layer:
             raise ValueError(self._uninitialized())
         if not isinstance(name, str) or not name or "." in name:
             raise KeyError(f"a member's name must be a non-empty string without dots, not {name!r}")
-        for table in (vars(self), self._parameters, self._sub_layers, self._persistent_buffers):
+        members = (self._parameters, self._sub_layers, self._computed, self._persistent_buffers)
+        for table in (vars(self), *members):
             if table is not keep:
                 table.pop(name, None)
 

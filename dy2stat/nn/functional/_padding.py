@@ -1,0 +1,79 @@
+"""Padding."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dy2stat import _ops as ops
+from dy2stat._core.dispatch import apply, sizes
+from dy2stat._core.promotion import as_tensor, convert
+from dy2stat._core.tensor import Tensor
+from dy2stat.nn.functional._arguments import (
+    along,
+    invalid,
+    is_channels_last,
+    one_of,
+    shape_text,
+)
+from dy2stat.program import primitives as prim
+
+
+def pad(
+    x: Tensor,
+    pad: Sequence[int] | Tensor,
+    mode: str = "constant",
+    value: float = 0.0,
+    data_format: str | None = None,
+    pad_from_left_axis: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """Add items around `x`: `value`, or by `mode` "reflect", "replicate" or "circular".
+
+    `pad` holds (before, after) amounts in turn. With a pair for every axis it starts at the first
+    axis. A shorter list starts at the last spatial axis, and goes backwards. Negative amounts crop.
+    """
+    one_of("mode", mode, "constant", "reflect", "replicate", "circular")
+    x, amounts = as_tensor(x), list(pad.tolist() if isinstance(pad, Tensor) else pad)
+    count, odd = divmod(len(amounts), 2)
+    if odd or count > x.ndim:
+        raise invalid(f"{amounts} is not a list of (before, after) for shape {shape_text(x)}")
+    axes = range(x.ndim - 1, -1, -1)
+    if count == x.ndim and pad_from_left_axis:
+        axes = range(x.ndim)
+    elif count == x.ndim - 2 and is_channels_last(data_format):
+        axes = axes[1:]
+    for axis, before, after in zip(axes, amounts[::2], amounts[1::2]):
+        x = pad_axis(x, axis, before, after, mode, value)
+    return x
+
+
+def pad_axis(
+    x: Tensor, axis: int, before: Any, after: Any, mode: str = "constant", value: Any = 0
+) -> Tensor:
+    size = sizes(x)[axis]
+    known = isinstance(before, int) and isinstance(after, int)
+    if known and before == after == 0:
+        return x
+    total = size + before + after
+    if mode == "constant" and known and min(before, after) >= 0 and _is_zero(value):
+        return apply(prim.unslice, x, axis=axis, step=1, sizes=(before, total))
+    if mode == "reflect" and known and isinstance(size, int) and max(before, after) >= size:
+        raise invalid(f"cannot reflect {max(before, after)} items of an axis of size {size}")
+    places = apply(prim.iota, sizes=(total,)) - before
+    padded = apply(prim.take, x, _source(places, size, mode), axis=axis)
+    if mode != "constant":
+        return padded
+    inside = along((places >= 0) & (places < size), axis, x.ndim)
+    return apply(prim.where, inside, padded, convert(value, x.dtype))
+
+
+def _is_zero(value: Any) -> bool:
+    return not isinstance(value, Tensor) and value == 0
+
+
+def _source(places: Tensor, size: Any, mode: str) -> Tensor:
+    """For each place, inside the axis or not, the item that is copied there."""
+    if mode == "circular":
+        return places % size
+    if mode == "reflect":
+        return size - 1 - abs(size - 1 - abs(places))
+    return ops.clip(places, 0, size - 1)

@@ -1,0 +1,161 @@
+"""Pooling. A window is a box, so the axes are pooled one after another."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dy2stat import _ops as ops
+from dy2stat._core.dispatch import apply, sizes
+from dy2stat._core.promotion import convert
+from dy2stat._core.tensor import Tensor
+from dy2stat.nn.functional._arguments import (
+    Ints,
+    along,
+    as_float,
+    check_rank,
+    from_channels_first,
+    invalid,
+    per_axis,
+    to_channels_first,
+)
+from dy2stat.nn.functional._padding import pad_axis
+from dy2stat.nn.functional._windows import Padding, margins
+from dy2stat.program import primitives as prim
+
+
+class _Window(NamedTuple):
+    """How a pool moves along one axis."""
+
+    span: int
+    stride: int
+    before: Any
+    after: Any
+    overhang: int  # how far past the padding the last window may reach
+
+    def taps(self, x: Tensor, axis: int, margin: float, outside: float) -> list[Tensor]:
+        """For each place in the window, what all the windows see there."""
+        x = pad_axis(x, axis, self.before, self.after, value=margin)
+        x = pad_axis(x, axis, 0, self.overhang, value=outside)
+        size = sizes(x)[axis]
+        if isinstance(size, int) and size < self.span:
+            raise invalid(f"a window of {self.span} does not fit an axis of padded size {size}")
+        count = (size - self.span) // self.stride + 1
+        return [
+            apply(prim.slice_, x, axis=axis, step=self.stride, sizes=(start, count))
+            for start in range(self.span)
+        ]
+
+    def sums(self, x: Tensor, axis: int, margin: float = 0) -> Tensor:
+        return functools.reduce(operator.add, self.taps(x, axis, margin, 0))
+
+
+class _Pool:
+    """The checked arguments of one call, in channels-first order."""
+
+    def __init__(self, rank: int, x: Tensor, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool, data_format: str) -> None:
+        x = as_float(x)
+        check_rank(x, rank + 2)
+        self.x, self.data_format = to_channels_first(x, data_format), data_format
+        spans = per_axis("kernel_size", kernel_size, rank)
+        strides = spans if stride is None else per_axis("stride", stride, rank)
+        padded = margins(self.x, padding, spans, strides, data_format)
+        ceil_mode = ceil_mode and not isinstance(padding, str)
+        self.windows = {
+            2 + axis: _Window(span, step, *margin, step - 1 if ceil_mode else 0)
+            for axis, (span, step, margin) in enumerate(zip(spans, strides, padded))
+        }
+
+    def average(self, exclusive: bool, divisor: float | None = None) -> Tensor:
+        x = self.x
+        counts: Any = 1
+        for axis, window in self.windows.items():
+            if window.overhang or not all(isinstance(n, int) and n == 0 for n in window[2:4]):
+                ones = ops.ones([sizes(x)[axis]], x.dtype)
+                counts = counts * along(window.sums(ones, 0, 0 if exclusive else 1), axis, x.ndim)
+            else:
+                counts = counts * window.span
+            x = window.sums(x, axis)
+        if divisor is not None:
+            counts = counts * (divisor / math.prod(w.span for w in self.windows.values()))
+        return from_channels_first(x / counts, self.data_format)
+
+    def largest(self, return_mask: bool) -> Any:
+        """The first of equal items wins, and takes the whole gradient. A NaN beats any number."""
+        x, plane = self.x, sizes(self.x)[2:]
+        places = [ops.arange(math.prod(plane)).reshape([1, 1, *plane])] if return_mask else []
+        tensors = [x, *places]
+        for axis, window in reversed(self.windows.items()):
+            fills = (-math.inf, -1)
+            taps = [window.taps(t, axis, fill, fill) for t, fill in zip(tensors, fills)]
+            tensors, *rivals = map(list, zip(*taps))
+            for rival in rivals:
+                stays = (tensors[0] >= rival[0]) | (tensors[0] != tensors[0])
+                tensors = [apply(prim.where, stays, *pair) for pair in zip(tensors, rival)]
+        if not return_mask:
+            return from_channels_first(tensors[0], self.data_format)
+        tensors[1] = prim.broadcast(tensors[1], sizes=sizes(tensors[0]))
+        return tuple(from_channels_first(t, self.data_format) for t in tensors)
+
+
+def avg_pool1d(x: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0, exclusive: bool = True, ceil_mode: bool = False, name: str | None = None) -> Tensor:
+    """Like `avg_pool2d`, for [batch, channels, length]."""
+    return _Pool(1, x, kernel_size, stride, padding, ceil_mode, "NCL").average(exclusive)
+
+
+def avg_pool2d(x: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0, ceil_mode: bool = False, exclusive: bool = True, divisor_override: float | None = None, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+    """The mean of each window. If `exclusive`, padding does not count towards it.
+
+    The stride defaults to the window's size. `ceil_mode` keeps a last window that does not fit.
+    """
+    pool = _Pool(2, x, kernel_size, stride, padding, ceil_mode, data_format)
+    return pool.average(exclusive, divisor_override)
+
+
+def max_pool1d(x: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0, return_mask: bool = False, ceil_mode: bool = False, name: str | None = None) -> Any:
+    """Like `max_pool2d`, for [batch, channels, length]."""
+    return _Pool(1, x, kernel_size, stride, padding, ceil_mode, "NCL").largest(return_mask)
+
+
+def max_pool2d(x: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0, return_mask: bool = False, ceil_mode: bool = False, data_format: str = "NCHW", name: str | None = None) -> Any:
+    """The largest item of each window, and with `return_mask` its flat position in the image."""
+    return _Pool(2, x, kernel_size, stride, padding, ceil_mode, data_format).largest(return_mask)
+
+
+def adaptive_avg_pool1d(x: Tensor, output_size: int, name: str | None = None) -> Tensor:
+    """Like `adaptive_avg_pool2d`, for [batch, channels, length]."""
+    check_rank(x, 3)
+    return area_means(as_float(x), per_axis("output_size", output_size, 1))
+
+
+def adaptive_avg_pool2d(x: Tensor, output_size: int | Sequence[int | None], data_format: str = "NCHW", name: str | None = None) -> Tensor:
+    """Means over windows chosen to give this height and width. None keeps a size as it is."""
+    check_rank(x, 4)
+    wanted = output_size if isinstance(output_size, Sequence) else [output_size] * 2
+    per_axis("output_size", [1 if size is None else size for size in wanted], 2)
+    x = area_means(to_channels_first(as_float(x), data_format), wanted)
+    return from_channels_first(x, data_format)
+
+
+def area_means(x: Tensor, counts: Sequence[Any]) -> Tensor:
+    for axis, count in enumerate(counts, 2):
+        if count is not None:
+            x = _area_mean(x, axis, count)
+    return x
+
+
+def _area_mean(x: Tensor, axis: int, count: Any) -> Tensor:
+    shape = sizes(x)
+    size = shape[axis]
+    if isinstance(count, int) and (count == 1 or (isinstance(size, int) and size % count == 0)):
+        blocks = prim.reshape(x, sizes=(*shape[:axis], count, size // count, *shape[axis + 1 :]))
+        return ops.mean(blocks, axis + 1)
+    window = apply(prim.iota, sizes=(count,))
+    starts, ends = window * size // count, -(-(window + 1) * size // count)
+    places = ops.unsqueeze(starts, 1) + apply(prim.iota, sizes=(size // count + 2,))
+    inside = places < ops.unsqueeze(ends, 1)
+    items = apply(prim.take, x, apply(prim.where, inside, places, 0), axis=axis)
+    inside = prim.reshape(inside, sizes=(*sizes(inside), *[1] * (x.ndim - 1 - axis)))
+    total = ops.sum(apply(prim.where, inside, items, 0), axis + 1)
+    return total / along(convert(ends - starts, x.dtype), axis, x.ndim)
