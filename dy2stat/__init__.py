@@ -4,7 +4,7 @@ from math import e, inf, nan, pi
 
 import numpy as _np
 
-from dy2stat import _ops, autograd, device
+from dy2stat import _ops, autograd, device, nn, optimizer, regularizer
 from dy2stat._core import operators as _operators  # noqa: F401  (it attaches methods to Tensor)
 from dy2stat._core.dtypes import get_default_dtype, set_default_dtype
 from dy2stat._core.tensor import Tensor
@@ -12,6 +12,7 @@ from dy2stat._ops import *
 from dy2stat.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from dy2stat.device import CPUPlace, get_device, is_compiled_with_cuda, set_device
 from dy2stat.executor.native.threads import get_num_threads, set_num_threads
+from dy2stat.nn._parameter import ParamAttr, create_parameter
 
 __version__ = "0.1.0"
 
@@ -31,9 +32,11 @@ newaxis = None
 
 __all__ = [
     "CPUPlace",
+    "ParamAttr",
     "Tensor",
     "autograd",
     "bool",
+    "create_parameter",
     "device",
     "dtype",
     "e",
@@ -56,8 +59,11 @@ __all__ = [
     "is_grad_enabled",
     "nan",
     "newaxis",
+    "nn",
     "no_grad",
+    "optimizer",
     "pi",
+    "regularizer",
     "set_default_dtype",
     "set_device",
     "set_grad_enabled",

@@ -144,7 +144,14 @@ class AdamW(Adam):
     ) -> None:
         self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun
         super().__init__(
-            learning_rate, beta1, beta2, epsilon, parameters, weight_decay, grad_clip, amsgrad=amsgrad
+            learning_rate,
+            beta1,
+            beta2,
+            epsilon,
+            parameters,
+            weight_decay,
+            grad_clip,
+            amsgrad=amsgrad,
         )
 
     def _check(self, group: Group) -> None:
@@ -157,7 +164,10 @@ class AdamW(Adam):
         if self._lr_ratio is not None:
             rate = rate * call_user(self._lr_ratio, parameter)
         decays = self._decays is None or call_user(self._decays, parameter.name)
-        return rate, group | {"weight_decay": None, "shrink": group["weight_decay"] if decays else 0}
+        return rate, group | {
+            "weight_decay": None,
+            "shrink": group["weight_decay"] if decays else 0,
+        }
 
     def _update(self, w: Operand, g: Operand, rate: Operand, slots: Slots, group: Group) -> Operand:
         return super()._update(w * (1 - rate * group["shrink"]), g, rate, slots, group)
@@ -178,7 +188,12 @@ class RMSProp(Optimizer):
         grad_clip: Clip = None,
         name: str | None = None,
     ) -> None:
-        settings: Group = {"rho": rho, "epsilon": epsilon, "momentum": momentum, "centered": centered}
+        settings: Group = {
+            "rho": rho,
+            "epsilon": epsilon,
+            "momentum": momentum,
+            "centered": centered,
+        }
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, **settings)
 
     def _check(self, group: Group) -> None:
@@ -186,7 +201,9 @@ class RMSProp(Optimizer):
         _check_fractions(group, "rho")
 
     def _new_slots(self, like: Array, group: Group) -> dict[str, Array | float]:
-        return _zeros(like, "mean_square", "momentum", *(["mean_grad"] if group["centered"] else []))
+        return _zeros(
+            like, "mean_square", "momentum", *(["mean_grad"] if group["centered"] else [])
+        )
 
     def _update(self, w: Operand, g: Operand, rate: Operand, slots: Slots, group: Group) -> Operand:
         square = _average(slots, "mean_square", g * g, group["rho"])
@@ -210,7 +227,10 @@ class Adagrad(Optimizer):
         name: str | None = None,
         initial_accumulator_value: float = 0.0,
     ) -> None:
-        settings: Group = {"epsilon": epsilon, "initial_accumulator_value": initial_accumulator_value}
+        settings: Group = {
+            "epsilon": epsilon,
+            "initial_accumulator_value": initial_accumulator_value,
+        }
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, **settings)
 
     def _new_slots(self, like: Array, group: Group) -> dict[str, Array | float]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dy2stat._core.promotion import as_tensor
 from dy2stat._core.state import recording
-from dy2stat._core.tensor import Tensor, wrap
+from dy2stat._core.tensor import wrap
 from dy2stat._core.writes import overwrite
 from dy2stat.optimizer._curvature import Curvature, dot
 from dy2stat.optimizer._line_search import Trial, strong_wolfe
@@ -156,7 +156,9 @@ class LBFGS(Optimizer):
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to what `state_dict` returned, here or in a like optimizer."""
         saved, point = state_dict.get("state", {}), self._point()
-        arrays = [as_tensor(saved[key])._data.astype(point.dtype) for key in _HISTORY if key in saved]
+        arrays = [
+            as_tensor(saved[key])._data.astype(point.dtype) for key in _HISTORY if key in saved
+        ]
         if self.state.keys() - saved.keys() or any(a.shape[-1:] != point.shape for a in arrays):
             raise ValueError(f"set_state_dict: not the state of an LBFGS on {point.size} numbers")
         self.state = {key: int(saved[key]) for key in self.state}

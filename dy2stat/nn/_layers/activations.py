@@ -46,7 +46,9 @@ class CELU(FunctionLayer):
 class SELU(FunctionLayer):
     """`scale * elu(x, alpha)`."""
 
-    def __init__(self, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, name: str | None = None) -> None:
+    def __init__(
+        self, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, name: str | None = None
+    ) -> None:
         super().__init__(F.selu, scale=scale, alpha=alpha)
 
 
@@ -165,9 +167,18 @@ class LogSoftmax(FunctionLayer):
 class PReLU(FunctionLayer):
     """A leaky ReLU with trainable slopes: one, or one for each channel."""
 
-    def __init__(self, num_parameters: int = 1, init: float = 0.25, weight_attr: AttrLike = None, data_format: str = "NCHW", name: str | None = None) -> None:
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        weight_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
         super().__init__(F.prelu, data_format=data_format)
-        self._weight = self.create_parameter([num_parameters], weight_attr, default_initializer=Constant(init))
+        self._weight = self.create_parameter(
+            [num_parameters], weight_attr, default_initializer=Constant(init)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return F.prelu(x, self._weight, self.data_format)

@@ -16,7 +16,18 @@ from dy2stat.nn.initializer import Normal
 class _Conv(Layer):
     _rank: int
 
-    def __init__(self, in_channels: int, out_channels: int, kernel_size: Ints, stride: Ints, padding: Padding, dilation: Ints, groups: int, data_format: str | None, dtype: DTypeLike | None = None) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints,
+        padding: Padding,
+        dilation: Ints,
+        groups: int,
+        data_format: str | None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
         super().__init__(dtype=dtype)
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
@@ -41,7 +52,23 @@ class _Conv(Layer):
 
 
 class _ForwardConv(_Conv):
-    def __init__(self, in_channels: int, out_channels: int, kernel_size: Ints, stride: Ints = 1, padding: Padding = 0, dilation: Ints = 1, groups: int = 1, *, bias: bool = True, padding_mode: str = "zeros", dtype: DTypeLike | None = None, weight_attr: AttrLike = None, bias_attr: AttrLike = None, data_format: str | None = None) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+        *,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        dtype: DTypeLike | None = None,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str | None = None,
+    ) -> None:
         geometry = (kernel_size, stride, padding, dilation, groups)
         super().__init__(in_channels, out_channels, *geometry, data_format, dtype)
         one_of("padding_mode", padding_mode, "zeros", "reflect", "replicate", "circular")
@@ -68,7 +95,20 @@ class Conv2D(_ForwardConv):
 
 
 class TransposedConv(_Conv):
-    def __init__(self, in_channels: int, out_channels: int, kernel_size: Ints, stride: Ints = 1, padding: Padding = 0, output_padding: Ints = 0, dilation: Ints = 1, groups: int = 1, weight_attr: AttrLike = None, bias_attr: AttrLike = None, data_format: str | None = None) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Padding = 0,
+        output_padding: Ints = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str | None = None,
+    ) -> None:
         geometry = (kernel_size, stride, padding, dilation, groups)
         super().__init__(in_channels, out_channels, *geometry, data_format)
         self.output_padding = output_padding
@@ -86,7 +126,19 @@ class Conv1DTranspose(TransposedConv):
 
     _rank = 1
 
-    def __init__(self, in_channels: int, out_channels: int, kernel_size: Ints, stride: Ints = 1, padding: Padding = 0, output_padding: Ints = 0, groups: int = 1, dilation: Ints = 1, *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Padding = 0,
+        output_padding: Ints = 0,
+        groups: int = 1,
+        dilation: Ints = 1,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
         geometry = (kernel_size, stride, padding, output_padding, dilation, groups)
         super().__init__(in_channels, out_channels, *geometry, *args, **kwargs)
 

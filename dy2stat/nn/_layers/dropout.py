@@ -15,7 +15,14 @@ class _Dropout(FunctionLayer):
 class Dropout(_Dropout):
     """Zeroes each element with probability `p`. See `functional.dropout`."""
 
-    def __init__(self, p: float = 0.5, inplace: bool = False, axis: Ints | None = None, mode: str = "upscale_in_train", name: str | None = None) -> None:
+    def __init__(
+        self,
+        p: float = 0.5,
+        inplace: bool = False,
+        axis: Ints | None = None,
+        mode: str = "upscale_in_train",
+        name: str | None = None,
+    ) -> None:
         super().__init__(F.dropout, p=p, inplace=inplace, axis=axis, mode=mode)
 
 

@@ -82,7 +82,9 @@ class Embedding(Layer):
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
         if padding_idx is not None:
             with new_state("an embedding"):
-                overwrite(self.weight, F.embedding(ops.arange(num_embeddings), self.weight, padding_idx))
+                overwrite(
+                    self.weight, F.embedding(ops.arange(num_embeddings), self.weight, padding_idx)
+                )
 
     def forward(self, x: Tensor) -> Tensor:
         return F.embedding(x, self.weight, self.padding_idx)

@@ -28,7 +28,17 @@ class _Norm(Layer):
 class _BatchNorm(_Norm):
     _ranks: tuple[int, ...]
 
-    def __init__(self, num_features: int, momentum: float = 0.9, epsilon: float = 1e-5, weight_attr: AttrLike = None, bias_attr: AttrLike = None, data_format: str | None = None, use_global_stats: bool | None = None, name: str | None = None) -> None:
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str | None = None,
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
         super().__init__(num_features, epsilon)
         self._momentum, self._use_global_stats = momentum, use_global_stats
         self._data_format = data_format or "NCHW"
@@ -39,7 +49,18 @@ class _BatchNorm(_Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         check_rank(input, *self._ranks)
-        return F.batch_norm(input, self._mean, self._variance, self.weight, self.bias, self.training, self._momentum, self._epsilon, self._data_format, self._use_global_stats)
+        return F.batch_norm(
+            input,
+            self._mean,
+            self._variance,
+            self.weight,
+            self.bias,
+            self.training,
+            self._momentum,
+            self._epsilon,
+            self._data_format,
+            self._use_global_stats,
+        )
 
 
 class BatchNorm1D(_BatchNorm):
@@ -63,7 +84,16 @@ class BatchNorm3D(_BatchNorm):
 class _InstanceNorm(_Norm):
     _rank: int
 
-    def __init__(self, num_features: int, epsilon: float = 1e-5, momentum: float = 0.9, weight_attr: AttrLike = None, bias_attr: AttrLike = None, data_format: str | None = None, name: str | None = None) -> None:
+    def __init__(
+        self,
+        num_features: int,
+        epsilon: float = 1e-5,
+        momentum: float = 0.9,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str | None = None,
+        name: str | None = None,
+    ) -> None:
         super().__init__(num_features, epsilon)
         self._data_format = data_format or "NCHW"
         affine = weight_attr is not False and bias_attr is not False
@@ -72,7 +102,13 @@ class _InstanceNorm(_Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         check_rank(input, self._rank)
-        return F.instance_norm(input, weight=self.scale, bias=self.bias, eps=self._epsilon, data_format=self._data_format)
+        return F.instance_norm(
+            input,
+            weight=self.scale,
+            bias=self.bias,
+            eps=self._epsilon,
+            data_format=self._data_format,
+        )
 
 
 class InstanceNorm1D(_InstanceNorm):
@@ -90,21 +126,48 @@ class InstanceNorm2D(_InstanceNorm):
 class GroupNorm(_Norm):
     """Standardizes each sample's channels in `num_groups` groups."""
 
-    def __init__(self, num_groups: int, num_channels: int, epsilon: float = 1e-5, *, affine: bool = True, dtype: DTypeLike | None = None, weight_attr: AttrLike = None, bias_attr: AttrLike = None, data_format: str = "NCHW", name: str | None = None) -> None:
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        epsilon: float = 1e-5,
+        *,
+        affine: bool = True,
+        dtype: DTypeLike | None = None,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
         super().__init__(num_channels, epsilon, dtype)
         self._num_groups, self._data_format = num_groups, data_format
         self.weight = self._vector(affine and weight_attr, 1)
         self.bias = self._vector(affine and bias_attr, 0, is_bias=True)
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.group_norm(input, self._num_groups, self._epsilon, self.weight, self.bias, self._data_format)
+        return F.group_norm(
+            input, self._num_groups, self._epsilon, self.weight, self.bias, self._data_format
+        )
 
 
 class LayerNorm(_Norm):
     """Standardizes over the last axes, whose sizes are `normalized_shape`."""
 
-    def __init__(self, normalized_shape: Ints, epsilon: float = 1e-5, *, elementwise_affine: bool = True, bias: bool = True, dtype: DTypeLike | None = None, weight_attr: AttrLike = None, bias_attr: AttrLike = None, name: str | None = None) -> None:
-        shape = list(normalized_shape) if isinstance(normalized_shape, Sequence) else [normalized_shape]
+    def __init__(
+        self,
+        normalized_shape: Ints,
+        epsilon: float = 1e-5,
+        *,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        dtype: DTypeLike | None = None,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        shape = (
+            list(normalized_shape) if isinstance(normalized_shape, Sequence) else [normalized_shape]
+        )
         super().__init__(math.prod(shape), epsilon, dtype)
         self._normalized_shape = shape
         self.weight = self._vector(elementwise_affine and weight_attr, 1)

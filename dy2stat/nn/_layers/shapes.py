@@ -8,7 +8,6 @@ from dy2stat.nn._layers.base import FunctionLayer
 from dy2stat.nn.functional._arguments import Ints
 
 
-
 class Flatten(FunctionLayer):
     """Merges a range of axes: by default, all but the first."""
 
@@ -19,21 +18,49 @@ class Flatten(FunctionLayer):
 class Upsample(FunctionLayer):
     """Resizes the spatial axes. See `functional.interpolate`."""
 
-    def __init__(self, size: Any = None, scale_factor: Any = None, mode: str = "nearest", align_corners: bool = False, align_mode: int = 0, data_format: str | None = None, recompute_scale_factor: bool | None = None, name: str | None = None) -> None:
-        super().__init__(F.interpolate, size=size, scale_factor=scale_factor, mode=mode, align_corners=align_corners, align_mode=align_mode, data_format=data_format, recompute_scale_factor=recompute_scale_factor)
+    def __init__(
+        self,
+        size: Any = None,
+        scale_factor: Any = None,
+        mode: str = "nearest",
+        align_corners: bool = False,
+        align_mode: int = 0,
+        data_format: str | None = None,
+        recompute_scale_factor: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            F.interpolate,
+            size=size,
+            scale_factor=scale_factor,
+            mode=mode,
+            align_corners=align_corners,
+            align_mode=align_mode,
+            data_format=data_format,
+            recompute_scale_factor=recompute_scale_factor,
+        )
 
 
 class PixelShuffle(FunctionLayer):
     """Trades channels for resolution."""
 
-    def __init__(self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None) -> None:
+    def __init__(
+        self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
+    ) -> None:
         super().__init__(F.pixel_shuffle, upscale_factor=upscale_factor, data_format=data_format)
 
 
 class Pad1D(FunctionLayer):
     """Pads sequences by one amount, or by [left, right]. See `functional.pad`."""
 
-    def __init__(self, padding: Ints, mode: str = "constant", value: float = 0.0, data_format: str = "NCL", name: str | None = None) -> None:
+    def __init__(
+        self,
+        padding: Ints,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str = "NCL",
+        name: str | None = None,
+    ) -> None:
         pad = [padding] * 2 if isinstance(padding, int) else padding
         super().__init__(F.pad, pad=pad, mode=mode, value=value, data_format=data_format)
 
@@ -41,6 +68,13 @@ class Pad1D(FunctionLayer):
 class Pad2D(FunctionLayer):
     """Pads images by one amount, or by [left, right, top, bottom]. See `functional.pad`."""
 
-    def __init__(self, padding: Ints, mode: str = "constant", value: float = 0.0, data_format: str = "NCHW", name: str | None = None) -> None:
+    def __init__(
+        self,
+        padding: Ints,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
         pad = [padding] * 4 if isinstance(padding, int) else padding
         super().__init__(F.pad, pad=pad, mode=mode, value=value, data_format=data_format)

@@ -2,6 +2,7 @@
 
 import math
 
+from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply
 from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.promotion import convert, promote
@@ -17,7 +18,6 @@ from dy2stat.nn.functional._arguments import (
     known_shape,
     shape_text,
 )
-from dy2stat import _ops as ops
 from dy2stat.program import primitives as prim
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772

@@ -100,12 +100,32 @@ def _are_known(amounts: Sequence[Any]) -> bool:
     return all(isinstance(amount, int) for amount in amounts)
 
 
-def conv1d(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Padding = 0, dilation: Ints = 1, groups: int = 1, data_format: str = "NCL", name: str | None = None) -> Tensor:
+def conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    data_format: str = "NCL",
+    name: str | None = None,
+) -> Tensor:
     """Like `conv2d`, for [batch, channels, length] and a weight [out, in / groups, taps]."""
     return Convolution(1, x, weight, stride, padding, dilation, groups, data_format).forward(bias)
 
 
-def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Padding = 0, dilation: Ints = 1, groups: int = 1, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
     """Slide a weight [out, in / groups, height, width] over [batch, channels, height, width].
 
     `padding` is one amount, one per axis, [top, bottom, left, right], "SAME" or "VALID".
@@ -113,13 +133,37 @@ def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints =
     return Convolution(2, x, weight, stride, padding, dilation, groups, data_format).forward(bias)
 
 
-def conv1d_transpose(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Padding = 0, output_padding: Ints = 0, groups: int = 1, dilation: Ints = 1, output_size: Ints | None = None, data_format: str = "NCL", name: str | None = None) -> Tensor:
+def conv1d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+    output_size: Ints | None = None,
+    data_format: str = "NCL",
+    name: str | None = None,
+) -> Tensor:
     """Like `conv2d_transpose`, for a weight [in, out / groups, taps]."""
     call = Convolution(1, x, weight, stride, padding, dilation, groups, data_format)
     return call.transposed(bias, output_padding, output_size)
 
 
-def conv2d_transpose(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Padding = 0, output_padding: Ints = 0, dilation: Ints = 1, groups: int = 1, output_size: Ints | None = None, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def conv2d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    output_size: Ints | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
     """The transpose of `conv2d`, for a weight [in, out / groups, height, width].
 
     With a stride several output sizes are possible: `output_padding` or `output_size` picks one.

@@ -16,7 +16,15 @@ from dy2stat.nn.functional._arguments import (
 from dy2stat.program import primitives as prim
 
 
-def dropout(x: Tensor, p: float = 0.5, axis: Ints | None = None, training: bool = True, inplace: bool = False, mode: str = "upscale_in_train", name: str | None = None) -> Tensor:
+def dropout(
+    x: Tensor,
+    p: float = 0.5,
+    axis: Ints | None = None,
+    training: bool = True,
+    inplace: bool = False,
+    mode: str = "upscale_in_train",
+    name: str | None = None,
+) -> Tensor:
     """In training, zero each element with probability `p` and divide the others by `1 - p`.
 
     With `axis`, the choice varies only along those axes. The mode "downscale_in_infer" multiplies
@@ -39,7 +47,13 @@ def dropout(x: Tensor, p: float = 0.5, axis: Ints | None = None, training: bool 
     return apply(prim.where, draws >= p, x * (1 / (1 - p)) if upscales and p < 1 else x, 0)
 
 
-def dropout2d(x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def dropout2d(
+    x: Tensor,
+    p: float = 0.5,
+    training: bool = True,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
     """Dropout of whole channels of each image."""
     check_rank(x, 4)
     return dropout(x, p, [0, 3 if is_channels_last(data_format) else 1], training)

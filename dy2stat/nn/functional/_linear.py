@@ -34,7 +34,9 @@ def as_index(x: Tensor, what: str) -> Tensor:
 
 def within(index: Tensor, count: int) -> Tensor:
     """The index, checked when it runs to lie in [0, count): none counts from the end."""
-    return apply(prim.wrap_index, apply(prim.where, index < 0, index - count, index), sizes=(count,))
+    return apply(
+        prim.wrap_index, apply(prim.where, index < 0, index - count, index), sizes=(count,)
+    )
 
 
 def embedding(

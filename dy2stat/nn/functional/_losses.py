@@ -31,17 +31,28 @@ def _weighted(loss: Tensor, weight: Tensor | None) -> Tensor:
     return loss if weight is None else loss * weight
 
 
-def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
+def mse_loss(
+    input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
+) -> Tensor:
     """`(input - label) ** 2`."""
     return _reduce((as_float(input) - label) ** 2, reduction)
 
 
-def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
+def l1_loss(
+    input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
+) -> Tensor:
     """`abs(input - label)`."""
     return _reduce(abs(as_float(input) - label), reduction)
 
 
-def smooth_l1_loss(input: Tensor, label: Tensor, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True, name: str | None = None) -> Tensor:
+def smooth_l1_loss(
+    input: Tensor,
+    label: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    is_huber: bool = True,
+    name: str | None = None,
+) -> Tensor:
     """Huber's loss: half the squared error up to `delta`, and linear beyond.
 
     Without `is_huber` it is divided by `delta`.
@@ -58,7 +69,13 @@ def _floored_log(x: Tensor) -> Tensor:
     return apply(prim.where, is_zero | (log < _LEAST_LOG), _LEAST_LOG, log)
 
 
-def binary_cross_entropy(input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None) -> Tensor:
+def binary_cross_entropy(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
     """`-label * log(input) - (1 - label) * log(1 - input)`, with each log at least -100."""
     input, label = promote(input, label, floating=True)
     check_shape("label", label, sizes(input))
@@ -66,7 +83,14 @@ def binary_cross_entropy(input: Tensor, label: Tensor, weight: Tensor | None = N
     return _reduce(_weighted(loss, weight), reduction)
 
 
-def binary_cross_entropy_with_logits(logit: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean", pos_weight: Tensor | None = None, name: str | None = None) -> Tensor:
+def binary_cross_entropy_with_logits(
+    logit: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
     """`binary_cross_entropy` of `sigmoid(logit)`, without overflow.
 
     `pos_weight` multiplies the term of the positive class.
@@ -78,7 +102,13 @@ def binary_cross_entropy_with_logits(logit: Tensor, label: Tensor, weight: Tenso
     return _reduce(_weighted(loss, weight), reduction)
 
 
-def kl_div(input: Tensor, label: Tensor, reduction: str = "mean", log_target: bool = False, name: str | None = None) -> Tensor:
+def kl_div(
+    input: Tensor,
+    label: Tensor,
+    reduction: str = "mean",
+    log_target: bool = False,
+    name: str | None = None,
+) -> Tensor:
     """`label * (log(label) - input)`, for an input of log-probabilities.
 
     The reduction "batchmean" divides the sum by the size of the batch.
@@ -93,11 +123,20 @@ def kl_div(input: Tensor, label: Tensor, reduction: str = "mean", log_target: bo
     return ops.sum(loss) / sizes(loss)[0] if reduction == "batchmean" else _reduce(loss, reduction)
 
 
-def _class_loss(logs: Tensor, label: Tensor, axis: int, weight: Tensor | None, ignore_index: int, smoothing: float) -> tuple[Tensor, Tensor]:
+def _class_loss(
+    logs: Tensor,
+    label: Tensor,
+    axis: int,
+    weight: Tensor | None,
+    ignore_index: int,
+    smoothing: float,
+) -> tuple[Tensor, Tensor]:
     """The loss of each integer label, and how much it counts. Both have the shape of `label`."""
     label, shape = as_index(label, "label"), sizes(logs)
     column = (*shape[:axis], 1, *shape[axis + 1 :])
-    check_shape("label", label, column if label.ndim == logs.ndim else column[:axis] + column[axis + 1 :])
+    check_shape(
+        "label", label, column if label.ndim == logs.ndim else column[:axis] + column[axis + 1 :]
+    )
     counted = label != ignore_index
     index = prim.reshape(within(apply(prim.where, counted, label, 0), shape[axis]), sizes=column)
     is_label = index == along(apply(prim.iota, sizes=(shape[axis],)), axis, logs.ndim)
@@ -114,7 +153,9 @@ def _class_loss(logs: Tensor, label: Tensor, axis: int, weight: Tensor | None, i
     return loss * weights, counts * weights
 
 
-def _distribution_loss(logs: Tensor, label: Tensor, axis: int, weight: Tensor | None, smoothing: float) -> tuple[Tensor, Tensor | None]:
+def _distribution_loss(
+    logs: Tensor, label: Tensor, axis: int, weight: Tensor | None, smoothing: float
+) -> tuple[Tensor, Tensor | None]:
     check_shape("a soft label", label, sizes(logs))
     label = convert(label, logs.dtype)
     if smoothing:
@@ -136,14 +177,34 @@ def _class_weights(weight: Tensor | None, logs: Tensor, axis: int) -> Tensor | N
     return weight
 
 
-def nll_loss(input: Tensor, label: Tensor, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean", name: str | None = None) -> Tensor:
+def nll_loss(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
     """Minus the log-probability that `input` holds for each label. Classes lie along axis 1."""
     input, axis = as_float(input), axis_of(input, 1)
-    loss, counts = _class_loss(input, label, axis, _class_weights(weight, input, axis), ignore_index, 0)
+    loss, counts = _class_loss(
+        input, label, axis, _class_weights(weight, input, axis), ignore_index, 0
+    )
     return _reduce(loss, reduction, counts)
 
 
-def cross_entropy(input: Tensor, label: Tensor, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean", soft_label: bool = False, axis: int = -1, use_softmax: bool = True, label_smoothing: float = 0.0, name: str | None = None) -> Tensor:
+def cross_entropy(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    soft_label: bool = False,
+    axis: int = -1,
+    use_softmax: bool = True,
+    label_smoothing: float = 0.0,
+    name: str | None = None,
+) -> Tensor:
     """`-log(softmax(input))` at each label, with the classes along `axis`.
 
     Labels are integers, or with `soft_label`, probabilities. `weight` has one entry per class, and

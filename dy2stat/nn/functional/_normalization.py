@@ -42,7 +42,19 @@ def _channel_affine(x: Tensor, axis: int, weight: Tensor | None, bias: Tensor | 
     return x if bias is None else x + _per_channel("bias", bias, x, axis)
 
 
-def batch_norm(x: Tensor, running_mean: Tensor, running_var: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, training: bool = False, momentum: float = 0.9, epsilon: float = 1e-5, data_format: str = "NCHW", use_global_stats: bool | None = None, name: str | None = None) -> Tensor:
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+    name: str | None = None,
+) -> Tensor:
     """Standardize each channel, by the batch's statistics in training and else the running ones.
 
     Training also sets `running = momentum * running + (1 - momentum) * batch`, in place.
@@ -64,7 +76,18 @@ def batch_norm(x: Tensor, running_mean: Tensor, running_var: Tensor, weight: Ten
     return y
 
 
-def instance_norm(x: Tensor, running_mean: None = None, running_var: None = None, weight: Tensor | None = None, bias: Tensor | None = None, use_input_stats: bool = True, momentum: float = 0.9, eps: float = 1e-5, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def instance_norm(
+    x: Tensor,
+    running_mean: None = None,
+    running_var: None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.9,
+    eps: float = 1e-5,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
     """Standardize each channel of each sample. As in Paddle, no running statistics are kept."""
     check_rank(x, 3, 4, 5)
     x = to_channels_first(as_float(x), data_format)
@@ -72,7 +95,15 @@ def instance_norm(x: Tensor, running_mean: None = None, running_var: None = None
     return from_channels_first(_channel_affine(y, 1, weight, bias), data_format)
 
 
-def group_norm(x: Tensor, num_groups: int, epsilon: float = 1e-5, weight: Tensor | None = None, bias: Tensor | None = None, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def group_norm(
+    x: Tensor,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
     """Standardize each sample's channels in `num_groups` groups."""
     check_rank(x, 2, 3, 4, 5)
     x = to_channels_first(as_float(x), data_format)
@@ -85,7 +116,9 @@ def group_norm(x: Tensor, num_groups: int, epsilon: float = 1e-5, weight: Tensor
 
 
 def _last_axes(x: Tensor, normalized_shape: Ints) -> tuple[list[int], tuple[int, ...]]:
-    shape = tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
+    shape = (
+        tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
+    )
     first = max(x.ndim - len(shape), 0)
     check_shape("the input", x, (*sizes(x)[:first], *shape))
     return list(range(first, x.ndim)), shape
@@ -97,7 +130,14 @@ def _shaped(name: str, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return x if x.ndim == len(shape) else prim.reshape(x, sizes=shape)
 
 
-def layer_norm(x: Tensor, normalized_shape: Ints, weight: Tensor | None = None, bias: Tensor | None = None, epsilon: float = 1e-5, name: str | None = None) -> Tensor:
+def layer_norm(
+    x: Tensor,
+    normalized_shape: Ints,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-5,
+    name: str | None = None,
+) -> Tensor:
     """Standardize over the last axes, whose sizes are `normalized_shape`."""
     axes, shape = _last_axes(x, normalized_shape)
     y, *_ = _standardize(as_float(x), axes, epsilon)
@@ -105,7 +145,9 @@ def layer_norm(x: Tensor, normalized_shape: Ints, weight: Tensor | None = None, 
     return y if bias is None else y + _shaped("bias", bias, shape)
 
 
-def normalize(x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, *, name: str | None = None) -> Tensor:
+def normalize(
+    x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, *, name: str | None = None
+) -> Tensor:
     """`x` over its `p`-norm along `axis`, or over `epsilon` where that is larger."""
     x = as_float(x)
     axis = 0 if x.ndim == 1 and axis == 1 else axis

@@ -54,7 +54,16 @@ class _Window(NamedTuple):
 class _Pool:
     """The checked arguments of one call, in channels-first order."""
 
-    def __init__(self, rank: int, x: Tensor, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool, data_format: str) -> None:
+    def __init__(
+        self,
+        rank: int,
+        x: Tensor,
+        kernel_size: Ints,
+        stride: Ints | None,
+        padding: Padding,
+        ceil_mode: bool,
+        data_format: str,
+    ) -> None:
         x = as_float(x)
         check_rank(x, rank + 2)
         self.x, self.data_format = to_channels_first(x, data_format), data_format
@@ -99,12 +108,30 @@ class _Pool:
         return tuple(from_channels_first(t, self.data_format) for t in tensors)
 
 
-def avg_pool1d(x: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0, exclusive: bool = True, ceil_mode: bool = False, name: str | None = None) -> Tensor:
+def avg_pool1d(
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    exclusive: bool = True,
+    ceil_mode: bool = False,
+    name: str | None = None,
+) -> Tensor:
     """Like `avg_pool2d`, for [batch, channels, length]."""
     return _Pool(1, x, kernel_size, stride, padding, ceil_mode, "NCL").average(exclusive)
 
 
-def avg_pool2d(x: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0, ceil_mode: bool = False, exclusive: bool = True, divisor_override: float | None = None, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def avg_pool2d(
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
     """The mean of each window. If `exclusive`, padding does not count towards it.
 
     The stride defaults to the window's size. `ceil_mode` keeps a last window that does not fit.
@@ -113,12 +140,29 @@ def avg_pool2d(x: Tensor, kernel_size: Ints, stride: Ints | None = None, padding
     return pool.average(exclusive, divisor_override)
 
 
-def max_pool1d(x: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0, return_mask: bool = False, ceil_mode: bool = False, name: str | None = None) -> Any:
+def max_pool1d(
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    name: str | None = None,
+) -> Any:
     """Like `max_pool2d`, for [batch, channels, length]."""
     return _Pool(1, x, kernel_size, stride, padding, ceil_mode, "NCL").largest(return_mask)
 
 
-def max_pool2d(x: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0, return_mask: bool = False, ceil_mode: bool = False, data_format: str = "NCHW", name: str | None = None) -> Any:
+def max_pool2d(
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Any:
     """The largest item of each window, and with `return_mask` its flat position in the image."""
     return _Pool(2, x, kernel_size, stride, padding, ceil_mode, data_format).largest(return_mask)
 
@@ -129,7 +173,12 @@ def adaptive_avg_pool1d(x: Tensor, output_size: int, name: str | None = None) ->
     return area_means(as_float(x), per_axis("output_size", output_size, 1))
 
 
-def adaptive_avg_pool2d(x: Tensor, output_size: int | Sequence[int | None], data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def adaptive_avg_pool2d(
+    x: Tensor,
+    output_size: int | Sequence[int | None],
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
     """Means over windows chosen to give this height and width. None keeps a size as it is."""
     check_rank(x, 4)
     wanted = output_size if isinstance(output_size, Sequence) else [output_size] * 2

@@ -34,7 +34,18 @@ _RANKS = {
 _CUBIC_SLOPE = -0.75  # of Keys's kernel at distance 1
 
 
-def interpolate(x: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", align_corners: bool = False, align_mode: int = 0, data_format: str | None = None, recompute_scale_factor: bool | None = None, *, name: str | None = None) -> Tensor:
+def interpolate(
+    x: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    recompute_scale_factor: bool | None = None,
+    *,
+    name: str | None = None,
+) -> Tensor:
     """Resize the spatial axes to `size`, or by `scale_factor`.
 
     `mode` is "nearest", "area", "linear", "bilinear", "bicubic" or "trilinear". Samples sit at the
@@ -108,11 +119,15 @@ def _far(distance: Tensor) -> Tensor:
     return _CUBIC_SLOPE * (distance - 1) * (distance - 2) ** 2
 
 
-def pixel_shuffle(x: Tensor, upscale_factor: int, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def pixel_shuffle(
+    x: Tensor, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
     """Trade channels for resolution: [n, c * r * r, h, w] becomes [n, c, h * r, w * r]."""
     check_rank(x, 4)
     x, r = to_channels_first(x, data_format), upscale_factor
     n, channels, h, w = sizes(x)
     blocks = prim.reshape(x, sizes=(n, channels // r**2, r, r, h, w))
     blocks = prim.transpose(blocks, perm=(0, 1, 4, 2, 5, 3))
-    return from_channels_first(prim.reshape(blocks, sizes=(n, channels // r**2, h * r, w * r)), data_format)
+    return from_channels_first(
+        prim.reshape(blocks, sizes=(n, channels // r**2, h * r, w * r)), data_format
+    )

@@ -1,6 +1,19 @@
 """Helpers that work on a layer's parameters."""
 
-from dy2stat.nn.utils._parameters import clip_grad_norm_, clip_grad_value_, parameters_to_vector, vector_to_parameters
+from dy2stat.nn.utils._parameters import (
+    clip_grad_norm_,
+    clip_grad_value_,
+    parameters_to_vector,
+    vector_to_parameters,
+)
 from dy2stat.nn.utils._reparametrize import remove_weight_norm, spectral_norm, weight_norm
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "remove_weight_norm", "spectral_norm", "vector_to_parameters", "weight_norm"]
+__all__ = [
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "parameters_to_vector",
+    "remove_weight_norm",
+    "spectral_norm",
+    "vector_to_parameters",
+    "weight_norm",
+]

@@ -18,7 +18,12 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [grad for parameter in dict.fromkeys(given) if (grad := parameter.grad) is not None]
 
 
-def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False) -> Tensor:
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+) -> Tensor:
     """Scale the gradients in place to a joint norm of at most `max_norm`. Returns the old norm.
 
     `error_if_nonfinite` reads the norm, so it is for eager mode.
@@ -48,12 +53,16 @@ def parameters_to_vector(parameters: Iterable[Tensor], name: str | None = None) 
     return ops.concat([ops.flatten(parameter) for parameter in parameters])
 
 
-def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor], name: str | None = None) -> None:
+def vector_to_parameters(
+    vec: Tensor, parameters: Iterable[Tensor], name: str | None = None
+) -> None:
     """Undo `parameters_to_vector`: copy consecutive pieces of `vec` into the parameters."""
     counts = [(parameter, math.prod(parameter.shape)) for parameter in parameters]
     check_shape("vec", vec, [sum(count for _, count in counts)])
     start = 0
     for parameter, count in counts:
         piece = apply(prim.slice_, vec, axis=0, step=1, sizes=(start, count))
-        overwrite(parameter, convert(prim.reshape(piece, sizes=tuple(parameter.shape)), parameter.dtype))
+        overwrite(
+            parameter, convert(prim.reshape(piece, sizes=tuple(parameter.shape)), parameter.dtype)
+        )
         start += count

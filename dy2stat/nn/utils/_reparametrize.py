@@ -62,7 +62,9 @@ def remove_weight_norm(layer: AnyLayer, name: str = "weight") -> AnyLayer:
     if not isinstance(layer._computed.get(name), _WeightNorm):
         raise invalid(f"`{name}` of {type(layer).__name__} has no weight_norm")
     with new_state("a weight"):
-        layer.add_parameter(name, Parameter(getattr(layer, name), getattr(layer, f"{name}_v").trainable))
+        layer.add_parameter(
+            name, Parameter(getattr(layer, name), getattr(layer, f"{name}_v").trainable)
+        )
     delattr(layer, f"{name}_v")
     delattr(layer, f"{name}_g")
     return layer
@@ -95,7 +97,13 @@ class _SpectralNorm:
         return weight / ops.sum(u * (self.matrix(weight) @ v))
 
 
-def spectral_norm(layer: AnyLayer, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None) -> AnyLayer:
+def spectral_norm(
+    layer: AnyLayer,
+    name: str = "weight",
+    n_power_iterations: int = 1,
+    eps: float = 1e-12,
+    dim: int | None = None,
+) -> AnyLayer:
     """Divide a weight, now `weight_orig`, by its largest singular value. Returns the layer.
 
     Each call in training mode improves the estimate by power iteration. `dim` is the axis of the
@@ -109,7 +117,9 @@ def spectral_norm(layer: AnyLayer, name: str = "weight", n_power_iterations: int
     rule = _SpectralNorm(name, axis_of(weight, dim), n_power_iterations, eps)
     with new_state("a normalized weight"):
         for part, size in zip("uv", rule.matrix(weight).shape):
-            layer.register_buffer(f"{name}_{part}", normalize(ops.randn([size], weight.dtype), axis=0))
+            layer.register_buffer(
+                f"{name}_{part}", normalize(ops.randn([size], weight.dtype), axis=0)
+            )
     delattr(layer, name)
     layer.add_parameter(f"{name}_orig", weight)
     layer._computed[name] = rule
