@@ -1,0 +1,158 @@
+"""One safetensors file whose metadata holds a JSON document, a version and a checksum."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from dy2stat.program.file.atomic import PathLike
+from dy2stat.program.file.fields import (
+    MAX_HEADER_BYTES,
+    InvalidFile,
+    Json,
+    check_limit,
+    check_shape,
+    field,
+)
+from dy2stat.program.types import Array
+
+VERSION = 1
+MODEL, CHECKPOINT = "dy2stat.model", "dy2stat.checkpoint"
+
+STORED_DTYPES = {
+    "BOOL": np.dtype("bool"),
+    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+}
+
+_OTHER_KINDS = {
+    MODEL: "it is a model: read it with jit.load",
+    CHECKPOINT: "it is a checkpoint and holds no program: read it with dy2stat.load",
+    None: "it is a safetensors file that holds no dy2stat program",
+}
+_FOREIGN_STARTS = {
+    b"\x80": "a pickle, as paddle.save writes, and reading one could run code",
+    b"PK": "a zip archive, as torch.save and numpy.savez write",
+    b"\x93NUMPY": "a numpy array",
+    b'{"base_code"': "a PaddlePaddle model",
+    b"\x08": "a protocol buffer, perhaps an ONNX model",
+    b"\n": "text or a protocol buffer, perhaps a PaddlePaddle model",
+    b"version https://git-lfs": "a Git LFS pointer (fetch the real file with `git lfs pull`)",
+}
+
+
+class Contents(NamedTuple):
+    document: Json
+    arrays: dict[str, Array]
+
+
+def pack(kind: str, document: Json, arrays: Mapping[str, Array]) -> bytes:
+    import safetensors.numpy
+
+    text = json.dumps(document, separators=(",", ":"))
+    check_limit(len(text), MAX_HEADER_BYTES, "the bytes of the header")
+    # safetensors reads the memory as it lies, whatever the strides.
+    dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    metadata = {"format": kind, "version": str(VERSION), "checksum": checksum(text, dense)}
+    try:
+        return safetensors.numpy.save(dense, metadata | {"document": text})
+    except safetensors.SafetensorError as error:
+        raise InvalidFile(f"safetensors cannot store it ({error})") from None
+
+
+def checksum(text: str, arrays: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"\n{name}\n{array.dtype.name}\n{list(array.shape)}\n".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return f"sha256:{digest.hexdigest()}"
+
+
+def unpack(file: IO[bytes], kind: str) -> Contents:
+    """A plain safetensors file counts as a checkpoint, with None for its document."""
+    start, header = _read_header(file)
+    metadata = field(header, "__metadata__", dict, {})
+    found = field(metadata, "format", str, "")
+    is_plain = found not in _OTHER_KINDS and not {"checksum", "document"} <= metadata.keys()
+    if is_plain and kind == CHECKPOINT:
+        return Contents(None, _read_arrays(header, start + file.read()))
+    if found != kind:
+        raise InvalidFile(_OTHER_KINDS.get(found, _OTHER_KINDS[None]))
+    _check_version(field(metadata, "version", str))
+    text, arrays = field(metadata, "document", str), _read_arrays(header, start + file.read())
+    if field(metadata, "checksum", str) != checksum(text, arrays):
+        raise InvalidFile("its checksum does not match: it was damaged or altered after saving")
+    return Contents(_parse(text, "document"), arrays)
+
+
+@contextmanager
+def blaming(action: str, path: object) -> Iterator[None]:
+    """Name the file in whatever is found wrong with it."""
+    try:
+        yield
+    except InvalidFile as error:
+        raise InvalidFile(f"cannot {action} {path}: {error}") from None
+
+
+def open_file(path: PathLike) -> IO[bytes]:
+    if not os.path.isfile(path):
+        raise InvalidFile("it is a folder" if os.path.isdir(path) else "there is no such file")
+    return open(path, "rb")
+
+
+def _read_header(file: IO[bytes]) -> tuple[bytes, Json]:
+    """The bytes up to the end of the header, and the header. A foreign file is not read further."""
+    start = file.read(32)
+    length = int.from_bytes(start[:8], "little")
+    if start[8:9] != b"{" or length >= 2**32:
+        for magic, description in _FOREIGN_STARTS.items():
+            if start.startswith(magic):
+                raise InvalidFile(f"it is not a dy2stat file but {description}")
+        raise InvalidFile("it is truncated or not a dy2stat file" if start else "it is empty")
+    check_limit(length, MAX_HEADER_BYTES, "the bytes of the header")
+    start += file.read(max(0, 8 + length - len(start)))
+    if len(start) < 8 + length:
+        raise InvalidFile("it is truncated: it ends inside its header")
+    return start, _parse(start[8 : 8 + length], "header")
+
+
+def _parse(text: str | bytes, what: str) -> Json:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise InvalidFile(f"its {what} is nested too deeply") from None
+    except ValueError as error:
+        raise InvalidFile(f"its {what} is damaged: not valid JSON ({error})") from None
+
+
+def _check_version(version: str) -> None:
+    if version != str(VERSION):
+        raise InvalidFile(
+            f"it has format version {version[:20]!r}, and this dy2stat reads version {VERSION}: "
+            "if a newer dy2stat wrote it, upgrade"
+        )
+
+
+def _read_arrays(header: Json, data: bytes) -> dict[str, Array]:
+    import safetensors
+
+    for name in header.keys() - {"__metadata__"}:
+        check_shape(field(header[name], "shape", list))
+        if (code := field(header[name], "dtype", str)) not in STORED_DTYPES:
+            raise InvalidFile(f"tensor {name!r} has the unsupported dtype {code!r}")
+    try:
+        entries = safetensors.deserialize(data)
+    except safetensors.SafetensorError as error:
+        raise InvalidFile(f"it is truncated or damaged ({error})") from None
+    arrays = {}
+    for name, entry in entries:
+        array = np.frombuffer(entry["data"], STORED_DTYPES[entry["dtype"]])
+        if array.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
+            raise InvalidFile(f"tensor {name!r} is damaged: a bool must be 0 or 1")
+        arrays[name] = array.reshape(entry["shape"])
+    return arrays

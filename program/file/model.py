@@ -1,0 +1,163 @@
+"""A saved model: its variables, and a program for each of eval and train mode."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dy2stat.program.file import container
+from dy2stat.program.file.atomic import PathLike, write_atomically
+from dy2stat.program.file.decoder import Decoder
+from dy2stat.program.file.encoder import Encoder
+from dy2stat.program.file.fields import InvalidFile, Json, field, label, pick
+from dy2stat.program.file.nest import Nest, rebuild
+from dy2stat.program.ir import Program, Value
+from dy2stat.program.types import COUNT, Array, type_of
+
+SUFFIX = ".dy2stat"
+ROLES = ("parameter", "buffer", "captured", "random")
+
+
+class Variable(NamedTuple):
+    """A tensor that the model reads besides its arguments."""
+
+    name: str
+    array: Array
+    role: str
+    trainable: bool = False
+
+
+@dataclass(frozen=True)
+class Method:
+    """The program takes the arguments and then `reads`; it returns the outputs and then `writes`."""
+
+    program: Program
+    reads: list[int]  # positions in `Model.variables`
+    writes: list[int]
+    outputs: Nest
+
+    @property
+    def arguments(self) -> list[Value]:
+        return self.program.inputs[: len(self.program.inputs) - len(self.reads)]
+
+    @property
+    def results(self) -> list[Value]:
+        return self.program.outputs[: len(self.program.outputs) - len(self.writes)]
+
+
+@dataclass(frozen=True)
+class Model:
+    inputs: Nest  # a dict of the function's arguments by name, in order
+    variables: list[Variable]
+    eval: Method
+    train: Method  # the same object, if the mode makes no difference
+
+
+def write_model(model: Model, path: PathLike) -> None:
+    """Write `path` + SUFFIX, unless it already ends so."""
+    path = with_suffix(path, SUFFIX)
+    with container.blaming("save", path):
+        document, arrays = _encode(model)
+        _decode(document, arrays)  # never replace a good file by one that cannot be loaded
+        write_atomically(path, container.pack(container.MODEL, document, arrays))
+
+
+def read_model(path: PathLike) -> Model:
+    """Read the file that `write_model` made of this path, or else the file of just this name."""
+    path = _find(os.fspath(path))
+    with container.blaming("load", path), container.open_file(path) as file:
+        return _decode(*container.unpack(file, container.MODEL))
+
+
+def with_suffix(path: PathLike, suffix: str) -> str:
+    path = os.fspath(path)
+    if os.path.basename(path) in ("", ".", ".."):
+        raise ValueError(f"{path!r} names no file: give a prefix such as 'folder/model'")
+    return path if path.endswith(suffix) else path + suffix
+
+
+def _find(path: str) -> str:
+    # Paddle's files come last, so that the error says what they are.
+    names = [with_suffix(path, SUFFIX), path, path + ".pdmodel", path + ".json"]
+    return next(filter(os.path.isfile, names), names[0])
+
+
+def _encode(model: Model) -> container.Contents:
+    encoder = Encoder()
+    methods = {"eval": model.eval} | ({} if model.train is model.eval else {"train": model.train})
+    document = {
+        "inputs": model.inputs,
+        "variables": [
+            {"name": each.name, "role": each.role, "trainable": each.trainable}
+            for each in model.variables
+        ],
+        "methods": {
+            mode: {
+                "program": encoder.program(method.program),
+                "reads": method.reads,
+                "writes": method.writes,
+                "outputs": method.outputs,
+            }
+            for mode, method in methods.items()
+        },
+    }
+    arrays = {variable.name: variable.array for variable in model.variables}
+    return container.Contents(document | encoder.tables(), encoder.arrays | arrays)
+
+
+def _decode(document: Json, arrays: dict[str, Array]) -> Model:
+    decoder = Decoder(document, arrays)
+    variables = [_variable(record, decoder) for record in field(document, "variables", list)]
+    if len({variable.name for variable in variables}) < len(variables):
+        raise InvalidFile("two variables have the same name")
+    inputs, methods = field(document, "inputs", dict), field(document, "methods", dict)
+    first = _method(field(methods, "eval", dict), decoder, variables)
+    second = _method(methods["train"], decoder, variables) if "train" in methods else first
+    if [value.type for value in first.arguments] != [value.type for value in second.arguments]:
+        raise InvalidFile("its eval and train programs take different arguments")
+    if sorted(_leaves(inputs, first.arguments)) != list(range(len(first.arguments))):
+        raise InvalidFile("its inputs do not name each argument of the program once")
+    if "dict" not in inputs or any(type(name) is not str for name, _ in inputs["dict"]):
+        raise InvalidFile("its inputs must be a dict of named arguments")
+    return Model(inputs, variables, first, second)
+
+
+def _variable(record: Json, decoder: Decoder) -> Variable:
+    name, role = label(record, "name"), label(record, "role")
+    variable = Variable(name, decoder.array(name), role, field(record, "trainable", bool))
+    if role not in ROLES:
+        raise InvalidFile(f"variable {name} has the unknown role '{role}'")
+    if role == "random" and type_of(variable.array) != COUNT:
+        raise InvalidFile(f"the random state must be {COUNT}, not {type_of(variable.array)}")
+    return variable
+
+
+def _method(record: Json, decoder: Decoder, variables: list[Variable]) -> Method:
+    program = decoder.program(field(record, "program", dict))
+    reads, writes = field(record, "reads", list), field(record, "writes", list)
+    for positions, values in ((reads, program.inputs), (writes, program.outputs)):
+        if len(positions) > len(values):
+            raise InvalidFile("its program has too few inputs or outputs for its variables")
+        for position, value in zip(positions, values[len(values) - len(positions) :]):
+            name, array, *_ = pick(variables, position, "variable")
+            if not value.type.admits(type_of(array)):
+                raise InvalidFile(
+                    f"variable {name} is {type_of(array)}, but its program needs {value.type}"
+                )
+    method = Method(program, reads, writes, field(record, "outputs", dict))
+    _leaves(method.outputs, method.results)
+    return method
+
+
+def _leaves(nest: Nest, values: Sequence[Value]) -> list[int]:
+    """Check a nest over these values, and list the positions that it names."""
+    positions: list[int] = []
+
+    def leaf(tag: str, position: Json) -> None:
+        value = pick(values, position, "input or output")
+        if tag != "tensor" and (tag != "number" or value.shape):
+            raise InvalidFile(f"a {value.type} cannot have the tag {tag[:20]!r}")
+        positions.append(position)
+
+    rebuild(nest, leaf)
+    return positions

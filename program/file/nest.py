@@ -1,0 +1,49 @@
+"""Nested lists, tuples and dicts as JSON: each node is an object with one tag.
+
+{"constant": scalar}, {"list": [nodes]}, {"tuple": [nodes]} and {"dict": [[key, node], ...]}
+describe themselves. Any other tag is a leaf, which stands for data kept elsewhere.
+"""
+
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+from dy2stat.program.file.fields import MAX_DEPTH, InvalidFile, Json, check_limit, expect
+
+Nest = dict[str, Any]
+Leaf = Callable[[str, Json], Any]
+
+SCALARS = (type(None), bool, int, float, str)
+
+
+def rebuild(nest: Json, leaf: Leaf, depth: int = 0) -> Any:
+    """The Python value, with `leaf(tag, content)` at each leaf. It checks the nest on the way."""
+    check_limit(depth, MAX_DEPTH, "the nesting of lists and dicts")
+    if len(expect(nest, dict, "a node of a nest")) != 1:
+        raise InvalidFile(f"a node of a nest must have one tag, not {len(nest)}")
+    ((tag, content),) = nest.items()
+    if tag == "constant":
+        return _constant(content)
+    if tag in ("list", "tuple"):
+        items = [rebuild(item, leaf, depth + 1) for item in expect(content, list, f"a {tag}")]
+        return items if tag == "list" else tuple(items)
+    if tag == "dict":
+        entries = expect(content, list, "a dict")
+        if any(type(entry) is not list or len(entry) != 2 for entry in entries):
+            raise InvalidFile("an entry of a dict must be a key and a node")
+        return {_key(key, depth): rebuild(item, leaf, depth + 1) for key, item in entries}
+    return leaf(tag, content)
+
+
+def _constant(value: Json) -> Any:
+    if type(value) not in SCALARS:
+        raise InvalidFile(f"{reprlib.repr(value)} is not None, a bool, a number or a string")
+    return value
+
+
+def _key(key: Json, depth: int) -> Any:
+    """A scalar, or a tuple of keys, which JSON holds as a list."""
+    check_limit(depth, MAX_DEPTH, "the nesting of lists and dicts")
+    if isinstance(key, list | tuple):
+        return tuple(_key(item, depth + 1) for item in key)
+    return _constant(key)

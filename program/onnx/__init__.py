@@ -1,0 +1,13 @@
+"""Programs as ONNX graphs of standard ops. Importing this needs the `onnx` package."""
+
+from dy2stat.program.onnx import (  # noqa: F401  (they register their rules)
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    reductions,
+    shapes,
+)
+from dy2stat.program.onnx.export import OPSET, to_onnx, write_onnx
+
+__all__ = ["OPSET", "to_onnx", "write_onnx"]

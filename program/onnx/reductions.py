@@ -1,0 +1,104 @@
+"""ONNX rules for the primitives that combine elements: reductions, scans and the product."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from dy2stat.program import primitives as prim
+from dy2stat.program.onnx.control import repeat
+from dy2stat.program.onnx.graph import Graph, Size, Wire
+from dy2stat.program.onnx.lowering import lowers
+from dy2stat.program.onnx.shapes import pad_axis
+from dy2stat.program.types import INT64
+
+Axes = tuple[int, ...]
+
+
+def _reduce(kind: str, x: Wire, axes: Axes | Wire, keep: bool = False) -> Wire:
+    if isinstance(axes, tuple) and not axes:
+        return x
+    return x.to(kind, axes, keepdims=int(keep), noop_with_empty_axes=1)
+
+
+lowers(prim.sum_)(lambda _, x, axes: _reduce("ReduceSum", x, axes))
+lowers(prim.prod)(lambda _, x, axes: _reduce("ReduceProd", x, axes))
+lowers(prim.cumsum)(lambda _, x, axis: x.to("CumSum", axis))
+
+
+@lowers(prim.sum_to)
+def _sum_to(graph: Graph, x: Wire, *, sizes: Sequence[Size]) -> Wire:
+    added = x.ndim - len(sizes)
+    padded = [1] * added + list(sizes)
+    known = tuple(i for i, size in enumerate(padded) if not isinstance(size, Wire) and size == 1)
+    total = _reduce("ReduceSum", x, known, keep=True)
+    if any(isinstance(size, Wire) for size in sizes):  # any of those may turn out to be 1
+        is_stretched = ~total.dims().equals(graph.lift(padded))
+        axes = is_stretched.to("NonZero", dtype=INT64).to("Squeeze", [0])
+        total = _reduce("ReduceSum", total, axes, keep=True)
+    return total.reshape(sizes)
+
+
+def _nan_or_zero(x: Wire, axes: Axes) -> Wire:
+    """NaN for each group that holds one. ONNX does not say that a maximum keeps it."""
+    return _reduce("ReduceSum", x.is_nan().where(x, 0), axes)
+
+
+def _extremum(kind: str) -> Callable[..., Wire]:
+    def rule(_: Graph, x: Wire, *, axes: Axes) -> Wire:
+        result = _reduce(kind, x, axes)
+        return result + _nan_or_zero(x, axes) if x.dtype.kind == "f" else result
+
+    return rule
+
+
+def _position(kind: str) -> Callable[..., Wire]:
+    def rule(_: Graph, x: Wire, *, axis: int) -> Wire:
+        position = x.to(kind, axis=axis, keepdims=0, dtype=INT64)
+        if x.dtype.kind != "f":
+            return position
+        first_nan = x.is_nan().cast(x.dtype).to("ArgMax", axis=axis, keepdims=0, dtype=INT64)
+        return _nan_or_zero(x, (axis,)).is_nan().where(first_nan, position)
+
+    return rule
+
+
+lowers(prim.max_)(_extremum("ReduceMax"))
+lowers(prim.min_)(_extremum("ReduceMin"))
+lowers(prim.argmax)(_position("ArgMax"))
+lowers(prim.argmin)(_position("ArgMin"))
+
+
+@lowers(prim.logsumexp)
+def _logsumexp(_: Graph, x: Wire, *, axes: Axes) -> Wire:
+    if not axes:
+        return x
+    peak = _reduce("ReduceMax", x, axes, keep=True)
+    peak = (abs(peak) < math.inf).where(peak, 0)
+    return _reduce("ReduceSum", (x - peak).to("Exp"), axes).to("Log") + peak.to("Squeeze", axes)
+
+
+@lowers(prim.recurrence)
+def _recurrence(graph: Graph, factor: Wire, term: Wire, *, axis: int) -> Wire:
+    length = graph.lift(term.size(axis))
+
+    def double_reach(_: Wire, carries: list[Wire]) -> list[Wire]:
+        reach, factors, totals = carries
+
+        def earlier(x: Wire) -> Wire:
+            return pad_axis(x, axis, reach, 0).to("Slice", [0], [length], [axis])
+
+        before = earlier(totals)
+        totals = totals + before.equals(0).where(before, factors * before)
+        following = [2 * reach, factors * earlier(factors), totals]
+        return [following[0] < length, *following]
+
+    carries = [graph.lift(np.int64(1)), factor, term]
+    return repeat(graph, length, length > 1, carries, double_reach)[2]
+
+
+@lowers(prim.matmul)
+def _matmul(_: Graph, a: Wire, b: Wire, *, transpose_a: bool, transpose_b: bool) -> Wire:
+    perm = [*range(a.ndim - 2), a.ndim - 1, a.ndim - 2]
+    left = a.to("Transpose", perm=perm) if transpose_a else a
+    return left.to("MatMul", b.to("Transpose", perm=perm) if transpose_b else b)
