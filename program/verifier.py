@@ -1,6 +1,8 @@
 """Checks that a Program is well formed. The back ends rely on everything checked here."""
 
 import functools
+import inspect
+import reprlib
 import types
 import typing
 from typing import Any
@@ -63,7 +65,7 @@ def _verify_op(op: Op) -> None:
     hints = _attr_hints(op.primitive)
     for name, value in op.attrs.items():
         if name not in hints or not _conforms(value, hints[name]):
-            raise TypeError(f"cannot have {name}={value!r}")
+            raise TypeError(f"cannot have {name[:40]!r} = {reprlib.repr(value)}")
     holes = op.attrs.get("sizes", ()).count(None)
     if holes and [value.type for value in op.operands[-holes:]] != [COUNT] * holes:
         raise TypeError("each unknown size needs an int64 scalar")
@@ -75,7 +77,10 @@ def _verify_op(op: Op) -> None:
 
 @functools.cache
 def _attr_hints(primitive: Primitive) -> dict[str, Any]:
-    return typing.get_type_hints(primitive.infer)
+    """The attrs are the type rule's keyword-only parameters."""
+    hints = typing.get_type_hints(primitive.infer)
+    parameters = inspect.signature(primitive.infer).parameters.values()
+    return {p.name: hints[p.name] for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 
 def _conforms(value: Any, hint: Any) -> bool:
@@ -84,6 +89,8 @@ def _conforms(value: Any, hint: Any) -> bool:
         return type(value) is tuple and all(_conforms(item, arguments[0]) for item in value)
     if origin in (types.UnionType, typing.Union):
         return any(_conforms(value, option) for option in arguments)
+    if origin is typing.Literal:
+        return any(type(value) is type(option) and value == option for option in arguments)
     if hint is int:
         return type(value) is int and -(2**63) <= value < 2**63
     return hint is Any or isinstance(value, origin or hint)

@@ -35,9 +35,12 @@ def field(record: Json, name: str, kind: type[Item], default: Item = _REQUIRED) 
     return expect(value, kind, f"'{name}'")
 
 
-def label(record: Json, name: str, default: str = _REQUIRED) -> str:
-    """A string that is fit to show in a terminal."""
-    text = field(record, name, str, default)
+def label(record: Json, name: str) -> str:
+    return printable(field(record, name, str))
+
+
+def printable(text: str) -> str:
+    """The text in a form that is fit to show in a terminal."""
     return text if text.isprintable() else repr(text)[1:-1]
 
 

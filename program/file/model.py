@@ -10,7 +10,7 @@ from dy2stat.program.file.atomic import PathLike, write_atomically
 from dy2stat.program.file.decoder import Decoder
 from dy2stat.program.file.encoder import Encoder
 from dy2stat.program.file.fields import InvalidFile, Json, field, label, pick
-from dy2stat.program.file.nest import Nest, rebuild
+from dy2stat.program.file.nest import Nest, distinct, leaves, rebuild
 from dy2stat.program.ir import Program, Value
 from dy2stat.program.types import COUNT, Array, type_of
 
@@ -43,6 +43,25 @@ class Method:
     @property
     def results(self) -> list[Value]:
         return self.program.outputs[: len(self.program.outputs) - len(self.writes)]
+
+    @property
+    def input_names(self) -> list[str]:
+        names: dict[str, None] = {}
+        for position, value in enumerate(self.arguments):
+            names[distinct(value.name or f"input_{position}", names)] = None
+        return list(names)
+
+    @property
+    def output_names(self) -> list[str]:
+        """`output`, or `output_0` and so on, or the keys of a dict; never an input's name."""
+        paths = {position: path for path, position in reversed(list(leaves(self.outputs)))}
+        names = dict.fromkeys(self.input_names)
+        for position in range(len(self.results)):
+            path = paths.get(position, ())
+            is_named = path and isinstance(path[0], str) and path[0]
+            name = "_".join(map(str, path if is_named else ("output", *path)))
+            names[distinct(name, names)] = None
+        return list(names)[len(self.arguments) :]
 
 
 @dataclass(frozen=True)
@@ -115,7 +134,7 @@ def _decode(document: Json, arrays: dict[str, Array]) -> Model:
     second = _method(methods["train"], decoder, variables) if "train" in methods else first
     if [value.type for value in first.arguments] != [value.type for value in second.arguments]:
         raise InvalidFile("its eval and train programs take different arguments")
-    if sorted(_leaves(inputs, first.arguments)) != list(range(len(first.arguments))):
+    if sorted(_check_nest(inputs, first.arguments)) != list(range(len(first.arguments))):
         raise InvalidFile("its inputs do not name each argument of the program once")
     if "dict" not in inputs or any(type(name) is not str for name, _ in inputs["dict"]):
         raise InvalidFile("its inputs must be a dict of named arguments")
@@ -145,11 +164,11 @@ def _method(record: Json, decoder: Decoder, variables: list[Variable]) -> Method
                     f"variable {name} is {type_of(array)}, but its program needs {value.type}"
                 )
     method = Method(program, reads, writes, field(record, "outputs", dict))
-    _leaves(method.outputs, method.results)
+    _check_nest(method.outputs, method.results)
     return method
 
 
-def _leaves(nest: Nest, values: Sequence[Value]) -> list[int]:
+def _check_nest(nest: Nest, values: Sequence[Value]) -> list[int]:
     """Check a nest over these values, and list the positions that it names."""
     positions: list[int] = []
 

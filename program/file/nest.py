@@ -4,11 +4,12 @@
 describe themselves. Any other tag is a leaf, which stands for data kept elsewhere.
 """
 
+import itertools
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
-from dy2stat.program.file.fields import MAX_DEPTH, InvalidFile, Json, check_limit, expect
+from dy2stat.program.file.fields import MAX_DEPTH, InvalidFile, Json, check_limit, expect, printable
 
 Nest = dict[str, Any]
 Leaf = Callable[[str, Json], Any]
@@ -47,3 +48,20 @@ def _key(key: Json, depth: int) -> Any:
     if isinstance(key, list | tuple):
         return tuple(_key(item, depth + 1) for item in key)
     return _constant(key)
+
+
+def leaves(nest: Nest, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Json]]:
+    """The keys and positions that lead to each leaf of a checked nest, with its content."""
+    ((tag, content),) = nest.items()
+    if tag in ("list", "tuple", "dict"):
+        for key, item in content if tag == "dict" else enumerate(content):
+            yield from leaves(item, (*path, key))
+    elif tag != "constant":
+        yield path, content
+
+
+def distinct(name: str, taken: Container[str]) -> str:
+    """The name, made printable, with a number added if it is taken."""
+    name = printable(name)
+    numbered = (f"{name}_{number}" for number in itertools.count(1))
+    return next(each for each in itertools.chain([name], numbered) if each not in taken)

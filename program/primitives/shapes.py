@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dy2stat.program.primitive import Operand, Primitive, sample
-from dy2stat.program.primitives.checks import check_axes, check_sizes, common_dtype
+from dy2stat.program.primitives.checks import NUMBERS, check_axes, check_sizes, common_dtype
 from dy2stat.program.types import (
     COUNT,
     INT64,
@@ -133,7 +133,7 @@ def stretched_axes(small: Shape, large: Shape) -> tuple[int, ...]:
 def _sum_to_type(x: TensorType, *, sizes: Shape) -> TensorType:
     check_sizes(sizes)
     _check_stretches(sizes, x.shape)
-    return TensorType(x.dtype, sizes)
+    return TensorType(common_dtype(x, kinds=NUMBERS), sizes)
 
 
 def _sum_to(x: Array, *, sizes: tuple[int, ...]) -> Array:
