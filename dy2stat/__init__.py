@@ -5,6 +5,7 @@ from math import e, inf, nan, pi
 import numpy as _np
 
 from dy2stat import _ops, autograd, device, nn, optimizer, regularizer
+from dy2stat._checkpoint import load, save
 from dy2stat._core import operators as _operators  # noqa: F401  (it attaches methods to Tensor)
 from dy2stat._core.dtypes import get_default_dtype, set_default_dtype
 from dy2stat._core.tensor import Tensor
@@ -57,6 +58,7 @@ __all__ = [
     "int64",
     "is_compiled_with_cuda",
     "is_grad_enabled",
+    "load",
     "nan",
     "newaxis",
     "nn",
@@ -64,6 +66,7 @@ __all__ = [
     "optimizer",
     "pi",
     "regularizer",
+    "save",
     "set_default_dtype",
     "set_device",
     "set_grad_enabled",

@@ -48,7 +48,9 @@ class _Painter:
         line = _quote(f"{os.path.basename(op.location.file)}:{op.location.line}")
         yield f"{node} [label={label}, fillcolor={_colour(op.origin.order)}, tooltip={line}];"
         # A custom rule's params are gradients that do not exist yet, not the op's operands.
-        passed = 0 if op.primitive is prim.custom_vjp or not op.regions else len(op.regions[0].params)
+        passed = (
+            0 if op.primitive is prim.custom_vjp or not op.regions else len(op.regions[0].params)
+        )
         direct = len(operands) - passed
         self.edges += [f"{operand} -> {node};" for operand in operands[:direct]]
         for heading, region in zip(("then", "else") if op.regions[1:] else ("body",), op.regions):

@@ -29,7 +29,7 @@ class Variable(NamedTuple):
 
 @dataclass(frozen=True)
 class Method:
-    """The program takes the arguments and then `reads`; it returns the outputs and then `writes`."""
+    """The program takes the arguments, then `reads`. It returns the outputs, then `writes`."""
 
     program: Program
     reads: list[int]  # positions in `Model.variables`

@@ -32,7 +32,7 @@ def rebuild(nest: Json, leaf: Leaf, depth: int = 0) -> Any:
         entries = expect(content, list, "a dict")
         if any(type(entry) is not list or len(entry) != 2 for entry in entries):
             raise InvalidFile("an entry of a dict must be a key and a node")
-        return {_key(key, depth): rebuild(item, leaf, depth + 1) for key, item in entries}
+        return {as_key(key, depth): rebuild(item, leaf, depth + 1) for key, item in entries}
     return leaf(tag, content)
 
 
@@ -42,11 +42,11 @@ def _constant(value: Json) -> Any:
     return value
 
 
-def _key(key: Json, depth: int) -> Any:
+def as_key(key: Json, depth: int = 0) -> Any:
     """A scalar, or a tuple of keys, which JSON holds as a list."""
     check_limit(depth, MAX_DEPTH, "the nesting of lists and dicts")
     if isinstance(key, list | tuple):
-        return tuple(_key(item, depth + 1) for item in key)
+        return tuple(as_key(item, depth + 1) for item in key)
     return _constant(key)
 
 

@@ -1,4 +1,4 @@
-"""ONNX rules for branches and loops."""
+"""ONNX rules for branches, loops and effects."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from dy2stat.program import primitives as prim
+from dy2stat.program.file.fields import printable
 from dy2stat.program.ir import Block, Op
 from dy2stat.program.onnx.graph import Graph, TensorList, Wire, element_type
 from dy2stat.program.onnx.lowering import lower_block, lowers
@@ -13,6 +14,18 @@ from dy2stat.program.onnx.shapes import slice_axis
 from dy2stat.program.types import BOOL, INT64, TensorType
 
 Trip = Callable[[Wire, list[Wire]], list[Wire]]
+
+
+lowers(prim.print_)(lambda *_: [])
+
+
+@lowers(prim.raise_)
+def _raise(graph: Graph, op: Op, failed: Wire, *_: Wire) -> list[Wire]:
+    """ONNX has no assertion. But an index out of range fails, and a runtime names the node."""
+    position = failed.cast(INT64)
+    message = printable(f"{op.attrs['kind']}: {'...'.join(op.attrs['texts'])}")
+    graph.node("Gather", [0], position, name=f"{message} ({position.name})")
+    return []
 
 
 @lowers(prim.cond)

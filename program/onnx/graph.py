@@ -153,7 +153,9 @@ class Graph:
         self.append(kind, wires, [result], **attrs)
         return result
 
-    def append(self, kind: str, inputs: Sequence[Any], outputs: Sequence[Wire], **attrs: Any) -> None:
+    def append(
+        self, kind: str, inputs: Sequence[Any], outputs: Sequence[Wire], **attrs: Any
+    ) -> None:
         names = [self.lift(each).name for each in inputs]
         self.nodes.append(helper.make_node(kind, names, [wire.name for wire in outputs], **attrs))
 
@@ -173,11 +175,6 @@ class Graph:
 
     def arange(self, length: Size) -> Wire:
         return self.node("Range", 0, length, 1)
-
-    def require(self, holds: Wire, message: str) -> None:
-        """ONNX has no assertion, but an index out of range fails, and the node's name is shown."""
-        position = (~holds).cast(INT64)
-        self.node("Gather", [0], position, name=f"{message} ({position.name})")
 
 
 def element_type(dtype: DType) -> int:

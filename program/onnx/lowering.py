@@ -68,7 +68,7 @@ def _lower_op(graph: Graph, op: Op, operands: list[Wire]) -> Sequence[Wire]:
         )
     rule, widening = RULES[op.primitive]
     if op.regions or op.primitive.effect:
-        return rule(graph, op, *operands) or []
+        return list(rule(graph, op, *operands))
     if "float64" in widening and any(wire.dtype == FLOAT64 for wire in operands):
         message = f"`{op.primitive.name}` is exported in float32: onnxruntime has no float64 kernel"
         warnings.warn_explicit(message, UserWarning, op.location.file, op.location.line)

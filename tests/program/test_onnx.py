@@ -8,7 +8,6 @@ import pytest
 from dy2stat.executor.interpreter import Interpreter
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
-from dy2stat.program.file import Method, Model
 from dy2stat.program.gradients import gradients
 from dy2stat.program.ir import emit
 from dy2stat.program.location import ConversionError
@@ -17,6 +16,7 @@ from dy2stat.program.onnx.lowering import RULES
 from dy2stat.program.primitive import PRIMITIVES
 from dy2stat.program.types import DTYPES, TensorType
 from tests.program.support import build, total, unknown
+from tests.program.test_file import model_of
 from tests.program.test_primitives import operands
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*exported in float32")
@@ -42,12 +42,11 @@ def session(model):
 
 def exported(program):
     """The program as a function that runs in onnxruntime."""
-    outputs = {"list": [{"tensor": i} for i in range(len(program.outputs))]}
-    method = Method(program, [], [], outputs)
-    model = to_onnx(Model({"dict": []}, [], method, method))
+    saved = model_of(program)
+    model = to_onnx(saved)
     onnx.checker.check_model(model, full_check=True)
     run = session(model.SerializeToString()).run
-    return lambda *arrays: run(None, dict(zip(method.input_names, map(np.asarray, arrays))))
+    return lambda *arrays: run(None, dict(zip(saved.eval.input_names, map(np.asarray, arrays))))
 
 
 def check(program, *input_sets, rtol=None, atol=None):
@@ -86,7 +85,9 @@ def test_each_primitive_in_every_dtype_that_it_takes(primitive, sample):
 @pytest.mark.parametrize(("primitive", "sample"), SAMPLES)
 def test_two_derivatives_of_each_primitive_with_unknown_dimensions(primitive, sample):
     def derivatives(*values):
-        results = [primitive(*values, **sample.attrs) if values else emit(primitive, (), sample.attrs)]
+        results = [
+            primitive(*values, **sample.attrs) if values else emit(primitive, (), sample.attrs)
+        ]
         floats = [value for value in values if value.is_float]
         for _ in range(2):
             if floats and results[-1].is_float:
@@ -217,3 +218,15 @@ def test_branches_nested_too_deeply_for_the_format_are_refused():
     check(build(lambda x: chain(x, 28), np.array(0.0)), [np.array(3.5)], [np.array(0.5)])
     with pytest.raises(ConversionError, match="more than 28 deep"):
         exported(build(lambda x: chain(x, 29), np.array(0.0)))
+
+
+def test_a_raise_stops_the_run_with_its_message():
+    def checked(x):
+        attrs = {"kind": "ValueError", "site": "", "texts": ("too large",), "styles": ()}
+        regions.cond(x > 0.0, lambda: emit(prim.raise_, [x > 1.0], attrs), lambda: [])
+        return -x
+
+    run = exported(build(checked, np.array(0.0)))
+    assert run(0.5) == [-0.5]
+    with pytest.raises(Exception, match="ValueError: too large"):
+        run(2.0)
