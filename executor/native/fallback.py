@@ -25,14 +25,17 @@ _memory = python_function(
 
 
 class Interpreted(OpStep):
-    """An op that always goes to the interpreter."""
+    """An op that is left to the interpreter."""
 
     def __init__(self, op: Op, reason: str) -> None:
         super().__init__(op)
         self.reason = reason
 
     def emit(self, site: Site) -> None:
-        site.give_up()
+        if self.op.primitive is prim.raise_:  # asserts sit in hot loops, and seldom fail
+            site.give_up_if(site.address(self.op.operands[0])[0])
+        else:
+            site.give_up()
 
     def describe(self) -> str:
         return f"interpreted {super().describe()}: {self.reason}"

@@ -10,6 +10,7 @@ from dy2stat.executor.native.codegen import deliver, emit_block
 from dy2stat.executor.native.control import estimate_work
 from dy2stat.executor.native.fallback import Interpreted, out_of_memory
 from dy2stat.executor.native.llvm import Module, compile_module
+from dy2stat.executor.native.llvm.jit import compiler_lock
 from dy2stat.executor.native.memory import Memory, aligned, byte_size
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.entry import MAIN, Plan
@@ -24,7 +25,7 @@ from dy2stat.program.types import Array, TensorType
 
 
 class NativeRunner:
-    """Runs a simplified program whose inputs all have known shapes."""
+    """Runs a simplified program whose inputs all have known shapes. It may change the program."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -33,7 +34,8 @@ class NativeRunner:
     def __call__(self, *inputs: Array) -> list[Array]:
         compiled = self._compiled
         if compiled.threads != thread_limit.value:
-            compiled = self._compiled = _Compiled(self.program, thread_limit.value)
+            with compiler_lock:
+                compiled = self._compiled = _Compiled(self.program, thread_limit.value)
         try:
             return compiled.call(*inputs)
         except MemoryError as error:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dy2stat.executor.native import ops, tiling
 from dy2stat.executor.native.control import Cond, Loop
 from dy2stat.executor.native.fusion import fuse
+from dy2stat.executor.native.preparation import prepare
 from dy2stat.executor.native.step import Schedule, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
@@ -25,8 +26,11 @@ def schedule(block: Block, threads: int) -> Schedule:
         kind = Cond if op.primitive is prim.cond else Loop
         return kind(op, [schedule(region, threads) for region in op.regions])
 
-    claims = [step for planner in PLANNERS for step in planner(block, threads)]
-    return fuse(block, _in_order(block, claims), lower, threads)
+    def claims(block: Block) -> list[Step]:
+        return [step for planner in PLANNERS for step in planner(block, threads)]
+
+    prepare(block, is_claimed=lambda body: bool(claims(body)))
+    return fuse(block, _in_order(block, claims(block)), lower, threads)
 
 
 def _in_order(block: Block, claims: Sequence[Step]) -> list[Node]:

@@ -178,6 +178,12 @@ class Site:
         elif condition:
             self.give_up(handler, details)
 
+    def require_equal(self, sizes: Sequence[Size], others: Sequence[Size]) -> None:
+        differ = False
+        for size, other in zip(sizes, others, strict=True):
+            differ |= size != other
+        self.give_up_if(differ)
+
     def _propagate(self, succeeded: Value) -> None:
         self._can_fail = True
         with self.f.when(~succeeded, rare=True):

@@ -48,7 +48,7 @@ class Step(ABC):
             if value not in given and value.producer and value.producer not in found:
                 found.add(value.producer)
                 pending += value.producer.operands
-        return sorted(found, key=lambda op: op.serial)
+        return [op for op in self.outputs[0].block.ops if op in found]
 
 
 class OpStep(Step):

@@ -40,25 +40,34 @@ class _ForExecution(regions.Replay):
         initial, sequences, invariants = loop_inputs(op, rest)
         repeated = [_repeated_item(sequence, limit) for sequence in sequences]
         constants: list[Array | None] = []
+        flags = [proceed, proceed]
 
         def body(carries: list[Value], items: list[Value]) -> LoopOutputs[Value]:
             items = [same or item for same, item in zip(repeated, items)]
             ends = loop_outputs(op, self.block(op.regions[0], [*carries, *items, *invariants]))
             constants[:] = [output.constant for output in ends.stacked]
+            flags[1] = ends.control
             return ends
 
         trips, carries, stacked = regions.loop(
             body, initial, sequences, limit=limit, proceed=proceed, reverse=op.attrs["reverse"]
         )
+        if limit.constant is not None and all(flag.constant for flag in flags):
+            trips = prim.maximum(limit, 0)
         for position, array in enumerate(constants):
+            stack = stacked[position]
             if array is not None:
                 stacked[position] = prim.broadcast(literal(array), sizes=(trips, *array.shape))
+            elif trips.constant is not None and None not in stack.shape[1:]:
+                stacked[position] = prim.reshape(stack, sizes=(trips, *stack.shape[1:]))
         return [trips, *carries, *stacked]
 
 
 def _repeated_item(sequence: Value, limit: Value) -> Value | None:
     """The one item of a sequence that is just that item, `limit` times over."""
     op = sequence.made_by(prim.broadcast)
-    if op and op.operands[1:] == [limit] and op.operands[0].shape == sequence.shape[1:]:
-        return op.operands[0]
-    return None
+    if not op or op.operands[0].shape != sequence.shape[1:]:
+        return None
+    length = sequence.shape[0]
+    is_long_enough = op.operands[1:] == [limit] if length is None else length == limit.constant
+    return op.operands[0] if is_long_enough else None

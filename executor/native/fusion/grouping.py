@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from dy2stat.executor.native.fusion.nest import Nest, nest_for
 from dy2stat.executor.native.fusion.sweep import Sweep
 from dy2stat.executor.native.fusion.transposition import Transposition
-from dy2stat.executor.native.fusion.views import View, view_of_result
+from dy2stat.executor.native.fusion.views import LAYOUT_OPS, View, view_of_result
 from dy2stat.executor.native.step import Schedule, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
@@ -40,16 +42,20 @@ def _results(group: Group) -> list[Value]:
 
 def _is_regular(op: Op) -> bool:
     """Whether all its shapes are known and not empty, and the processor has all its dtypes."""
-    values = (*op.operands, *op.results)
-    return not op.regions and all(v.type.size and v.dtype != "float16" for v in values)
+    types = {value.type for value in (*op.operands, *op.results)}
+    return not op.regions and all(all(shape) and dtype != np.float16 for dtype, shape in types)
 
 
 class _Grouping:
     def __init__(self, nodes: Sequence[Op | Step]) -> None:
         self.views: dict[Value, View] = {}
         self.aliases: dict[Value, tuple[Value, int]] = {}
-        for op in nodes:
-            if isinstance(op, Op) and _is_regular(op) and (view := view_of_result(op, self.view)):
+        for op in (node for node in nodes if isinstance(node, Op)):
+            if (
+                op.primitive in LAYOUT_OPS
+                and _is_regular(op)
+                and (view := view_of_result(op, self.view))
+            ):
                 self.views[op.result] = view
                 if view.is_contiguous:
                     self.aliases[op.result] = view.base, view.offset * op.result.dtype.itemsize

@@ -16,9 +16,9 @@ REDUCTIONS = {prim.sum_: "add", prim.prod: "mul", prim.max_: "max", prim.min_: "
 
 # A nest is kept small enough for its addresses to stay in registers and its code to be shared.
 _LARGEST_WEIGHT = 64
-_HEAVY = 8
+_HEAVY_WEIGHT = 8
 _LIGHT = {"add", "sub", "mul", "neg", "abs", "maximum", "minimum", "where", "cast", "sign"}
-_LIGHT |= {"eq", "ne", "lt", "le", "and", "or", "xor", "not", "div", "sqrt", "iota"}
+_LIGHT |= {"eq", "ne", "lt", "le", "and", "or", "xor", "not", "div", "sqrt"}
 
 
 class Term(NamedTuple):
@@ -29,10 +29,9 @@ class Term(NamedTuple):
     reduction: str | None = None
 
     @property
-    def weight(self) -> int:
+    def is_heavy(self) -> bool:
         primitive = self.op.primitive
-        is_computed = primitive.elementwise or primitive is prim.random
-        return _HEAVY if is_computed and primitive.name not in _LIGHT else 1
+        return primitive is prim.random or (primitive.elementwise and primitive.name not in _LIGHT)
 
 
 @dataclass(eq=False)
@@ -58,7 +57,8 @@ class Nest:
         views = tuple(read.broadcast(shape).squeeze() for read in reads)
         term = Term(op, views, reduction if reduced else None)
         can_fail = op.primitive.elementwise and op.primitive.can_fail and not op.result.is_float
-        return Nest(tuple(shape[axis] for axis in kept), reduced, [term], term.weight, can_fail)
+        weight = _HEAVY_WEIGHT if term.is_heavy else 1
+        return Nest(tuple(shape[axis] for axis in kept), reduced, [term], weight, can_fail)
 
     def has_room_for(self, other: Nest) -> bool:
         agree = not self.reduced or not other.reduced or self.reduced == other.reduced
@@ -75,7 +75,7 @@ def nest_for(op: Op, view_of: Callable[[Value], View]) -> Nest | None:
     """A nest of just this op, if it can be in one. Its shapes are all known and none is empty."""
     primitive, reads = op.primitive, [view_of(operand) for operand in op.operands]
     if primitive.elementwise:
-        dtypes = [value.dtype for value in (*op.operands, op.result)]
+        dtypes = {value.dtype for value in (*op.operands, op.result)}
         return Nest.around(op, op.result.shape, reads) if math.supports(primitive, dtypes) else None
     if primitive in (prim.iota, prim.random):
         return Nest.around(op, op.result.shape, reads)

@@ -29,6 +29,7 @@ from dy2stat.program.types import FLOAT64, format_shape
 
 _LONGEST_FLOAT32_SUM = 1024  # additions into one accumulator; a longer sum is kept in float64
 _WIDEST = 64  # lanes
+_MOST_INLINING_STEPS = 150  # in a program with more kinds of step, compile time matters more
 
 
 class Axis(NamedTuple):
@@ -123,6 +124,18 @@ def _choose_lanes(nest: Nest, extent: int) -> int:
     return min(lanes, 1 << (extent.bit_length() - 1))
 
 
+def _call_elementwise(site: Site, op: ir.Op, operands: Sequence[Value]) -> Value:
+    """An op that cannot fail, as a call to a function that the whole program shares."""
+    unit, types = site.unit, [operand.type for operand in operands]
+    key = op.primitive, *op.attrs.items(), *types
+    if key not in unit.emitted:
+        f = unit.module.function(op.primitive.name, types)
+        result = emit_elementwise(f, op.primitive, op.attrs, f.params, site.flag_lanes)
+        unit.emitted[key] = f.finish(result), []
+    value: Value = site.f.call(unit.emitted[key][0], *operands)
+    return value
+
+
 class _Loops:
     """Emits one part of a sweep. The kept axes are outermost, and each sum is in a register."""
 
@@ -200,7 +213,7 @@ class _Loops:
             for view in term.reads:
                 if view not in values:
                     values[view] = values[view.base] if view.base in values else self._load(view)
-            value = self._evaluate(term.op, [values[view] for view in term.reads], position)
+            value = self._evaluate(term, [values[view] for view in term.reads], position)
             if term.reduction:
                 items.append(value)
             else:
@@ -224,9 +237,12 @@ class _Loops:
             return (first + (1 - lanes)).load(lanes).shuffle(range(lanes - 1, -1, -1))
         return first.gather(self.f.const_vector(range(lanes)) * self.strides[number][-1])
 
-    def _evaluate(self, op: ir.Op, operands: list[Value], position: Value | int) -> Value:
-        f = self.f
+    def _evaluate(self, term: Term, operands: list[Value], position: Value | int) -> Value:
+        f, op = self.f, term.op
         if op.primitive.elementwise:
+            is_crowded = len(self.site.unit.emitted) > _MOST_INLINING_STEPS
+            if is_crowded and term.is_heavy and not op.primitive.can_fail:
+                return _call_elementwise(self.site, op, operands)
             return emit_elementwise(f, op.primitive, op.attrs, operands, self.site.flag_lanes)
         if op.primitive is prim.matmul:
             return operands[0] * operands[1]

@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from dy2stat.executor.native.ops.iteration import row_major_strides
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
+
+LAYOUT_OPS = (prim.transpose, prim.broadcast, prim.reshape, prim.slice_)
+
+
+@lru_cache(maxsize=1024)
+def _contiguous(shape: tuple[Any, ...]) -> tuple[int, ...]:
+    return tuple(row_major_strides(shape))
+
+
+@lru_cache(maxsize=1024)
+def _squeezed(shape: tuple[Any, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
 
 
 class View(NamedTuple):
@@ -20,19 +33,21 @@ class View(NamedTuple):
 
     @staticmethod
     def of(value: Value) -> View:
-        return View(value, 0, value.shape, tuple(row_major_strides(value.shape)))
+        return View(value, 0, value.shape, _contiguous(value.shape))
 
     @property
     def is_contiguous(self) -> bool:
         squeezed = self.squeeze()
-        return list(squeezed.strides) == row_major_strides(squeezed.shape)
+        return squeezed.strides == _contiguous(squeezed.shape)
 
     @property
     def is_whole(self) -> bool:
         """Whether each element of the base is read at its own index, but for axes of size 1."""
-        return self.squeeze() == View.of(self.base).squeeze()
+        return self.is_contiguous and _squeezed(self.shape) == _squeezed(self.base.shape)
 
     def squeeze(self) -> View:
+        if 1 not in self.shape:
+            return self
         return self.permute([axis for axis, size in enumerate(self.shape) if size != 1])
 
     def permute(self, axes: Sequence[int]) -> View:
@@ -40,15 +55,17 @@ class View(NamedTuple):
         return View(self.base, self.offset, shape, strides)
 
     def broadcast(self, shape: tuple[Any, ...]) -> View:
+        if shape == self.shape:
+            return self
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
         return View(self.base, self.offset, shape, (*[0] * (len(shape) - len(strides)), *strides))
 
     def reshape(self, shape: tuple[Any, ...]) -> View | None:
         """None if the elements have to be copied into order first."""
         if self.is_contiguous:
-            return View(self.base, self.offset, shape, tuple(row_major_strides(shape)))
+            return View(self.base, self.offset, shape, _contiguous(shape))
         squeezed = self.squeeze()
-        if squeezed.shape != tuple(size for size in shape if size != 1):
+        if squeezed.shape != _squeezed(shape):
             return None
         strides = iter(squeezed.strides)
         return self._replace(
@@ -66,9 +83,7 @@ class View(NamedTuple):
 
 
 def view_of_result(op: Op, view_of: Callable[[Value], View]) -> View | None:
-    """The op's result as a view, if it is one. All the op's shapes are known and none is empty."""
-    if op.primitive not in (prim.transpose, prim.broadcast, prim.reshape, prim.slice_):
-        return None
+    """The result of one of `LAYOUT_OPS` as a view, if it is one. No size is unknown or zero."""
     (operand, *sizes), shape = op.operands, op.result.shape
     source = view_of(operand)
     if op.primitive is prim.transpose:

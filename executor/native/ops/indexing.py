@@ -25,8 +25,7 @@ def put(site: Site, op: Op) -> None:
     f, (x, index, updates), axis = site.f, map(site.buffer, op.operands), op.attrs["axis"]
     shape = tuple(x.shape())
     outer, length, inner = around_axis(shape, axis)
-    for given, wanted in zip(updates.shape(), replace_axis(shape, axis, *index.shape())):
-        site.give_up_if(given != wanted)
+    site.require_equal(updates.shape(), replace_axis(shape, axis, *index.shape()))
     _check_range(site, index, length)
     goal, source = site.buffer(op.result).allocate(shape), updates.data()
     with f.when(goal.address() != x.data().address()):
@@ -38,8 +37,7 @@ def put(site: Site, op: Op) -> None:
 def scatter_add(site: Site, op: Op) -> None:
     f, (updates, index), axis = site.f, map(site.buffer, op.operands[:2]), op.attrs["axis"]
     given, (length,) = updates.shape(), site.sizes(op)
-    for size, wanted in zip(given[axis:], index.shape()):
-        site.give_up_if(size != wanted)
+    site.require_equal(given[axis : axis + index.type.ndim], index.shape())
     _check_range(site, index, length)
     shape = [*given[:axis], length, *given[axis + index.type.ndim :]]
     goal, source = site.buffer(op.result).allocate(shape), updates.data()

@@ -27,6 +27,7 @@ _KERNELS: dict[Primitive, Kernel] = {
     prim.nonzero: indexing.nonzero,
     prim.iota: indexing.iota,
     prim.cumsum: scans.cumsum,
+    prim.recurrence: scans.recurrence,
     prim.argmax: scans.position_of_extreme,
     prim.argmin: scans.position_of_extreme,
     prim.broadcast: broadcasting.broadcast,

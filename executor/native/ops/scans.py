@@ -1,5 +1,8 @@
 """Ops that walk along one axis in order."""
 
+from collections.abc import Callable
+
+from dy2stat.executor.native.llvm import Value
 from dy2stat.executor.native.ops.iteration import around_axis, each_index, each_vector
 from dy2stat.executor.native.site import Site
 from dy2stat.program import primitives as prim
@@ -8,14 +11,29 @@ from dy2stat.program.types import replace_axis
 
 
 def cumsum(site: Site, op: Op) -> None:
-    f, x = site.f, site.buffer(op.operands[0])
-    outer, length, inner = around_axis(x.shape(), op.attrs["axis"])
-    source, goal = x.data(), site.buffer(op.result).allocate(x.shape())
+    _scan(site, op, lambda total, term: total + term)
+
+
+def recurrence(site: Site, op: Op) -> None:
+    def advance(total: Value, factor: Value, term: Value) -> Value:
+        product: Value = site.f.select(total == 0, total, factor * total)  # even if factor is inf
+        return product + term
+
+    _scan(site, op, advance)
+
+
+def _scan(site: Site, op: Op, advance: Callable[..., Value]) -> None:
+    f, operands = site.f, [site.buffer(value) for value in op.operands]
+    shape, sources = operands[-1].shape(), [operand.data() for operand in operands]
+    for operand in operands[:-1]:
+        site.require_equal(operand.shape(), shape)
+    outer, length, inner = around_axis(shape, op.attrs["axis"])
+    goal = site.buffer(op.result).allocate(shape)
     with f.loop(outer) as block:
         for offset, lanes in each_vector(f, inner, f.target.lanes(goal.dtype)):
             with f.loop(length, carry=[f.const(-0.0, goal.dtype, lanes)]) as item:
                 position = (block.index * length + item.index) * inner + offset
-                total = item.carried[0] + (source + position).load(lanes)
+                total = advance(*item.carried, *((x + position).load(lanes) for x in sources))
                 (goal + position).store(total)
                 item.next(total)
 

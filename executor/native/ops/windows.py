@@ -24,11 +24,10 @@ def reshape(site: Site, op: Op) -> None:
 def concat(site: Site, op: Op) -> None:
     f, axis = site.f, op.attrs["axis"]
     pieces = [site.buffer(value) for value in op.operands]
-    shapes = [piece.shape() for piece in pieces]
+    shapes = [tuple(piece.shape()) for piece in pieces]
     for shape in shapes[1:]:
-        for other, (size, first) in enumerate(zip(shape, shapes[0])):
-            site.give_up_if(other != axis and size != first)
-    joined = replace_axis(tuple(shapes[0]), axis, sum(shape[axis] for shape in shapes))
+        site.require_equal(replace_axis(shape, axis), replace_axis(shapes[0], axis))
+    joined = replace_axis(shapes[0], axis, sum(shape[axis] for shape in shapes))
     goal = site.buffer(op.result).allocate(joined)
     outer, total, inner = around_axis(joined, axis)
     for piece, shape in zip(pieces, shapes):

@@ -129,3 +129,26 @@ def test_float16_passes_through_loops():
         return [*carries, *stacked, prim.cast(stacked[0], dtype=np.dtype("float32")) * 2]
 
     agree_for_each_count(f, X.astype("float16"), interpreted=True)
+
+
+def test_a_fixed_count_gives_stacked_outputs_a_known_shape():
+    def f(x):
+        (stack,) = loop(lambda s, _: (True, [prim.sin(s[0])], [s[0]]), [x], limit=4).stacked
+        gram = prim.matmul(stack, stack, transpose_a=False, transpose_b=True)
+        return [gram, *gradients([prim.logsumexp(gram, axes=(1,))], [x])]
+
+    agree(f, X)
+
+
+def test_a_matrix_is_transposed_once_for_all_trips():
+    def f(w, rows, column, n):
+        def step(rows, column):
+            return [
+                prim.tanh(prim.matmul(rows, w, transpose_a=False, transpose_b=True)),
+                prim.tanh(prim.matmul(w, column, transpose_a=False, transpose_b=False)),
+            ]
+
+        return repeat(n, step, rows, column)
+
+    w, *state = randoms((12, 12), (3, 12), (12, 1), dtype="float64")
+    assert "\n  transpose to float64[12, 12]\n" in agree(f, w / 9, *state, TRIPS[3]).explain()

@@ -169,3 +169,19 @@ def test_a_new_batch_size_changes_only_data():
         return str(Translation(program, threads=1).unit.module)
 
     assert text(300) == text(333)
+
+
+def test_logsumexp_of_infinities():
+    x = np.array([[1, 2, 900], [-np.inf] * 3, [np.inf, 0, -np.inf], [np.nan, 0, 1]])
+    agree(lambda v: prim.logsumexp(v, axes=(1,)), x)
+
+
+def test_a_program_with_many_kinds_of_step_shares_its_heavy_functions():
+    def f(x):
+        pieces = [prim.slice_(x, axis=0, step=1, sizes=(0, length)) for length in range(16, 200)]
+        return [prim.tanh(piece) for piece in pieces]
+
+    (x,) = randoms((200,))
+    agree(f, x)
+    text = str(Translation(simplify(build(f, x)), 1).unit.module)
+    assert text.count('@"tanh.') > 30
