@@ -47,6 +47,7 @@ def deliver(site: Site, result: Value, place: Place, goal: Goal, handler: Handle
 
 def _bundle(unit: Unit, calls: Sequence[Call]) -> Call:
     site = Site(unit, "steps", [])
+    site.f.is_glue = True
     for call in calls:
         site.call(*call)
     return site.finish(), site.record

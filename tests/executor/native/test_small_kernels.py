@@ -23,6 +23,11 @@ def product(a, b, transpose_a=False, transpose_b=False):
     return prim.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
 
 
+@pytest.fixture(autouse=True)
+def _without_tiles(monkeypatch):
+    monkeypatch.setattr("dy2stat.executor.native.schedule.PLANNERS", [])
+
+
 @pytest.fixture
 def three_threads():
     before = get_num_threads()
