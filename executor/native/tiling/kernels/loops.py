@@ -1,6 +1,7 @@
 """Fused elementwise loops, with any number of results and of sums over rows."""
 
 from collections.abc import Hashable
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from dy2stat.executor.native.llvm import Function, Pointer, Value
@@ -8,53 +9,61 @@ from dy2stat.executor.native.math import emit_elementwise
 from dy2stat.executor.native.tiling.graph import Map, Node, RowSum, Uniform
 from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile
 from dy2stat.executor.native.tiling.schedule import Task
+from dy2stat.program.primitive import Primitive
 
-_LONGEST_UNROLLED = 48  # instructions; a longer body keeps the processor busy by itself
+
+class _Access(Enum):
+    """What the loop does with one of its arguments."""
+
+    NUMBER = auto()
+    SCALAR = auto()
+    ROW = auto()  # one number for each feature
+    COLUMN = auto()  # one number for each row
+    LOAD = auto()
+    STORE = auto()
+    SUM = auto()
 
 
 class _Instruction(NamedTuple):
-    """A step of the loop's body. `operands` are the positions of earlier ones."""
+    """A step of the loop's body. It holds no address, so like layers share their code."""
 
-    action: Any  # a primitive, or one of the names in `_Body.run`
-    operands: tuple[int, ...] = ()
+    action: Primitive | _Access
+    operands: tuple[int, ...] = ()  # the positions of earlier instructions
     attrs: tuple[tuple[str, Hashable], ...] = ()
 
 
 def emit_loop(tile: Tile, task: Task) -> None:
     width, writes = task.nodes[0].width, set(task.writes)
     code: list[_Instruction] = []
-    arguments: dict[int, Pointer | Value] = {}
+    arguments: list[Pointer | Value] = []
     positions: dict[Node, int] = {}
 
-    def position(node: Node) -> int:
-        if node not in positions:
-            action, arguments[len(code)] = _source(tile, node, width)
-            positions[node] = len(code)
-            code.append(_Instruction(action))
-        return positions[node]
+    def access(kind: _Access, argument: Pointer | Value, *operands: int) -> None:
+        code.append(_Instruction(kind, operands))
+        arguments.append(argument)
 
     for node in task.nodes:
-        operands = tuple(map(position, node.inputs))
+        for x in node.inputs:
+            if x not in positions:
+                positions[x] = len(code)
+                access(*_source(tile, x, width))
+        operands = tuple(positions[x] for x in node.inputs)
         if isinstance(node, RowSum):
-            arguments[len(code)] = tile.accumulator(node.target)
-            code.append(_Instruction("sum", operands))
+            access(_Access.SUM, tile.accumulator(node.target), *operands)
         elif isinstance(node, Map):
             positions[node] = len(code)
             code.append(_Instruction(node.primitive, operands, tuple(node.attrs.items())))
             if node in writes:
-                arguments[len(code)] = tile.slot(node)
-                code.append(_Instruction("store", (positions[node],)))
-    passed = tile.count, tile.fault_flag(), *arguments.values()
-    tile.call(_loop, width, *passed, code=tuple(code))
+                access(_Access.STORE, tile.slot(node), positions[node])
+    tile.call(_loop, width, tile.count, tile.fault_flag(), *arguments, code=tuple(code))
 
 
-def _source(tile: Tile, node: Node, width: int) -> tuple[str, Pointer | Value]:
+def _source(tile: Tile, node: Node, width: int) -> tuple[_Access, Pointer | Value]:
     if not isinstance(node, Uniform):
-        return "load" if node.width == width else "load column", tile.slot(node)
+        return _Access.LOAD if node.width == width else _Access.COLUMN, tile.slot(node)
     if isinstance(node.source, int | float):
-        return "scalar", tile.f.const(node.source, node.dtype)
-    address = tile.address(node.source)
-    return "load scalar" if node.width == 1 else "load row", address
+        return _Access.NUMBER, tile.f.const(node.source, node.dtype)
+    return _Access.SCALAR if node.width == 1 else _Access.ROW, tile.address(node.source)
 
 
 def _loop(
@@ -66,58 +75,34 @@ def _loop(
     *arguments: Any,
     code: tuple[_Instruction, ...],
 ) -> None:
-    body = _Body(f, geometry, count, fault_flag)
-    remaining = iter(arguments)
-    places: list[Any] = [next(remaining) if isinstance(step.action, str) else None for step in code]
-    for i, step in enumerate(code):
-        if step.action in ("scalar", "load scalar"):
-            scalar = places[i] if step.action == "scalar" else places[i].load()
-            places[i] = scalar.splat(geometry.lanes)
-    together = 2 if len(code) <= _LONGEST_UNROLLED else 1
-    with f.loop(width * geometry.height, step=together * geometry.lanes) as loop:
-        body.run(code, places, loop.index, together)
+    lanes, height = geometry.lanes, geometry.height
+    accesses = [i for i, step in enumerate(code) if isinstance(step.action, _Access)]
+    places = dict(zip(accesses, arguments, strict=True))
+    values: dict[int, Value] = {}
+    for i, place in places.items():
+        if code[i].action in (_Access.NUMBER, _Access.SCALAR):
+            values[i] = (place.load() if isinstance(place, Pointer) else place).splat(lanes)
 
+    with f.loop(width * height, step=lanes) as loop:
+        feature, row = loop.index >> (height.bit_length() - 1), loop.index & (height - 1)
+        is_real = f.const_vector(range(lanes), "int32") < (count - row).cast("int32")
 
-class _Body(NamedTuple):
-    f: Function
-    geometry: Geometry
-    rows: Value
-    fault_flag: Pointer
-
-    def run(self, code: tuple[_Instruction, ...], places: list[Any], at: Value, count: int) -> None:
-        """Run `code` on `count` vectors of one feature, from element `at` of each slot."""
-        lanes, height = self.geometry.lanes, self.geometry.height
-        feature, row = at >> height.bit_length() - 1, at & height - 1
-        starts = range(0, count * lanes, lanes)
-        numbers = self.f.const_vector(range(lanes), "int32") + row.cast("int32")
-        masks = [numbers < (self.rows - start).cast("int32") for start in starts]
-        values: list[list[Value]] = []
-        for (action, operands, attrs), place in zip(code, places):
-            inputs = [values[i] for i in operands]
-            result: list[Value] = []
-            if action in ("scalar", "load scalar"):
-                result = [place] * count
-            elif action == "load row":
-                result = [place[feature].splat(lanes)] * count
-            elif action in ("load", "load column"):
-                place += at if action == "load" else row
-                result = [(place + start).load(lanes) for start in starts]
-            elif action == "store":
-                for start, vector in zip(starts, inputs[0]):
-                    (place + at + start).store(vector)
-            elif action == "sum":
-                self._add(place + feature * lanes, inputs[0], masks)
-            else:
-                result = [self._apply(action, dict(attrs), *each) for each in zip(masks, *inputs)]
-            values.append(result)
-
-    def _add(self, accumulator: Pointer, vectors: list[Value], masks: list[Value]) -> None:
-        first, *rest = [self.f.select(mask, vector, 0) for mask, vector in zip(masks, vectors)]
-        accumulator.store(accumulator.load(first.lanes) + sum(rest, first))
-
-    def _apply(self, primitive: Any, attrs: dict[str, Any], mask: Value, *inputs: Value) -> Value:
         def fault(wrong: Value, _error: type[Exception]) -> None:
-            with self.f.when((wrong & mask).reduce("or"), rare=True):
-                self.fault_flag.store(1)
+            with f.when((wrong & is_real).reduce("or"), rare=True):
+                fault_flag.store(1)
 
-        return emit_elementwise(self.f, primitive, attrs, inputs, fault)
+        for i, (action, operands, attrs) in enumerate(code):
+            inputs = [values[position] for position in operands]
+            if isinstance(action, Primitive):
+                values[i] = emit_elementwise(f, action, dict(attrs), inputs, fault)
+            elif action is _Access.ROW:
+                values[i] = places[i][feature].splat(lanes)
+            elif action is _Access.COLUMN:
+                values[i] = (places[i] + row).load(lanes)
+            elif action is _Access.LOAD:
+                values[i] = (places[i] + loop.index).load(lanes)
+            elif action is _Access.STORE:
+                (places[i] + loop.index).store(inputs[0])
+            elif action is _Access.SUM:
+                total = places[i] + feature * lanes
+                total.store(total.load(lanes) + f.select(is_real, inputs[0], 0))

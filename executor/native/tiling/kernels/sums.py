@@ -122,12 +122,18 @@ def _outer_sums(
 
 
 def _register_block(features: int, chunks: int, registers: int) -> tuple[int, int]:
-    """The sides of the block of sums to hold in registers: the one that needs the fewest loads."""
+    """The sides of the block of sums to hold in registers: one that needs few loads."""
     options = [
         (block_size(features, (registers - 2) // across - 1), block_size(chunks, across))
         for across in range(1, 7)
     ]
-    return min(options, key=lambda block: 1 / block[0] + 1 / block[1])
+
+    def cost(block: tuple[int, int]) -> float:
+        down, across = block
+        rests = bool(features % down) + bool(chunks % across)  # each doubles the code
+        return (1 / down + 1 / across) * (1 + rests / 4)
+
+    return min(options, key=cost)
 
 
 def emit_drain(tile: Tile, target: ir.Value, accumulator: Accumulator) -> None:
