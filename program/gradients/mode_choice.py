@@ -1,13 +1,24 @@
 """Takes a program's gradients again in forward mode, and keeps whichever form is cheaper."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
 from dy2stat.program import primitives as prim
+from dy2stat.program.gradients.collapse import collapse
 from dy2stat.program.gradients.dependence import param_masks
 from dy2stat.program.gradients.reverse import gradients
 from dy2stat.program.gradients.taylor import NotRowwise, Taylor
-from dy2stat.program.ir import Block, GradientQuery, Op, Program, Value, literal, originating
+from dy2stat.program.ir import (
+    Block,
+    GradientQuery,
+    Op,
+    Program,
+    Value,
+    current_builder,
+    literal,
+    originating,
+)
 from dy2stat.program.regions import Replay
 from dy2stat.program.simplify import remove_dead_code, simplify
 from dy2stat.program.simplify.rewriter import Rewriter
@@ -68,19 +79,41 @@ class _Rederivation(Replay):
         self.kept_apart = {x for query in queries for x in (*query.targets, *query.blocked)}
         self.narrow = {x for query in filter(_is_narrow, queries) for x in query.targets}
         self.new: dict[Value, Value] = {}
+        # Where the first `grad` is answered that no narrow one follows.
+        wide = list(itertools.takewhile(lambda query: not _is_narrow(query), reversed(queries)))
+        self.first_wide = wide[-1].ops[-1] if wide else None
 
     def of(self, body: Block) -> Block:
         with Rewriter(differentiable=True) as builder:
             block = builder.block
             self.taylor = Taylor(block)
             self._define(body.params, [block.add_param(x.type, x.name) for x in body.params])
-            for op in body.ops:
+            for position, op in enumerate(body.ops):
                 with originating(op.origin):
+                    if op is self.first_wide:
+                        self._collapse(body, position)
                     self._visit(op)
+            if self.first_wide is None:
+                self._collapse(body, len(body.ops))
             block.results = [self.new[value] for value in body.results]
         block.queries.clear()
         remove_dead_code(block)
         return block
+
+    def _collapse(self, body: Block, position: int) -> None:
+        """Collapse the derivatives so far, keeping every value that is read from here on."""
+        if not self.went_forward:
+            return
+        read = list(body.results)
+        for op in body.ops[position:]:
+            if query := self.answered_at.get(op):
+                read += [*query.outputs, *query.targets, *query.blocked]
+                read += filter(None, query.cotangents)
+            elif op not in self.skipped:
+                read += op.operands
+        needed = dict.fromkeys(self.new[value] for value in read if value in self.new)
+        cheaper = collapse(current_builder().block, needed)
+        self.new = {old: cheaper.get(new, new) for old, new in self.new.items()}
 
     def _visit(self, op: Op) -> None:
         if op in self.answered_at:
