@@ -20,9 +20,8 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 
 
-def quiet_context() -> contextvars.Context:
-    """Its `run` calls a function with numpy's float warnings off, far faster than `errstate`."""
-    return _QUIET.copy()
+# `quiet_context().run(f)` calls f with numpy's float warnings off, far faster than `errstate`.
+quiet_context = _QUIET.copy
 
 
 class Sample(NamedTuple):

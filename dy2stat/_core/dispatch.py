@@ -4,7 +4,6 @@ Calling a primitive on a Tensor, as in `prim.tanh(x)`, gets here too. Operands a
 right dtype, or arrays and Python numbers as constants.
 """
 
-import functools
 import sys
 from collections.abc import Sequence
 from types import FrameType
@@ -14,14 +13,12 @@ import numpy as np
 
 from dy2stat._core.graph.accumulation import edge_to
 from dy2stat._core.graph.node import Node
-from dy2stat._core.graph.op_node import OpNode, needs_of
+from dy2stat._core.graph.op_node import needs_of, record
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.program.location import is_library_file
 from dy2stat.program.primitive import Attrs, Primitive, as_array, quiet_context
 from dy2stat.program.types import Array, type_of
-
-_needs_of = functools.lru_cache(maxsize=4096)(needs_of)
 
 
 def bind(primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
@@ -47,10 +44,9 @@ def bind(primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
     result = wrap(array if type(array) is np.ndarray else np.asarray(array))
 
     if tracked and state.grad_enabled and array.dtype.kind == "f":
-        needs = _needs_of(primitive, len(arrays), tracked)
+        needs = needs_of(primitive, len(arrays), tracked)
         if needs is not None:
-            result._node = OpNode(primitive, attrs, edges, needs, operands, arrays, result)
-            result._stopped = False
+            record(primitive, attrs, edges, needs, operands, arrays, result)
     return result
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from dy2stat._core.dispatch import bind, named
 from dy2stat._core.promotion import convert, is_number, number_dtype, promote
+from dy2stat._core.shortcuts import shortcut_binary
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, tensor_method
 from dy2stat._core.traced import TracedNumber
@@ -29,21 +30,15 @@ _NO_ATTRS: dict[str, Any] = {}
 
 def binary(primitive: Primitive, x: Any, y: Any, floating: bool = False) -> Tensor:
     """An elementwise op on two tensors, arrays or numbers, promoted to one dtype."""
-    if state.trace is None:  # the common cases, which need no promotion
-        first = x._data.dtype if isinstance(x, Tensor) else type(x)
-        second = y._data.dtype if isinstance(y, Tensor) else type(y)
-        if (first, second) in _READY:
-            return bind(primitive, (x, y), _NO_ATTRS)
+    result = shortcut_binary(primitive, x, y)
+    if result is not None:
+        return result
     x, y = promote(x, y, floating=floating)
     if x.dtype == BOOL:
         primitive = _ON_BOOLS.get(primitive, primitive)
     if state.trace is None:  # numpy would accept more dtypes than a program does
         check_operands(primitive, x, y)
     return bind(primitive, (x, y), _NO_ATTRS)
-
-
-_FLOATS = (np.dtype("float32"), FLOAT64)
-_READY = {pair for d in _FLOATS for n in (d, float, int) for pair in ((d, n), (n, d))}
 
 
 def check_operands(primitive: Primitive, *operands: Tensor) -> None:
@@ -97,8 +92,13 @@ def as_number(scalar: Any) -> TracedNumber:
     return TracedNumber(scalar._symbol)
 
 
-def _define(name: str, compute: Binary, reflects: bool = True) -> None:
+def _define(name: str, how: Primitive | Binary, reflects: bool = True) -> None:
+    primitive = how if isinstance(how, Primitive) else None
+    compute = partial(binary, how, floating=how is prim.div) if isinstance(how, Primitive) else how
+
     def operator(x: Any, y: Any) -> Any:
+        if primitive and (result := shortcut_binary(primitive, x, y)) is not None:
+            return result
         if type(x) is not Tensor or type(y) is not Tensor:
             if not (isinstance(x, _OPERANDS) and isinstance(y, _OPERANDS)):
                 return NotImplemented
@@ -122,18 +122,18 @@ for _name, _primitive in {
     "add": prim.add,
     "sub": prim.sub,
     "mul": prim.mul,
+    "truediv": prim.div,
     "floordiv": prim.floor_div,
     "mod": prim.mod,
     "and": prim.and_,
     "or": prim.or_,
     "xor": prim.xor,
 }.items():
-    _define(_name, partial(binary, _primitive))
+    _define(_name, _primitive)
 for _primitive in (prim.eq, prim.ne, prim.lt, prim.le):
-    _define(_primitive.name, partial(binary, _primitive), reflects=False)
+    _define(_primitive.name, _primitive, reflects=False)
 _define("gt", lambda x, y: binary(prim.lt, y, x), reflects=False)
 _define("ge", lambda x, y: binary(prim.le, y, x), reflects=False)
-_define("truediv", lambda x, y: binary(prim.div, x, y, floating=True))
 _define("pow", power)
 
 

@@ -5,11 +5,13 @@ import math
 from dy2stat._core.dispatch import apply, bind
 from dy2stat._core.operators import binary
 from dy2stat._core.promotion import promote
+from dy2stat._core.shortcuts import shortcut_unary
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import TensorLike, as_float, as_int, invalid
 from dy2stat._ops.arithmetic import clip
 from dy2stat._ops.calling import method
 from dy2stat.program import primitives as prim
+from dy2stat.program.primitive import Primitive
 
 __all__ = [
     "acos",
@@ -47,124 +49,129 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _smooth(primitive: Primitive, x: Tensor) -> Tensor:
+    result = shortcut_unary(primitive, x)
+    return bind(primitive, (as_float(x),), {}) if result is None else result
+
+
 @method
 def exp(x: Tensor) -> Tensor:
     """e to the power of each element."""
-    return bind(prim.exp, (as_float(x),), {})
+    return _smooth(prim.exp, x)
 
 
 @method
 def expm1(x: Tensor) -> Tensor:
     """`exp(x) - 1`, accurate near 0."""
-    return bind(prim.expm1, (as_float(x),), {})
+    return _smooth(prim.expm1, x)
 
 
 @method
 def log(x: Tensor) -> Tensor:
     """The natural logarithm."""
-    return bind(prim.log, (as_float(x),), {})
+    return _smooth(prim.log, x)
 
 
 @method
 def log1p(x: Tensor) -> Tensor:
     """`log(1 + x)`, accurate near 0."""
-    return bind(prim.log1p, (as_float(x),), {})
+    return _smooth(prim.log1p, x)
 
 
 @method
 def sqrt(x: Tensor) -> Tensor:
     """The square root."""
-    return bind(prim.sqrt, (as_float(x),), {})
+    return _smooth(prim.sqrt, x)
 
 
 @method
 def sin(x: Tensor) -> Tensor:
     """The sine of an angle in radians."""
-    return bind(prim.sin, (as_float(x),), {})
+    return _smooth(prim.sin, x)
 
 
 @method
 def cos(x: Tensor) -> Tensor:
     """The cosine of an angle in radians."""
-    return bind(prim.cos, (as_float(x),), {})
+    return _smooth(prim.cos, x)
 
 
 @method
 def tan(x: Tensor) -> Tensor:
     """The tangent of an angle in radians."""
-    return bind(prim.tan, (as_float(x),), {})
+    return _smooth(prim.tan, x)
 
 
 @method
 def asin(x: Tensor) -> Tensor:
     """The inverse sine."""
-    return bind(prim.asin, (as_float(x),), {})
+    return _smooth(prim.asin, x)
 
 
 @method
 def acos(x: Tensor) -> Tensor:
     """The inverse cosine."""
-    return bind(prim.acos, (as_float(x),), {})
+    return _smooth(prim.acos, x)
 
 
 @method
 def atan(x: Tensor) -> Tensor:
     """The inverse tangent."""
-    return bind(prim.atan, (as_float(x),), {})
+    return _smooth(prim.atan, x)
 
 
 @method
 def sinh(x: Tensor) -> Tensor:
     """The hyperbolic sine."""
-    return bind(prim.sinh, (as_float(x),), {})
+    return _smooth(prim.sinh, x)
 
 
 @method
 def cosh(x: Tensor) -> Tensor:
     """The hyperbolic cosine."""
-    return bind(prim.cosh, (as_float(x),), {})
+    return _smooth(prim.cosh, x)
 
 
 @method
 def tanh(x: Tensor) -> Tensor:
     """The hyperbolic tangent."""
-    return bind(prim.tanh, (as_float(x),), {})
+    return _smooth(prim.tanh, x)
 
 
 @method
 def asinh(x: Tensor) -> Tensor:
     """The inverse hyperbolic sine."""
-    return bind(prim.asinh, (as_float(x),), {})
+    return _smooth(prim.asinh, x)
 
 
 @method
 def acosh(x: Tensor) -> Tensor:
     """The inverse hyperbolic cosine."""
-    return bind(prim.acosh, (as_float(x),), {})
+    return _smooth(prim.acosh, x)
 
 
 @method
 def atanh(x: Tensor) -> Tensor:
     """The inverse hyperbolic tangent."""
-    return bind(prim.atanh, (as_float(x),), {})
+    return _smooth(prim.atanh, x)
 
 
 @method
 def sigmoid(x: Tensor) -> Tensor:
     """`1 / (1 + exp(-x))`."""
-    return bind(prim.sigmoid, (as_float(x),), {})
+    return _smooth(prim.sigmoid, x)
 
 
 @method
 def erf(x: Tensor) -> Tensor:
     """The error function."""
-    return bind(prim.erf, (as_float(x),), {})
+    return _smooth(prim.erf, x)
 
 
 @method
 def lgamma(x: Tensor) -> Tensor:
     """The logarithm of the gamma function's absolute value."""
-    return bind(prim.lgamma, (as_float(x),), {})
+    return _smooth(prim.lgamma, x)
 
 
 @method

@@ -1,8 +1,11 @@
 """The node of one primitive, which keeps only what the rules of its tracked operands read."""
 
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from dy2stat._core.graph.node import (
     Edges,
@@ -11,6 +14,7 @@ from dy2stat._core.graph.node import (
     check_unwritten,
     clock,
     released_error,
+    stamp_of,
 )
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.program.gradients.pullback import pullback
@@ -26,6 +30,7 @@ class Needs(NamedTuple):
     types: tuple[int, ...]
 
 
+@functools.lru_cache(maxsize=4096)
 def needs_of(primitive: Primitive, count: int, tracked: int) -> Needs | None:
     """Read off the rules' parameter names. None if no operand in the mask has a rule."""
     rules = {primitive.rule(i) for i in range(count) if tracked >> i & 1}
@@ -51,36 +56,20 @@ class OpNode(Node):
         primitive: Primitive,
         attrs: Attrs,
         edges: Edges,
-        needs: Needs,
-        tensors: Sequence[Any],
-        arrays: Sequence[Array],
-        result: Tensor,
+        shape: tuple[int, ...],
+        output: Array | None,
+        operands: Sequence[Any],
+        stamps: Sequence[list[int]],
     ) -> None:
-        # This runs for every recorded op, so it spells out what Node and `stamp_of` would do.
+        # This runs for every recorded op, so it does without a call to Node's own.
         self.edges = edges
-        self.shape = result._data.shape
+        self.shape = shape
         self.hooks = None
         self.serial = next(clock)
         self.primitive = primitive
         self.attrs = attrs
-        operands: list[Any] = [None] * len(arrays)
-        stamps = []
-        keeps_output, data, types = needs
-        for position in data:
-            operands[position] = arrays[position]
-            tensor = tensors[position]
-            if tensor is not arrays[position] and isinstance(tensor, Tensor):
-                if tensor._stamp is None:
-                    tensor._stamp = [0]
-                stamps.append(tensor._stamp)
-        for position in types:
-            operands[position] = TensorType(arrays[position].dtype, arrays[position].shape)
-        self.output = None
-        if keeps_output:
-            self.output = result._data
-            result._stamp = [0]
-            stamps.append(result._stamp)
-        self.operands: list[Any] | None = operands
+        self.output = output
+        self.operands: Sequence[Any] | None = operands
         self.stamps = stamps
 
     def backward(self, grad: Gradient, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
@@ -92,10 +81,33 @@ class OpNode(Node):
         if create_graph:
             output = None if output is None else wrap(output, self)
             operands = [
-                kept if kept is None or type(kept) is TensorType else wrap(kept, edge)
+                wrap(kept, edge) if isinstance(kept, np.ndarray) else kept
                 for kept, edge in zip(operands, self.edges)
             ]
         return pullback(self.primitive, grad, output, operands, self.attrs, wanted)
 
     def release(self) -> None:
         self.operands = self.output = None
+
+
+def record(
+    primitive: Primitive,
+    attrs: Attrs,
+    edges: Edges,
+    needs: Needs,
+    operands: Sequence[Any],
+    arrays: Sequence[Array],
+    result: Tensor,
+) -> None:
+    """Give the result of an op its node."""
+    kept: list[Any] = [None] * len(arrays)
+    stamps = [stamp_of(result)] if needs.output else []
+    for position in needs.data:
+        kept[position] = arrays[position]
+        if isinstance(operands[position], Tensor):
+            stamps.append(stamp_of(operands[position]))
+    for position in needs.types:
+        kept[position] = TensorType(arrays[position].dtype, arrays[position].shape)
+    output = result._data if needs.output else None
+    result._node = OpNode(primitive, attrs, edges, result._data.shape, output, kept, stamps)
+    result._stopped = False
