@@ -4,7 +4,7 @@ from math import e, inf, nan, pi
 
 import numpy as _np
 
-from dy2stat import _ops, autograd, device, nn, optimizer, regularizer
+from dy2stat import _ops, autograd, device, jit, nn, optimizer, regularizer
 from dy2stat._checkpoint import load, save
 from dy2stat._core import operators as _operators  # noqa: F401  (it attaches methods to Tensor)
 from dy2stat._core.dtypes import get_default_dtype, set_default_dtype
@@ -13,6 +13,7 @@ from dy2stat._ops import *
 from dy2stat.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from dy2stat.device import CPUPlace, get_device, is_compiled_with_cuda, set_device
 from dy2stat.executor.native.threads import get_num_threads, set_num_threads
+from dy2stat.jit import to_static
 from dy2stat.nn._parameter import ParamAttr, create_parameter
 
 __version__ = "0.1.0"
@@ -58,6 +59,7 @@ __all__ = [
     "int64",
     "is_compiled_with_cuda",
     "is_grad_enabled",
+    "jit",
     "load",
     "nan",
     "newaxis",
@@ -71,6 +73,7 @@ __all__ = [
     "set_device",
     "set_grad_enabled",
     "set_num_threads",
+    "to_static",
     "uint8",
 ]
 __all__ += _ops.EXPORTED

@@ -59,6 +59,8 @@ class TracedTensor(Tensor):
         return self._symbol.is_leaf
 
     def __repr__(self) -> str:
+        if state.trace is not None:
+            return super().__repr__()
         return f"{type(self).__name__}({self._symbol.value.type})"
 
 
@@ -67,6 +69,12 @@ class TracedNumber(TracedTensor):
 
     Among themselves these follow Python's arithmetic; beside a tensor they take its float type.
     """
+
+    def __hash__(self) -> int:
+        raise ConversionError(
+            "a number that depends on a tensor cannot be a key or a member of a set",
+            hint="index a list or a tensor with it instead",
+        )
 
 
 def tracked_symbol(value: Value) -> Symbol:

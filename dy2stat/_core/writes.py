@@ -88,6 +88,13 @@ def _base_of(tensor: Tensor) -> Tensor | None:
     return base() if isinstance(base, weakref.ref) else base
 
 
+def storage_of(tensor: Tensor) -> Tensor:
+    """The tensor whose elements this one shares, or itself if it is no view."""
+    while (base := _base_of(tensor)) is not None:
+        tensor = base
+    return tensor
+
+
 def _spread(target: Tensor, new: Tensor, recorded: bool, stamped: bool) -> None:
     """Write to a tensor, then to its base and its views, and so on."""
     if target._view is None and not target._views:

@@ -1,0 +1,1 @@
+"""Facts about a syntax tree that the converters need."""

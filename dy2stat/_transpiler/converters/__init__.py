@@ -1,0 +1,1 @@
+"""One rewrite of the syntax tree per construct."""

@@ -1,0 +1,64 @@
+"""What converted code calls. Each operator acts as Python would, unless a tensor decides."""
+
+from dy2stat._transpiler.operators.access import (
+    assign,
+    at,
+    at_base,
+    at_updated,
+    updated,
+    variable,
+    variable_base,
+    variable_updated,
+)
+from dy2stat._transpiler.operators.branches import (
+    and_,
+    decide,
+    defined,
+    if_,
+    no_result,
+    not_,
+    or_,
+    select,
+    truth,
+)
+from dy2stat._transpiler.operators.calls import call
+from dy2stat._transpiler.operators.comparisons import chain, compare, subject
+from dy2stat._transpiler.operators.exceptions import assertion, catching, manager, raising
+from dy2stat._transpiler.operators.loops import collect, feed, for_, iterate, while_
+from dy2stat._transpiler.operators.text import field, percent, text
+
+__all__ = [
+    "and_",
+    "assertion",
+    "assign",
+    "at",
+    "at_base",
+    "at_updated",
+    "call",
+    "catching",
+    "chain",
+    "collect",
+    "compare",
+    "decide",
+    "defined",
+    "feed",
+    "field",
+    "for_",
+    "if_",
+    "iterate",
+    "manager",
+    "no_result",
+    "not_",
+    "or_",
+    "percent",
+    "raising",
+    "select",
+    "subject",
+    "text",
+    "truth",
+    "updated",
+    "variable",
+    "variable_base",
+    "variable_updated",
+    "while_",
+]

@@ -1,0 +1,254 @@
+"""Calls: the user's functions are converted in turn, and library code is guarded or refused."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
+from typing import Any
+
+from dy2stat import _ops
+from dy2stat._core.state import state
+from dy2stat._core.tensor import Tensor
+from dy2stat._transpiler.convert import conversion_of, instantiate
+from dy2stat._transpiler.library import NOT_TO_STATIC, Origin, is_users, origin_of
+from dy2stat._transpiler.merging.values import Choice, Rows, is_dynamic, narrowed
+from dy2stat._transpiler.operators import lists, numbers, prelude
+from dy2stat._transpiler.operators.access import set_plainly
+from dy2stat._transpiler.operators.branches import dispatch
+from dy2stat._transpiler.operators.builtin import REPLACEMENTS
+from dy2stat._transpiler.operators.loops import iterate
+from dy2stat._transpiler.operators.unconverted import (
+    MUTATORS,
+    admit_function,
+    expose,
+    impure,
+    note_contents,
+    run_unconverted,
+)
+from dy2stat._transpiler.state.attributes import guard_class_attribute, is_ours, lookup
+from dy2stat._transpiler.state.guards import CONTAINERS
+from dy2stat._transpiler.state.places import MISSING, Contents, Variable
+from dy2stat._transpiler.state.session import Session, current
+from dy2stat._transpiler.syntax import OPERATORS
+
+_BY_IDENTITY = {id(builtin): replacement for builtin, replacement in REPLACEMENTS.items()}
+_HIGHER_ORDER = frozenset(
+    "accumulate dropwhile filter filterfalse groupby map reduce sort sorted starmap takewhile".split()  # noqa: SIM905
+)
+# These keep their arguments, or hand them on, without looking inside.
+_HOLDERS = frozenset(
+    """OrderedDict SimpleNamespace __new__ _make _replace callable cast defaultdict deque dict
+    issubclass partial slice wraps""".split()  # noqa: SIM905
+)
+_WRITERS = frozenset(
+    "copyto fill_diagonal heapify heappop heappush heappushpop heapreplace insort place put".split()  # noqa: SIM905
+)
+
+
+def call(callee: Any) -> Any:
+    """What converted code calls in place of `callee`."""
+    session = state.trace
+    if not isinstance(session, Session):
+        return callee
+    if replacement := _BY_IDENTITY.get(id(callee)):
+        return replacement if callee is super else functools.partial(_decided, replacement)
+    kind = type(callee)
+    if kind is FunctionType and (is_users(callee) or callee.__globals__ is vars(prelude)):
+        return _converted(session, callee)
+    if kind is MethodType:
+        return functools.partial(call(callee.__func__), callee.__self__)
+    if kind is functools.partial:
+        return functools.partial(call(callee.func), *callee.args, **callee.keywords)
+    if kind is Choice:
+        return lambda *args, **kwargs: dispatch(callee, lambda f: call(f)(*args, **kwargs))
+    if kind in (BuiltinMethodType, MethodWrapperType) and (unbound := _unbound(callee)):
+        return functools.partial(call(unbound), callee.__self__)
+    if hasattr(kind, "cache_info") and is_users(getattr(callee, "__wrapped__", len)):
+        return functools.partial(_cached, callee)
+    if isinstance(callee, type) and (is_users(callee) or origin_of(callee) is Origin.OURS):
+        return functools.partial(_construct, callee)
+    method = lookup(kind.__mro__, "__call__")
+    if isinstance(method, FunctionType) and (is_users(kind) or is_ours(callee)):
+        guard_class_attribute(session, kind.__mro__, "__call__")
+        return functools.partial(call(method), callee)
+    return callee if method is MISSING else functools.partial(_decided, _library(callee))
+
+
+def _converted(session: Session, function: FunctionType) -> Any:
+    if OPERATORS in function.__code__.co_freevars:
+        return function
+    conversion = None if hasattr(function, NOT_TO_STATIC) else conversion_of(function)
+    if conversion is None:
+        return functools.partial(run_unconverted, function)
+    if function.__globals__ is not vars(prelude):
+        admit_function(session, function)
+    return instantiate(conversion.code, function, sys.modules[__package__])
+
+
+def _unbound(method: Any) -> Any:
+    """The class's form of a method that is written in C, if it belongs to an instance."""
+    owner = method.__self__
+    if owner is None or isinstance(owner, ModuleType | type):
+        return None
+    for kind in type(owner).__mro__:
+        candidate = vars(kind).get(method.__name__)
+        if hasattr(candidate, "__objclass__") and candidate.__get__(owner) == method:  # type: ignore[union-attr]
+            return candidate
+    return None
+
+
+def _decided(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Code that is not converted cannot take a `Choice`, so we branch on it first."""
+    facts = current().facts
+    for key, value in [*enumerate(args), *kwargs.items()]:
+        for position, part in enumerate(value if type(value) in (list, tuple) else [value]):
+            if type(part) is Choice and not _only_stores(function):
+
+                def use(
+                    option: Any, key: Any = key, value: Any = value, position: int = position
+                ) -> Any:
+                    if type(value) is not Choice:
+                        option = type(value)([*value[:position], option, *value[position + 1 :]])
+                    if isinstance(key, str):
+                        return _decided(function, *args, **kwargs | {key: option})
+                    return _decided(function, *args[:key], option, *args[key + 1 :], **kwargs)
+
+                known = narrowed(part, facts)
+                return dispatch(part, use) if known is part else use(known)
+    return function(*args, **kwargs)
+
+
+def _only_stores(function: Any) -> bool:
+    return getattr(function, "func", None) is _container_method
+
+
+def _cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `lru_cache` remembers outlives the trace, so it is computed for real."""
+    session = current()
+    if any(isinstance(value, Tensor) for value in [*args, *kwargs.values()]):
+        return session.call(function.__wrapped__, *args, **kwargs)
+    state.trace = None
+    try:
+        result = function(*args, **kwargs)
+    finally:
+        state.trace = session
+    session.guards.admit(session.guards.script.constant(result), f"{function.__name__}()", result)
+    session.guards.open(result)
+    return result
+
+
+def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    session = current()
+    if kind is Tensor:
+        return _ops.to_tensor(*args[:1], **dict(zip(["stop_gradient"], args[1:])), **kwargs)
+    create = lookup(type(kind).__mro__, "__call__")
+    if isinstance(create, FunctionType):
+        return call(create)(kind, *args, **kwargs)
+    if kind.__new__ is object.__new__:
+        instance = object.__new__(kind)
+    else:
+        instance = call(kind.__new__)(kind, *args, **kwargs)
+    if isinstance(instance, kind):
+        guard_class_attribute(session, kind.__mro__, "__init__")
+        if kind.__init__ is not object.__init__ or kind.__new__ is object.__new__:
+            call(kind.__init__)(instance, *args, **kwargs)
+        session.meet(instance)
+    return instance
+
+
+def _library(callee: Any) -> Callable[..., Any]:
+    origin, name = origin_of(callee), getattr(callee, "__name__", "")
+    if origin is Origin.IMPURE:
+        raise impure(callee)
+    if name in ("__setattr__", "__delattr__"):
+        return functools.partial(set_plainly, callee)
+    if origin is Origin.OURS:
+        return functools.partial(_ours, callee)
+    if issubclass(getattr(callee, "__objclass__", object), CONTAINERS):
+        return functools.partial(_container_method, callee)
+    return functools.partial(_pure, _with_converted_cells(callee))
+
+
+def _ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    name = getattr(function, "__name__", "")
+    if function is getattr(Tensor, "item", None) and len(args) == 1:
+        return numbers.item(*args)
+    if any(map(is_dynamic, [*args, *kwargs.values()])) and not (args and is_ours(args[0])):
+        if name in ("stack", "concat"):
+            return getattr(lists, name)(*args, **kwargs)
+        raise Rows(None, []).refusal()
+    if args and is_ours(args[0]):
+        return function(*args, **kwargs)
+    return function(*map(_callback, args), **{k: _callback(v) for k, v in kwargs.items()})
+
+
+def _callback(value: Any) -> Any:
+    is_function = isinstance(value, FunctionType | MethodType | functools.partial)
+    return (
+        functools.wraps(value)(functools.partial(current().call, value)) if is_function else value
+    )
+
+
+def _container_method(method: Any, container: Any, /, *args: Any, **kwargs: Any) -> Any:
+    session, name = current(), method.__name__
+    source = session.guards.source(container)
+    if method is list.append or method is list.extend:
+        # Appending reads nothing, so a growing log need not be guarded.
+        session.note(Contents(container, label=source.label if source else "a list"))
+        return method(container, *(args if method is list.append else [call(list)(*args)]))
+    if method is dict.get:
+        session.guards.read_entry(container, args[0])
+    elif name in MUTATORS:
+        note_contents(session, container)
+    else:
+        session.guards.open(container)
+    if is_dynamic(container) and name not in ("clear", "copy"):
+        if method is list.pop:
+            return lists.pop(container, *args)
+        if method is not list.insert or args[0] != 0:
+            raise Rows(None, []).refusal()
+    if name in ("index", "count", "remove"):
+        expose([container, *args])
+    if name == "sort":
+        return _pure(method, container, *args, **kwargs)
+    args = tuple(iterate(x) if isinstance(x, Iterator) else x for x in args)
+    return method(container, *args, **kwargs)
+
+
+def _pure(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    session, name = current(), getattr(function, "__name__", "")
+    if name in _HIGHER_ORDER:
+        args = tuple(call(x) if callable(x) and not is_ours(x) else x for x in args)
+        kwargs = {key: call(x) if key == "key" and x else x for key, x in kwargs.items()}
+    owner = getattr(function, "__objclass__", function)
+    is_exception = isinstance(owner, type) and issubclass(owner, BaseException)
+    is_manager = getattr(function, "__module__", "") == "contextlib"
+    if name not in _HOLDERS and not is_exception and not is_manager:
+        given = [*args, *kwargs.values()]
+        expose(x for x in given if not (name in _HIGHER_ORDER and callable(x)))
+    written = [*args[: name in _WRITERS or name in MUTATORS or name == "at"], kwargs.get("out")]
+    for value in written:
+        note_contents(session, value)
+    args = tuple(iterate(x) if isinstance(x, Iterator) else x for x in args)
+    return function(*args, **kwargs)
+
+
+def _with_converted_cells(function: Any) -> Any:
+    """A library's wrapper, such as `contextmanager`'s, around the converted form of the user's."""
+    if not isinstance(function, FunctionType) or not hasattr(function, "__wrapped__"):
+        return function
+    wrapped = function.__wrapped__
+    cells = tuple(
+        CellType(call(wrapped)) if Variable(cell).get() is wrapped else cell
+        for cell in function.__closure__ or ()
+    )
+    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin

@@ -1,0 +1,203 @@
+"""Code that runs as it is: we guard all that it could read, and note all that it could write."""
+
+import dis
+import functools
+from collections.abc import Iterable, Iterator
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from dy2stat._core.tensor import Tensor
+from dy2stat._transpiler.library import Origin, is_users, name_of, origin_of
+from dy2stat._transpiler.merging.values import Rows
+from dy2stat._transpiler.source import nested_code
+from dy2stat._transpiler.state.attributes import guard_attribute, is_ours, lookup
+from dy2stat._transpiler.state.guards import BY_VALUE
+from dy2stat._transpiler.state.places import (
+    MISSING,
+    SEQUENCES,
+    Contents,
+    Cursor,
+    Elements,
+    Variable,
+    attributes_of,
+    slots_of,
+)
+from dy2stat._transpiler.state.session import Session, current
+from dy2stat._transpiler.syntax import OPERATORS
+from dy2stat.program.location import ConversionError
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor neg abs lt le gt ge"
+_IMPLICIT_METHODS = [f"__{side}{name}__" for name in _ARITHMETIC.split() for side in ("", "r", "i")]
+_WRITING_OPCODES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+MUTATORS = frozenset(
+    """__delitem__ __iadd__ __imul__ __ior__ __setitem__ add append appendleft clear
+    difference_update discard extend extendleft fill insert intersection_update move_to_end
+    partition pop popitem popleft put remove resize reverse rotate setdefault sort subtract
+    symmetric_difference_update update""".split()  # noqa: SIM905
+)
+
+
+def impure(callee: Any) -> ConversionError:
+    return ConversionError(
+        f"{name_of(callee)}() may give another result, or have an effect, on every call",
+        hint="call it outside the compiled function and pass the result in; "
+        "for random numbers, use dy2stat's own",
+    )
+
+
+def note_contents(session: Session, container: Any) -> None:
+    """Call before code that we cannot see changes a container."""
+    session.guards.open(container)
+    if isinstance(container, dict):
+        session.aliases.check(container)
+        session.journal.lend(container)
+    elif isinstance(container, SEQUENCES):
+        session.note(Contents(container, label=_label(session, container)))
+    elif isinstance(container, np.ndarray):
+        while isinstance(container.base, np.ndarray) and not session.guards.source(container):
+            container = container.base
+        session.note(Elements(container))
+
+
+def _label(session: Session, container: Any) -> str:
+    source = session.guards.source(container)
+    return source.label if source else f"a {type(container).__name__}"
+
+
+def admit_function(session: Session, function: FunctionType) -> None:
+    """Guard a function's code and defaults, and make its globals and cells known as outside."""
+    guards = session.guards
+    source = guards.source(function) or guards.admit_constant(function)
+    if "__code__" not in source.known:
+        source.known.add("__code__")
+        label = f"the function {function.__name__}"
+        guards.admit(f"{source.variable}.__code__", label, function.__code__)
+        for name in ("__defaults__", "__kwdefaults__"):
+            if defaults := getattr(function, name):
+                guards.admit(f"{source.variable}.{name}", f"a default of {label}", defaults)
+                guards.open(defaults)
+
+
+def read_global(session: Session, function: FunctionType, name: str) -> Any:
+    namespace = function.__globals__
+    session.guards.fixed(namespace, "globals()")
+    session.guards.read_entry(namespace, name, f"`{name}`")
+    return namespace.get(name, function.__builtins__.get(name, MISSING))  # type: ignore[attr-defined]
+
+
+def expose(values: Iterable[Any]) -> None:
+    """Guard everything in these values, for library code that may look anywhere."""
+    _Reach(current(), everything=True).follow(values)
+
+
+def run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    _Reach(current(), everything=False).follow([function, *args, *kwargs.values()])
+    return function(*args, **kwargs)
+
+
+def guard_operators(session: Session, instance: Any) -> None:
+    """Python calls `__add__` and its kin without asking us."""
+    kinds = tuple(filter(is_users, type(instance).__mro__))
+    methods = [
+        method for name in _IMPLICIT_METHODS if (method := lookup(kinds, name)) is not MISSING
+    ]
+    if methods:
+        _Reach(session, everything=False).follow([*methods, instance])
+
+
+class _Reach:
+    """Follows references, but of attributes only those that some code on the way names."""
+
+    def __init__(self, session: Session, everything: bool) -> None:
+        self._session, self._everything = session, everything
+        self._names: set[str] = set()
+        self._seen: dict[int, Any] = {}
+        self._followed: set[tuple[int, str]] = set()
+
+    def follow(self, values: Iterable[Any]) -> None:
+        pending = list(values)
+        while pending:
+            for value in pending:
+                if id(value) not in self._seen and not isinstance(value, (*BY_VALUE, Tensor)):
+                    self._seen[id(value)] = value
+                    pending += self._inside(value)
+            pending = [x for value in list(self._seen.values()) for x in self._attributes(value)]
+        if self._names:
+            for value in self._seen.values():
+                self._note(value)
+
+    def _inside(self, value: Any) -> Iterable[Any]:
+        if type(value) is Rows:
+            raise value.refusal()
+        self._session.guards.open(value)
+        if isinstance(value, MethodType):
+            return [value.__func__, value.__self__]
+        if isinstance(value, functools.partial):
+            return [value.func, value.args, value.keywords]
+        if isinstance(value, property):
+            return [value.fget, value.fset]
+        if isinstance(value, staticmethod | classmethod):
+            return [value.__func__]
+        if isinstance(value, FunctionType) and is_users(value):
+            return [] if OPERATORS in value.__code__.co_freevars else list(self._scan(value))
+        if self._names and callable(value) and origin_of(value) is Origin.IMPURE:
+            raise impure(value)
+        if isinstance(value, dict):
+            return dict.values(value)
+        return value if isinstance(value, (tuple, *SEQUENCES)) else ()
+
+    def _scan(self, function: FunctionType) -> Iterator[Any]:
+        session, code = self._session, function.__code__
+        admit_function(session, function)
+        self._names |= {"__call__", "__init__", "__getitem__", "__iter__", "__getattr__"}
+        steps = [step for inner in nested_code(code) for step in dis.get_instructions(inner)]
+        for step in steps:
+            if step.opname in _WRITING_OPCODES or step.argrepr.endswith("="):
+                self._names.add("__setitem__")
+            elif "ATTR" in step.opname or step.opname in ("LOAD_METHOD", "IMPORT_FROM"):
+                self._names.add(step.argval)
+            elif step.opname.endswith("_GLOBAL"):
+                yield read_global(session, function, step.argval)
+                if step.opname != "LOAD_GLOBAL":
+                    session.journal.lend(function.__globals__)
+        stored = {step.argval for step in steps if step.opname == "STORE_DEREF"}
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            session.guards.read_cell(cell)
+            if name in stored:
+                session.note(Variable(cell, None, f"`{name}`"))
+            yield Variable(cell).get()
+        yield from (function.__defaults__, function.__kwdefaults__)
+
+    def _attributes(self, value: Any) -> Iterator[Any]:
+        own = vars(value) if isinstance(value, type) else attributes_of(value) or {}
+        kinds = value.__mro__ if isinstance(value, type) else type(value).__mro__
+        names = self._names
+        if self._everything and not (
+            callable(value) or isinstance(value, ModuleType) or is_ours(value)
+        ):
+            names = {*names, *own, *slots_of(value)}
+        for name in sorted(names):
+            if (id(value), name) not in self._followed:
+                self._followed.add((id(value), name))
+                found = own[name] if name in own else lookup(kinds, name)
+                if name in slots_of(value):
+                    found = getattr(value, name, MISSING)
+                if found is not MISSING and (
+                    name in own or any(map(is_users, kinds)) or callable(found)
+                ):
+                    guard_attribute(self._session, value, name)
+                    yield found
+
+    def _note(self, value: Any) -> None:
+        session = self._session
+        if isinstance(value, Iterator):
+            session.note(Cursor(value))
+        elif not self._names.isdisjoint(MUTATORS):
+            note_contents(session, value)
+        own = None if isinstance(value, ModuleType) else attributes_of(value)
+        if own is not None:
+            if source := session.guards.source(value):
+                session.guards.attributes(source)
+            session.journal.lend(own)

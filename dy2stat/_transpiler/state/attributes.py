@@ -1,0 +1,149 @@
+"""Guards on attributes. They follow Python's lookup, and run none of the user's code."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import MemberDescriptorType, ModuleType
+from typing import Any
+
+from dy2stat._core.state import state
+from dy2stat._core.tensor import Tensor
+from dy2stat._transpiler.library import Origin, is_users, origin_of, origin_of_module
+from dy2stat._transpiler.state.places import MISSING, Attribute, Member, Place, attributes_of
+from dy2stat._transpiler.state.session import Session
+
+
+def lookup(kinds: tuple[type, ...], name: str) -> Any:
+    """What the first of these classes that defines a name holds for it."""
+    for kind in kinds:
+        if name in kind.__dict__:
+            return kind.__dict__[name]
+    return MISSING
+
+
+def guard_class_attribute(session: Session, kinds: tuple[type, ...], name: str) -> None:
+    guards = session.guards
+    for kind in kinds:
+        if is_users(kind) and name not in (source := guards.fixed(kind, kind.__name__)).known:
+            source.known.add(name)
+            members, label = guards.script.constant(vars(kind)), f"{kind.__name__}.{name}"
+            key = guards.script.constant(name)
+            if name in vars(kind):
+                guards.admit(f"{members}[{key}]", label, vars(kind)[name])
+            else:
+                guards.script.miss_if(f"{key} in {members}", label)
+        if name in vars(kind):
+            return
+
+
+def guard_attribute(session: Session, owner: Any, name: str) -> None:
+    guards, kinds = session.guards, type(owner).__mro__
+    if issubclass(kinds[0], type):
+        guard_class_attribute(session, owner.__mro__, name)
+        return
+    if kinds[0] is ModuleType:
+        if origin_of_module(owner.__name__) is not Origin.USER and _is_code(vars(owner).get(name)):
+            return
+        guards.fixed(owner, owner.__name__)
+    own, inherited = attributes_of(owner), lookup(kinds, name)
+    if source := guards.source(owner):
+        if name == "__dict__":
+            guards.attributes(source)
+        elif type(inherited) is MemberDescriptorType:
+            guards.read_slot(source, name)
+        elif own is not None and (name in own or _may_be_set(inherited, name)):
+            guards.attributes(source)
+            guards.read_entry(own, name, f"{source.label}.{name}")
+    if own is None or name not in own:
+        guard_class_attribute(session, kinds, name)
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) or isinstance(value, ModuleType | float | None)
+
+
+def _may_be_set(inherited: Any, name: str) -> bool:
+    """Whether an instance may come to hide what its class has. Library methods are left alone."""
+    if hasattr(type(inherited), "__set__"):
+        return False
+    return name == "forward" or not callable(inherited) or is_users(inherited)
+
+
+def note_attribute(session: Session, owner: Any, name: str) -> None:
+    """Call before an attribute is set or deleted."""
+    source = session.guards.source(owner)
+    label = f"{source.label}.{name}" if source else f"attribute `{name}`"
+    place: Place
+    if isinstance(owner, type):
+        session.guards.fixed(owner, owner.__name__)
+        guard_class_attribute(session, owner.__mro__, name)
+        place = Member(owner, name, label)
+    elif type(lookup(type(owner).__mro__, name)) is MemberDescriptorType:
+        place = Member(owner, name, label)
+    elif (own := attributes_of(owner)) is not None:
+        if isinstance(owner, ModuleType):
+            source = session.guards.fixed(owner, owner.__name__)
+        if source:
+            session.guards.attributes(source)
+        place = Attribute(own, name, label)
+    else:
+        return
+    session.note(place)
+
+
+def is_ours(value: Any) -> bool:
+    """Whether this is a layer, an optimizer or another object whose class derives from ours."""
+    return not isinstance(value, Tensor | type) and _our_base(type(value)) is not None
+
+
+def _our_base(kind: type) -> type | None:
+    ours = [base for base in kind.__mro__ if origin_of(base) is Origin.OURS]
+    is_internal = any("._transpiler" in base.__module__ or ".program" in base.__module__ for base in ours)  # fmt: skip
+    is_internal |= hasattr(kind, "_stands_for_wrapped")
+    return ours[-1] if ours and not is_internal and kind.__dictoffset__ else None
+
+
+class Observer:
+    """Library code is not converted, so its classes report attribute access while a trace runs."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._classes: set[type] = set()
+        self._is_busy = False
+
+    def watch(self, instance: Any) -> None:
+        base = _our_base(type(instance)) if is_ours(instance) else None
+        if base is None or base in self._classes or "__getattribute__" in vars(base):
+            return
+        self._classes.add(base)
+
+        def get(owner: Any, name: str) -> Any:
+            if self._is_busy or state.trace is not self._session or name == "__class__":
+                return object.__getattribute__(owner, name)
+            return self._read(owner, name)
+
+        base.__getattribute__ = get  # type: ignore[method-assign, assignment]
+
+    def close(self) -> None:
+        for base in self._classes:
+            del base.__getattribute__
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        was_busy, self._is_busy = self._is_busy, True
+        try:
+            yield
+        finally:
+            self._is_busy = was_busy
+
+    def _read(self, owner: Any, name: str) -> Any:
+        session = self._session
+        with self.paused():
+            guard_attribute(session, owner, name)
+            own = attributes_of(owner)
+            if own is not None:
+                if source := session.guards.source(owner):
+                    session.guards.attributes(source)
+                session.journal.lend(own)
+        value = object.__getattribute__(owner, name)
+        with self.paused():
+            return value if name == "__dict__" else session.lent(value)

@@ -1,0 +1,171 @@
+"""The trace of one call, with what it has read and written in Python."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from dy2stat._core.state import state
+from dy2stat._core.tensor import Tensor
+from dy2stat._core.traced import TracedTensor
+from dy2stat._core.tracing import Trace
+from dy2stat._transpiler.state.aliases import Aliases
+from dy2stat._transpiler.state.guards import Guards
+from dy2stat._transpiler.state.journal import Journal
+from dy2stat._transpiler.state.places import (
+    Cursor,
+    Elements,
+    Entry,
+    Member,
+    Place,
+    TensorState,
+    Variable,
+)
+from dy2stat.program.ir import Value, current_builder
+from dy2stat.program.location import ConversionError
+from dy2stat.program.types import type_of
+
+
+class Session(Trace):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.guards = Guards(self.meet)
+        self.journal = Journal()
+        self.refusal: ConversionError | None = None
+        """A refusal that passed through the user's `try`, which must not swallow it."""
+        self.handlers: list[Callable[[], Any]] = []
+        """For each open `try`, a function that gives the classes that it catches."""
+        self.deliberate: list[BaseException] = []
+        """The exceptions of `raise` statements, as opposed to those of failed operations."""
+        self.exceptions: dict[str, Any] = {}
+        """The form of the exception for the site of each `raise` op."""
+        self.facts: dict[Value, bool] = {}
+        """The predicates of the branches that we are in."""
+        self.has_merged = False
+        """Whether the user's code has been handed a stand-in for a Python value."""
+        self.unroll_limit = 8
+        """The longest Python range that is unrolled although a tensor may end it early."""
+        self.has_rolled = False
+        self.trains_frozen = False
+        """Whether every parameter takes gradients, as it does once a program is loaded."""
+        self.overwritten: dict[TracedTensor, bool] = {}
+        """The tensors written in place, and whether gradients flow through what was written."""
+        self.cleared: set[TracedTensor] = set()
+        """The tensors whose `stop_gradient` has been cleared at some point."""
+        self.records = False
+        """Whether any op has been recorded for gradients."""
+        self.aliases = Aliases(self.guards, self.journal)
+
+    def note(self, place: Place) -> None:
+        """Call before writing to a place."""
+        guards, owner = self.guards, place.owner
+        if isinstance(place, Cursor) and guards.is_outside(owner):
+            raise Cursor.refusal("outside the compiled function")
+        if isinstance(place, Variable):
+            guards.cell(owner)
+        if source := guards.source(owner):
+            if isinstance(place, Elements):
+                guards.open(owner)
+            elif isinstance(place, Entry | Variable):
+                if self.journal.in_region:  # The other path keeps the old value.
+                    self.read_place(place)
+                source.known.add(place.key)
+            elif isinstance(place, Member) and not isinstance(owner, type):
+                guards.read_slot(source, place.key)
+        if not isinstance(place, TensorState):
+            self.aliases.check(owner)
+        self.journal.note(place)
+
+    def read_place(self, place: Place) -> None:
+        was_read = place in self.guards.read_places
+        if isinstance(place, Variable):
+            self.guards.read_cell(place.owner)
+        else:
+            self.guards.read_entry(place.owner, place.key, place.label)
+        self.guards.open(place.get())
+        if not was_read:  # It is we who look, not the function.
+            self.guards.read_places.discard(place)
+
+    def assign(self, place: Place, value: Any) -> None:
+        self.note(place)
+        place.set(value)
+
+    def older_places(self, roots: Iterable[Any], known: Iterable[Place]) -> list[Place]:
+        """The places that the open region wrote, and that existed before it."""
+        written, is_outside = self.journal.written(), self.guards.is_outside
+        sure = {id(place.owner) for place in known}
+        unsure = {
+            id(place.owner)
+            for place in written
+            if not isinstance(place, TensorState) and not is_outside(place.owner)
+        } - sure
+        if unsure:
+            unsure -= self.journal.reached_before(unsure, roots, is_outside)
+
+        def is_older(place: Place) -> bool:
+            if not isinstance(place, TensorState):
+                return id(place.owner) not in unsure
+            first = written.get(TensorState(place.owner, "_symbol"), place.owner._symbol)
+            return first.value.block in current_builder().visible
+
+        return [place for place in written if is_older(place)]
+
+    def original(self, tensor: Tensor) -> Tensor:
+        """The tensor that the user's code holds: for a stand-in, the one from outside."""
+        outside = self.outside(tensor) if type(tensor) is TracedTensor else None
+        return tensor if outside is None else outside
+
+    def dispatch(self, choice: Any, use: Callable[[Any], Any]) -> Any:
+        """Apply a function to whichever option of a `Choice` holds at run time."""
+        raise choice.refusal()
+
+    def meet(self, instance: Any) -> None:
+        """Called with each instance that comes from outside or is made here."""
+
+    def lent(self, value: Any) -> Any:
+        """What library code gets in place of a value that it reads from one of our objects."""
+        return value
+
+    # The seams of Trace
+
+    def store(self, tensor: TracedTensor, field: str, new: Any) -> None:
+        self.assign(TensorState(tensor, field, tensor._name or "a tensor"), new)
+
+    def stand_in(self, tensor: Tensor) -> TracedTensor:
+        if not isinstance(tensor, TracedTensor) and not self.guards.is_outside(tensor):
+            # Library code holds it, as it does the state of the random generator.
+            self.guards.admit(self.guards.script.constant(tensor), "a captured tensor", tensor)
+        is_frozen = self.trains_frozen and hasattr(type(tensor), "trainable") and tensor._stopped
+        if is_frozen and tensor not in self._stand_ins:
+            return self.add_input(tensor, type_of(tensor._data), False, tensor._name)
+        return super().stand_in(tensor)
+
+    def result(self, value: Value, recorded: bool) -> TracedTensor:
+        self.records |= recorded
+        return super().result(value, recorded)
+
+    def set_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
+        if not stop and tensor.stop_gradient:
+            self.cleared.add(self.stand_in(tensor))
+        super().set_stop_gradient(tensor, stop)
+
+    def read_grad(self, tensor: Tensor) -> Tensor | None:
+        target = self.stand_in(tensor)
+        source = self.guards.source(self.original(target))
+        if source and target not in self.grads_used:
+            self.guards.admit(
+                f"{source.variable}._grad", f"{source.label}.grad", source.value._grad
+            )
+        return super().read_grad(tensor)
+
+    def write(self, tensor: Tensor, new: Tensor, keep_history: bool) -> None:
+        target = self.stand_in(tensor)
+        if target._view and target._symbol.value.block not in current_builder().visible:
+            return  # A view that was left behind in a closed region.
+        self.aliases.check(self.original(target))
+        self.overwritten[target] = self.overwritten.get(target, False) or not keep_history
+        super().write(tensor, new, keep_history)
+
+
+def current() -> Session:
+    """Converted code can outlive its trace, as a generator does; what it notes then is dropped."""
+    trace = state.trace
+    return trace if isinstance(trace, Session) else Session("")

@@ -1,0 +1,183 @@
+"""Traces a function or a layer into a program that stands on its own, for saving."""
+
+import inspect
+from collections.abc import Sequence
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dy2stat._core.state import recording
+from dy2stat._core.tensor import Tensor
+from dy2stat._transpiler.merging.forms import Form, Freezer, Leaf, Tree, describe
+from dy2stat._transpiler.merging.values import Text
+from dy2stat._transpiler.state.places import TensorState
+from dy2stat._transpiler.tracer import TRACING, Tracer
+from dy2stat.jit._compile import OPAQUE, Call, admit_call, run_converted, with_fewest_unrolled
+from dy2stat.jit._errors import without_our_frames
+from dy2stat.jit._function import StaticFunction
+from dy2stat.jit._input_spec import InputSpec, example, map_nest
+from dy2stat.jit._replay import Replay
+from dy2stat.program.ir import Program
+from dy2stat.program.location import ConversionError
+
+Nest = dict[str, Any]
+"""One of {"tensor": i}, {"number": i}, {"constant": v}, {"list": [...]}, {"tuple": [...]} and
+{"dict": [[key, nest], ...]}, where i is the position of an input or of an output."""
+
+_PLAIN = (bool, int, float, str, type(None))
+
+
+class Exported(NamedTuple):
+    program: Program
+    specs: list[InputSpec]
+    """The first inputs."""
+    captured: list[Tensor]
+    """The other inputs."""
+    written: list[Tensor]
+    """The tensors whose new values are the last outputs."""
+    inputs: Nest
+    """A tuple of the positional arguments."""
+    outputs: Nest
+
+
+def export(target: Any, input_spec: Sequence[Any] | None = None) -> Exported:
+    """Without `input_spec`, the one given to `to_static` is used, or else the last call."""
+    specs = map_nest(_as_spec, tuple(_known_specs(target) if input_spec is None else input_spec))
+    try:
+        with TRACING.held:
+            try:
+                return _export(target, specs, all_trainable=True)
+            except ValueError:  # Such as an in-place write, which a trainable input forbids.
+                return _export(target, specs, all_trainable=False)
+    except Exception as error:
+        raise without_our_frames(error) from error.__cause__
+
+
+def _as_spec(value: Any) -> Any:
+    if hasattr(value, "shape") and not isinstance(value, InputSpec):
+        return InputSpec.from_tensor(example(value))
+    if not isinstance(value, (InputSpec, *_PLAIN)):
+        kind = "an object" if value is OPAQUE else f"a {type(value).__name__}"
+        raise TypeError(
+            f"a saved program takes tensors, numbers, strings and containers of them, not {kind}; "
+            "save a Layer that holds it, or a function that closes over it"
+        )
+    return value
+
+
+def _known_specs(target: Any) -> Sequence[Any]:
+    function = getattr(target, "forward", target)
+    is_bound = isinstance(function, MethodType)
+    static = function.__func__ if is_bound else function
+    if isinstance(static, StaticFunction):
+        if static._options.input_spec is not None:
+            return static._options.input_spec
+        if static._latest is not None:
+            args, kwargs = static._latest.signature
+            return _positional(static, args, kwargs)[is_bound:]
+    raise ValueError(
+        "the types of the arguments are unknown: pass input_spec, or call the compiled function once"
+    )
+
+
+def _positional(static: StaticFunction, args: Any, kwargs: dict[str, Any]) -> Sequence[Any]:
+    if not kwargs:
+        return list(args)
+    bound = inspect.signature(static.dygraph_function).bind(*args, **kwargs)
+    if bound.kwargs:
+        bound.apply_defaults()
+    if bound.kwargs.keys() & kwargs.keys():
+        raise ValueError("a saved program takes its arguments by position: pass input_spec")
+    return bound.args
+
+
+def _export(target: Any, specs: tuple[Any, ...], all_trainable: bool) -> Exported:
+    def make(spec: Any) -> Any:
+        value = example(spec)
+        if all_trainable and isinstance(value, Tensor):
+            value._stopped = value.dtype.kind != "f"
+        return value
+
+    call = Call(target, map_nest(make, specs), {}, specs)
+    name = call.location.function
+    exported: Exported = with_fewest_unrolled(Tracer(name), lambda each: _trace(each, call))
+    return exported
+
+
+def _trace(tracer: Tracer, call: Call) -> Exported:
+    tracer.trains_frozen = True
+    typed = call.typed_tensors()
+    with tracer.running(), recording(True):
+        admit_call(tracer, call)
+        result, _ = run_converted(tracer, call)
+        replay = Replay(tracer, call.location)
+        outputs = _output_nest(replay, Freezer(tracer)(result), call)
+        replay.add_tensor_writes()
+        _check_forgets_nothing(tracer, call)
+        program = tracer.finish(replay.outputs)
+    tensors = [given.tensor for given in tracer.inputs if given.tensor is not None]
+    positions = {key: position for position, key in enumerate(typed)}
+    specs = [
+        InputSpec(spec.shape, spec.dtype, value.name, spec.stop_gradient)
+        for (_, spec), value in zip(typed.values(), program.inputs)
+    ]
+    written = [given.tensor for given, _ in replay.written if given.tensor is not None]
+    if any(id(tensor) in typed for tensor in written):
+        raise ConversionError(
+            "a saved program cannot write to its arguments",
+            at=call.location,
+            hint="write to a clone(), and return that",
+        )
+    inputs = _input_nest(call.args, positions)
+    return Exported(program, specs, tensors[len(typed) :], written, inputs, outputs)
+
+
+def _check_forgets_nothing(tracer: Tracer, call: Call) -> None:
+    """A saved program has no Python objects, so state that the next call would read is refused."""
+    for place in tracer.journal.written():
+        is_read = place in tracer.guards.read_places and not place.holds(
+            tracer.journal.written()[place]
+        )
+        if is_read or (
+            isinstance(place, TensorState)
+            and place.key == "_grad"
+            and tracer.outside(place.owner) is not None
+        ):
+            raise ConversionError(
+                f"each call changes {place.label if is_read else 'a gradient'} for the next, which a saved program cannot do",
+                at=call.location,
+                hint="pass that state in and return it, or keep it in a buffer and use set_value()",
+            )
+
+
+def _input_nest(value: Any, positions: dict[int, int]) -> Nest:
+    if isinstance(value, Tensor):
+        return {"tensor": positions[id(value)]}
+    if isinstance(value, dict):
+        return {"dict": [[key, _input_nest(item, positions)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        kind = "list" if isinstance(value, list) else "tuple"
+        return {kind: [_input_nest(item, positions) for item in value]}
+    return {"constant": value}
+
+
+def _output_nest(replay: Replay, form: Form, call: Call) -> Nest:
+    if isinstance(form, Leaf) and form.symbol:
+        return {"number" if form.is_number else "tensor": replay.leaf_output(form.symbol)}
+    if isinstance(form, Tree):
+        layout, parts = form.layout, [_output_nest(replay, part, call) for part in form.parts]
+        if issubclass(layout.kind, list | tuple):
+            return {"list" if issubclass(layout.kind, list) else "tuple": parts}
+        keys = layout.fields if layout.keys is None else layout.keys
+        if layout.kind is not Text and all(isinstance(key, _PLAIN) for key in keys):
+            return {"dict": [[key, part] for key, part in zip(keys, parts)]}
+    value = form.value.item() if isinstance(form.value, np.generic) else form.value
+    if isinstance(value, _PLAIN):
+        return {"constant": value}
+    raise ConversionError(
+        f"a saved program cannot return {describe(form)}",
+        at=call.location,
+        hint="return tensors and numbers, in a structure that no tensor decides; "
+        "stack() a list whose length varies",
+    )

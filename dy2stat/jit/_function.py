@@ -1,0 +1,238 @@
+"""The object that `to_static` returns: a cache of programs in front of a function."""
+
+import copy
+import functools
+import inspect
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import FunctionType, MethodType
+from typing import Any, ClassVar
+
+from dy2stat._core.program_call import ProgramFunction
+from dy2stat._core.state import state
+from dy2stat._transpiler.convert import as_text, conversion_of
+from dy2stat._transpiler.merging.raising import unexpected
+from dy2stat._transpiler.source import current_lines
+from dy2stat._transpiler.state.script import Miss
+from dy2stat._transpiler.tracer import TRACING
+from dy2stat.executor.run import choose_backend
+from dy2stat.jit._compile import EAGER, Call, Entry, compile_call
+from dy2stat.jit._errors import ConversionWarning, without_our_frames
+from dy2stat.jit._input_spec import example, map_nest
+from dy2stat.program.ir import Program
+from dy2stat.program.location import ConversionError, is_library_file
+
+_ENTRIES_KEPT = 32
+_RETRACES_BEFORE_WARNING = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    input_spec: Sequence[Any] | None = None
+    backend: str | None = None
+    full_graph: bool = False
+
+    def __post_init__(self) -> None:
+        if self.backend is not None:
+            choose_backend(self.backend)
+        if not isinstance(self.input_spec, list | tuple | None):
+            kind = type(self.input_spec).__name__
+            raise TypeError(f"input_spec must be a list with one entry per argument, not {kind}")
+
+
+class StaticFunction:
+    """A function that runs as a static program. `to_static` makes one."""
+
+    enabled: ClassVar[bool] = True
+    _stands_for_wrapped = True  # A caller that is being traced guards only the wrapped function.
+
+    def __init__(self, function: Any, options: Options) -> None:
+        function = dynamic_form(function)
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._options = function, options
+        self._entries: tuple[Entry, ...] = ()
+        self._latest: Entry | None = None
+        self._retraces: Counter[str] = Counter()
+        self._warned: set[Any] = set()
+        self._is_method = False
+        plain = getattr(function, "__func__", function)
+        self._plain = plain if isinstance(plain, FunctionType) else None
+        # Read now, since the file may be edited before the first call.
+        self._lines = self._plain and current_lines(self._plain)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._is_method = True
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "StaticFunction":
+        return StaticFunction(copy.deepcopy(self._function, memo), self._options)
+
+    def __reduce__(self) -> Any:
+        if isinstance(self._function, MethodType):
+            return _of_method, (self._function.__self__, self._function.__name__, self._options)
+        return self._function.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<compiled {self._function!r}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = self._function
+        if state.trace is not None:
+            return state.trace.call(function, *args, **kwargs)
+        if not self.enabled:
+            return function(*args, **kwargs)
+        entries, miss, entry = self._entries, None, None
+        try:
+            for entry in entries:
+                result = entry.call(function, args, kwargs)
+                if type(result) is not Miss:
+                    break
+                miss = miss or result
+            else:
+                entry = None
+                entry = self._new_entry(entries, miss, args, kwargs)
+                result = entry.call(function, args, kwargs) if entry else _UNSETTLED
+        except Exception as error:
+            failure = entry.users_exception(error) if entry else error
+        else:
+            if type(result) is Miss:  # Another thread has changed something meanwhile.
+                return function(*args, **kwargs) if entry else self(*args, **kwargs)
+            if entry is not self._latest:
+                self._promote(entry)
+            return function(*args, **kwargs) if result is EAGER else result
+        try:
+            if self._may_run_eagerly(failure, was_traced=entry is None):
+                return self._run_eagerly(failure, args, kwargs)
+            raise without_our_frames(failure)
+        finally:
+            del failure
+
+    def _new_entry(
+        self, seen: tuple[Entry, ...], miss: Miss | None, args: Any, kwargs: Any
+    ) -> Entry | None:
+        """Returns None if another thread has added an entry that may serve."""
+        with TRACING.held:
+            if not set(self._entries) <= set(seen):
+                return None
+            if len(seen) >= _RETRACES_BEFORE_WARNING and all(each.refusal for each in seen):
+                return Entry(lambda *_: EAGER, seen[0].signature, refusal=seen[0].refusal)
+            entry = compile_call(self._call(args, kwargs), self._options.backend)
+            if entry.refusal is not None:
+                if self._options.full_graph:
+                    raise entry.refusal
+                self._warn_of(entry.refusal)
+                entry.refusal = entry.refusal.with_traceback(None)
+            elif miss is not None:
+                self._count_retrace(miss.label)
+            self._promote(entry)
+            return entry
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        if self._plain is not None:
+            conversion_of(self._plain, self._lines)
+        specs = [*[None] * self._is_method, *(self._options.input_spec or ())]
+        return Call(self._function, args, kwargs, specs)
+
+    def _promote(self, entry: Any) -> None:
+        """The entry used last is tried first, and dropped last."""
+        others = [each for each in self._entries if each is not entry]
+        self._latest, self._entries = entry, (entry, *others[: _ENTRIES_KEPT - 1])
+
+    def _count_retrace(self, label: str) -> None:
+        self._retraces[label] += 1
+        if self._retraces[label] >= _RETRACES_BEFORE_WARNING:
+            is_shape = label.startswith("the shape of")
+            hint = "give input_spec a None for that size" if is_shape else "hold it in a tensor"
+            where = Call(self._function, (), {}).location
+            message = (
+                f"{where.function}() is compiled again and again, because {label} keeps changing"
+            )
+            self._warn("retracing", f"{message}\n{where}\n  hint: {hint}")
+
+    def _may_run_eagerly(self, failure: BaseException, was_traced: bool) -> bool:
+        """Whether nothing has run yet, and eager mode might do better."""
+        is_deliberate = vars(failure).pop("is_deliberate", False)
+        if self._options.full_graph or is_deliberate or isinstance(failure, Warning):
+            return False
+        return was_traced or isinstance(failure, ConversionError)
+
+    def _run_eagerly(self, failure: BaseException, args: Any, kwargs: Any) -> Any:
+        if isinstance(failure, ConversionError):
+            self._warn_of(failure)
+            return self._function(*args, **kwargs)
+        # If the fault is the function's own, it now raises it as it would with no decorator.
+        self._call(args, kwargs).typed_tensors()
+        result = self._function(*args, **kwargs)
+        self._warn_of(unexpected(failure))
+        return result
+
+    def _warn_of(self, refusal: ConversionError) -> None:
+        name = Call(self._function, (), {}).location.function
+        self._warn(refusal.location, f"{name}() runs eagerly, because {refusal}")
+
+    def _warn(self, topic: Any, message: str) -> None:
+        if topic not in self._warned:
+            warnings.warn(message, ConversionWarning, stacklevel=_depth_of_caller())
+            self._warned.add(topic)
+
+    def _compiled(self) -> ProgramFunction:
+        if self._latest is None and self._options.input_spec and not self._is_method:
+            args = map_nest(example, tuple(self._options.input_spec))
+            self._new_entry(self._entries, None, args, {})
+        if self._latest is None:
+            raise ValueError("nothing has been compiled yet: call the function, or give input_spec")
+        if self._latest.compiled is None:
+            raise ValueError(f"the last call ran eagerly, because {self._latest.refusal}")
+        return self._latest.compiled
+
+    @property
+    def concrete_program(self) -> Program:
+        """The program of the last call, as it was traced. Print it to read it."""
+        return self._compiled().program
+
+    @property
+    def code(self) -> str:
+        """The source of the converted function."""
+        conversion = self._plain and conversion_of(self._plain, self._lines)
+        if not conversion:
+            raise ValueError(f"the source of {self._function!r} cannot be found")
+        return as_text(conversion.tree)
+
+    @property
+    def dygraph_function(self) -> Any:
+        """The function as it was written."""
+        return self._function
+
+    def explain(self) -> str:
+        """How the last call ran: what was tiled, fused or interpreted, and what that cost."""
+        if self._latest is not None and self._latest.refusal is not None:
+            return f"runs eagerly, because {self._latest.refusal}"
+        runner = self._compiled().latest.latest
+        if runner is None:
+            raise ValueError("code is generated for the shapes of a call: call the function first")
+        return runner.explain()
+
+
+_UNSETTLED = Miss("")
+
+
+def dynamic_form(function: Any) -> Any:
+    """A function or a method without its `to_static`."""
+    if isinstance(function, MethodType) and isinstance(function.__func__, StaticFunction):
+        return MethodType(function.__func__._function, function.__self__)
+    return function._function if isinstance(function, StaticFunction) else function
+
+
+def _of_method(instance: Any, name: str, options: Options) -> StaticFunction:
+    return StaticFunction(getattr(type(instance), name).__get__(instance), options)
+
+
+def _depth_of_caller() -> int:
+    frame, depth = inspect.currentframe(), 0
+    while frame is not None and is_library_file(frame.f_code.co_filename):
+        frame, depth = frame.f_back, depth + 1
+    return depth

@@ -1,0 +1,269 @@
+"""The code that follows the guards: run the program, rebuild the result, repeat the writes."""
+
+import copy
+import enum
+from collections.abc import Callable, Sequence
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from dy2stat._core.state import recording, state
+from dy2stat._core.tensor import Tensor
+from dy2stat._core.traced import Symbol, TracedTensor
+from dy2stat._core.tracing import Input
+from dy2stat._core.writes import overwrite, storage_of, update
+from dy2stat._transpiler.library import is_users
+from dy2stat._transpiler.merging.forms import Form, Freezer, Leaf, Stack, Tree, Union, rebuild
+from dy2stat._transpiler.merging.joining import leaves
+from dy2stat._transpiler.merging.values import Unusable
+from dy2stat._transpiler.state.guards import BY_VALUE
+from dy2stat._transpiler.state.places import MISSING, Contents, Elements, Place, TensorState
+from dy2stat._transpiler.state.session import Session
+from dy2stat._transpiler.syntax import OPERATORS
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Value
+from dy2stat.program.location import ConversionError, Location
+
+Run = Callable[[Sequence[Tensor]], list[Tensor]]
+
+
+class Replay:
+    """Collects the program's outputs while it writes the code that uses them."""
+
+    def __init__(self, session: Session, location: Location) -> None:
+        self.outputs: list[Value] = []
+        self.written: list[tuple[Input, int]] = []
+        """The inputs that are written in place, each with the position of its new value."""
+        self.freeze = Freezer(session, into_outside=False)
+        self._session, self._script, self._location = session, session.guards.script, location
+        self._rendered: dict[Form, str] = {}
+        self._writes: list[str] = []
+
+    def output(self, value: Value) -> int:
+        self.outputs.append(value)
+        return len(self.outputs) - 1
+
+    def leaf_output(self, symbol: Symbol) -> int:
+        is_hidden = symbol.stop_gradient and not symbol.is_cut
+        return self.output(prim.detach(symbol.value) if is_hidden else symbol.value)
+
+    # Values
+
+    def render(self, form: Form, what: str) -> str:
+        """An expression for the value that the form stands for, from the list `outputs`."""
+        if form not in self._rendered:
+            expression = self._expression(form, what)
+            is_name = expression.isidentifier()
+            self._rendered[form] = expression if is_name else self._script.make(expression)
+        return self._rendered[form]
+
+    def _expression(self, form: Form, what: str) -> str:
+        constant = self._script.constant
+        if isinstance(form, Leaf) and form.symbol:
+            tensor = f"outputs[{self.leaf_output(form.symbol)}]"
+            if form.is_number:
+                return f"{tensor}._data.item()"
+            is_new_leaf = form.is_leaf and not form.stop_gradient
+            return f"{constant(_trainable)}({tensor})" if is_new_leaf else tensor
+        if isinstance(form, Tree):
+            parts = "".join(f"{self._part(part, what)}, " for part in form.parts)
+            if form.layout.kind in (list, tuple):
+                return f"[{parts}]" if form.layout.kind is list else f"({parts})"
+            for key in form.layout.keys or ():
+                self._key(key, what)
+            return f"{constant(form.layout.assemble)}([{parts}])"
+        if isinstance(form, Union):
+            assert form.tag is not None
+            options = ", ".join(self.render(option, what) for option in form.options)
+            return f"[{options}][outputs[{self.output(form.tag)}]._data]"
+        return self._constant(form.value, what)
+
+    def _part(self, form: Form, what: str) -> str:
+        if not isinstance(form, Stack):
+            return self.render(form, what)
+        columns = [
+            f"outputs[{self.output(prim.detach(column) if leaf.stop_gradient else column)}]"
+            for leaf, column in zip(leaves(form.item), form.columns or ())
+        ]
+        constant = self._script.constant
+        return f"*{constant(_items)}({constant(form.item)}, [{', '.join(columns)}])"
+
+    def _key(self, key: Any, what: str) -> None:
+        guards = self._session.guards
+        if source := guards.source(key):
+            guards.fixed(key, source.label)
+        elif isinstance(key, tuple):
+            for part in key:
+                self._key(part, what)
+        else:
+            self._constant(key, what)
+
+    def _constant(self, value: Any, what: str) -> str:
+        guards, constant = self._session.guards, self._script.constant
+        if isinstance(value, Unusable):
+            raise value.refusal()
+        if guards.is_outside(value) or _is_immutable(value):
+            return guards.expression(value)
+        if isinstance(value, MethodType):
+            parts = [self._constant(part, what) for part in (value.__func__, value.__self__)]
+            return f"{constant(MethodType)}({', '.join(parts)})"
+        if isinstance(value, np.ndarray | bytearray) or (
+            isinstance(value, set) and all(map(_is_immutable, value))
+        ):
+            return f"{constant(copy.copy)}({constant(copy.copy(value))})"
+        raise ConversionError(
+            f"{what} holds a {type(value).__name__} that is made anew in each call, "
+            "which a static program cannot do",
+            at=self._location,
+            hint="make it outside the compiled function, and hand out tensors, numbers, "
+            "strings, and containers of them",
+        )
+
+    # Writes
+
+    def add_writes(self) -> None:
+        session = self._session
+        for place, old in session.journal.written().items():
+            if isinstance(place, TensorState):
+                if place.key == "_grad" and not place.holds(old):
+                    self._write_grad(place.owner)
+            elif session.guards.is_outside(place.owner):
+                self._write_place(place, old)
+        self.add_tensor_writes()
+
+    def add_tensor_writes(self) -> None:
+        for given in self._session.inputs:
+            self._write_tensor(given)
+
+    def _write_place(self, place: Place, old: Any) -> None:
+        guards, constant = self._session.guards, self._script.constant
+        owner, new = guards.expression(place.owner), place.get()
+        if isinstance(place, Contents | Elements) and place.holds(old):
+            return
+        what = place.label or f"`{place.key}`"
+        guards.identity_matters = True
+        if isinstance(place, Contents) and not guards.sources[id(place.owner)].is_open:
+            added = self.render(self.freeze(new[len(old) :]), what)
+            self._writes.append(f"list.extend({owner}, {added})")
+        else:
+            self._key(place.key, what)
+            value = self.render(self.freeze(new), what)
+            self._writes.append(
+                f"{constant(type(place))}({owner}, {constant(place.key)}).set({value})"
+            )
+
+    def _write_grad(self, stand_in: TracedTensor) -> None:
+        source = self._session.guards.source(self._session.original(stand_in))
+        if source is None:
+            return
+        if _is_plain_leaf(source.value):  # That is what backward() has assumed.
+            node = self._script.fetch(f"{source.variable}._node")
+            has_more = (
+                f"{node} is not None and ({node}.edges or {node}.hooks or {node}.reduce_hooks)"
+            )
+            self._script.miss_if(has_more, f"the history or the hooks of {source.label}")
+        grad = self.render(self.freeze(stand_in._grad), f"{source.label}.grad")
+        self._writes.append(f"{source.variable}._grad = {grad}")
+
+    def _write_tensor(self, given: Input) -> None:
+        session, constant = self._session, self._script.constant
+        symbol, tensor = given.stand_in._symbol, session.guards.expression(given.tensor)
+        if given.stand_in in session.overwritten and symbol.value is not given.initial.value:
+            is_recorded = session.overwritten[given.stand_in]
+            position = self.output(symbol.value if is_recorded else prim.detach(symbol.value))
+            self.written.append((given, position))
+            writer = constant(_write_recorded if is_recorded else _write_data)
+            self._writes.append(f"{writer}({tensor}, outputs[{position}])")
+        if symbol.stop_gradient != given.initial.stop_gradient:
+            self._writes.append(f"{tensor}._stopped = {symbol.stop_gradient}")
+
+    # Running
+
+    def finish(self, run: Run, result: str) -> None:
+        session, script = self._session, self._script
+        tensors = [given.tensor for given in session.inputs]
+        inputs = f"[{', '.join(map(session.guards.expression, tensors))}]"
+        self._guard_storage(tensors, inputs)
+        cleared = [i for i, given in enumerate(session.inputs) if given.stand_in in session.cleared]
+        if cleared or (session.records and not state.grad_enabled):
+            run = _recording(run, cleared)
+        script.start_with(f"outputs = {script.constant(run)}({inputs})")
+        for write in self._writes:
+            script.do(write)
+        script.do(f"return {result}")
+
+    def _guard_storage(self, tensors: list[Any], inputs: str) -> None:
+        """Inside the program, a write to one input does not show in another."""
+        guards, script = self._session.guards, self._script
+        for given, _ in self.written:
+            source = guards.sources[id(given.tensor)]
+            if _shares_elements(source.value, tensors):
+                raise ConversionError(
+                    f"{source.label} is written in place, and a view of the same elements is read",
+                    at=self._location,
+                    hint="take the view inside the compiled function, or clone() it",
+                )
+            name = source.variable
+            shares = f"{script.constant(_shares_elements)}({name}, {inputs})"
+            script.miss_if(
+                f"({name}._view or {name}._views) and {shares}", f"views of {source.label}"
+            )
+
+
+def _is_immutable(value: Any) -> bool:
+    if isinstance(value, FunctionType):
+        return not is_users(value) or not (
+            OPERATORS in value.__code__.co_freevars or value.__closure__
+        )
+    plain = (*BY_VALUE, enum.Enum, type, ModuleType, np.ufunc, type(len))
+    return value is None or value is MISSING or value is ... or isinstance(value, plain)
+
+
+def _is_plain_leaf(tensor: Tensor) -> bool:
+    node: Any = tensor._node
+    return node is None or not (node.edges or node.hooks or node.reduce_hooks)
+
+
+def _shares_elements(written: Tensor, tensors: list[Tensor]) -> bool:
+    return any(
+        other is not written and storage_of(other) is storage_of(written) for other in tensors
+    )
+
+
+def _trainable(tensor: Tensor) -> Tensor:
+    tensor._stopped = False
+    return tensor
+
+
+def _items(item: Form, columns: list[Tensor]) -> list[Any]:
+    places = map(np.int64, range(len(columns[0])))
+    return [rebuild(item, (prim.take(column, i, axis=0) for column in columns)) for i in places]
+
+
+def _write_data(target: Tensor, new: Tensor) -> None:
+    if target._view is None and not target._views:
+        target._data = new._data
+    else:
+        overwrite(target, new)
+
+
+def _write_recorded(target: Tensor, new: Tensor) -> None:
+    update(target, lambda _: new)
+
+
+def _recording(run: Run, cleared: list[int]) -> Run:
+    """For a function that switches gradients on itself, as a whole or for some inputs."""
+
+    def record(tensors: Sequence[Tensor]) -> list[Tensor]:
+        stopped = [tensors[position] for position in cleared if tensors[position]._stopped]
+        for tensor in stopped:
+            tensor._stopped = False
+        try:
+            with recording(True):
+                return run(tensors)
+        finally:
+            for tensor in stopped:
+                tensor._stopped = True
+
+    return record
