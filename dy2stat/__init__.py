@@ -4,7 +4,7 @@ from math import e, inf, nan, pi
 
 import numpy as _np
 
-from dy2stat import _ops, autograd, device, jit, nn, optimizer, regularizer
+from dy2stat import _ops, autograd, device, incubate, jit, linalg, nn, optimizer, regularizer
 from dy2stat._checkpoint import load, save
 from dy2stat._core import operators as _operators  # noqa: F401  (it attaches methods to Tensor)
 from dy2stat._core.dtypes import get_default_dtype, set_default_dtype
@@ -14,6 +14,8 @@ from dy2stat.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_gr
 from dy2stat.device import CPUPlace, get_device, is_compiled_with_cuda, set_device
 from dy2stat.executor.native.threads import get_num_threads, set_num_threads
 from dy2stat.jit import to_static
+from dy2stat.linalg import cdist, cholesky, dist, norm
+from dy2stat.linalg import inv as inverse
 from dy2stat.nn._parameter import ParamAttr, create_parameter
 
 __version__ = "0.1.0"
@@ -38,8 +40,11 @@ __all__ = [
     "Tensor",
     "autograd",
     "bool",
+    "cdist",
+    "cholesky",
     "create_parameter",
     "device",
+    "dist",
     "dtype",
     "e",
     "enable_grad",
@@ -52,19 +57,23 @@ __all__ = [
     "get_num_threads",
     "grad",
     "iinfo",
+    "incubate",
     "inf",
     "int8",
     "int16",
     "int32",
     "int64",
+    "inverse",
     "is_compiled_with_cuda",
     "is_grad_enabled",
     "jit",
+    "linalg",
     "load",
     "nan",
     "newaxis",
     "nn",
     "no_grad",
+    "norm",
     "optimizer",
     "pi",
     "regularizer",

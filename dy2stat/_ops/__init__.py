@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from dy2stat._ops import (
     arithmetic,
+    contraction,
     conversion,
     creation,
     gathering,
@@ -15,10 +16,13 @@ from dy2stat._ops import (
     reductions,
     sampling,
     shapes,
+    slicing,
     smooth,
+    sorting,
     subscripts,  # noqa: F401
 )
 from dy2stat._ops.arithmetic import *
+from dy2stat._ops.contraction import *
 from dy2stat._ops.conversion import *
 from dy2stat._ops.creation import *
 from dy2stat._ops.gathering import *
@@ -29,10 +33,13 @@ from dy2stat._ops.products import *
 from dy2stat._ops.reductions import *
 from dy2stat._ops.sampling import *
 from dy2stat._ops.shapes import *
+from dy2stat._ops.slicing import *
 from dy2stat._ops.smooth import *
+from dy2stat._ops.sorting import *
 
 EXPORTED = [
     *arithmetic.__all__,
+    *contraction.__all__,
     *conversion.__all__,
     *creation.__all__,
     *gathering.__all__,
@@ -43,7 +50,9 @@ EXPORTED = [
     *reductions.__all__,
     *sampling.__all__,
     *shapes.__all__,
+    *slicing.__all__,
     *smooth.__all__,
+    *sorting.__all__,
 ]
 
 if not TYPE_CHECKING:  # type checkers would read a computed list as an empty one

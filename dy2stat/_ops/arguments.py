@@ -11,8 +11,8 @@ from dy2stat._core.operators import as_number
 from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
-from dy2stat._core.traced import TracedNumber
-from dy2stat._ops.extents import Size, broadcast_sizes, known
+from dy2stat._core.traced import Symbol, TracedNumber
+from dy2stat._ops.extents import Size, broadcast_sizes, element_of, known
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import BOOL, INT64, DType, broadcast_shapes, format_shape
 
@@ -88,11 +88,9 @@ def as_size(x: Any) -> Size:
         return x.item()
     if state.trace is None:
         return x._data.item()
-    array = state.trace.stand_in(x)._symbol.value.constant
-    if array is not None:
-        return array.item()
-    if type(x) is TracedNumber:
-        return as_number(x)
+    found = element_of(state.trace.stand_in(x)._symbol.value)
+    if found is not None:
+        return found if isinstance(found, int) else TracedNumber(Symbol(found))
     return as_number(
         prim.reshape(convert(x, INT64), sizes=()) if shape else convert(x, INT64)._current()
     )

@@ -7,7 +7,8 @@ import numpy as np
 
 from dy2stat._core.operators import as_number
 from dy2stat.program import primitives as prim
-from dy2stat.program.types import Shape, may_equal
+from dy2stat.program.ir import Op, Value
+from dy2stat.program.types import COUNT, INT64, Shape, may_equal
 
 Size = Any
 
@@ -39,6 +40,38 @@ def are_same(a: Size, b: Size) -> bool:
     return first is second or bool(
         p and q and p.operands[0] is q.operands[0] and p.attrs == q.attrs
     )
+
+
+def element_of(value: Value, position: int = 0) -> int | Value | None:
+    """An element of a traced vector of integers, as the int or int64 scalar it was made from.
+
+    So `shape(x)[1]` is as well known as `x.shape[1]`. None if it has no such origin.
+    """
+    fallback = value if value.type == COUNT else None
+    while (op := value.producer) and value.ndim <= 1 and value.dtype.kind in "iu":
+        if value.constant is not None:
+            return int(value.constant.item(position))
+        if op.primitive is prim.concat and all(piece.shape == (1,) for piece in op.operands):
+            value, position = op.operands[position], 0
+        elif (position_before := _position_in_operand(op, position)) is not None:
+            value, position = op.operands[0], position_before
+        else:
+            break
+        fallback = value if value.type == COUNT else fallback
+    return fallback
+
+
+def _position_in_operand(op: Op, position: int) -> int | None:
+    if op.primitive in (prim.copy, prim.detach, prim.reshape):
+        return position
+    if op.primitive is prim.cast and op.result.dtype == INT64:
+        return position
+    if op.primitive is prim.slice_ and op.attrs["sizes"][0] is not None:
+        return int(op.attrs["sizes"][0] + position * op.attrs["step"])
+    if op.primitive is prim.take and (index := op.operands[1].constant) is not None:
+        place, length = int(index.item(position)), op.operands[0].shape[0]
+        return place % length if length and -length <= place < length else None
+    return None
 
 
 def choose(condition: Any, a: Size, b: Size) -> Size:

@@ -23,13 +23,13 @@ _WITH_IN_PLACE_FORM = {
 
 
 def _define_in_place(function: Callable[..., Tensor]) -> None:
-    @functools.wraps(function)
     def in_place(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         def _compute(old: Tensor) -> Tensor:
             return function(old, *[old if each is x else each for each in args], **kwargs)
 
         return update(x, _compute)
 
+    functools.update_wrapper(in_place, function)
     in_place.__name__ = in_place.__qualname__ = name = f"{function.__name__}_"
     in_place.__doc__ = f"`{function.__name__}`, in place."
     in_place.__code__ = in_place.__code__.replace(co_name=name)  # for error messages

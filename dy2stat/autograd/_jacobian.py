@@ -1,0 +1,140 @@
+"""Jacobians and Hessians, whose rows are computed when they are asked for."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dy2stat._core.dispatch import sizes
+from dy2stat._core.state import recording, state
+from dy2stat._core.tensor import Shape, Tensor
+from dy2stat._ops.arguments import check_ndim, invalid, shown
+from dy2stat._ops.creation import clone, zeros, zeros_like
+from dy2stat._ops.extents import may_match, product
+from dy2stat._ops.joining import known_length, stack
+from dy2stat.autograd._grad import Tensors, grad
+
+
+class Jacobian:
+    """The derivatives of `ys` by `xs`. Index it like a tensor; `[:]` gives the whole.
+
+    Its axes are the batch, if any, then that of `ys` and that of `xs`, where they have one.
+    """
+
+    __array_priority__ = 101  # as with a tensor, an array on its left gives way
+
+    def __init__(self, ys: Tensor, xs: Tensor, is_batched: bool = False) -> None:
+        self._axis = int(is_batched)
+        for each in (ys, xs):
+            check_ndim(each, self._axis, self._axis + 1)
+        if not may_match(sizes(ys)[: self._axis], sizes(xs)[: self._axis]):
+            raise invalid(f"shapes {shown(ys)} and {shown(xs)} differ in their batch size")
+        self._ys, self._xs = ys, xs
+        self._has_rows = ys.ndim > self._axis
+        self._rows: dict[int, Tensor] = {}
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the whole."""
+        return Shape([*self._ys.shape, *self._xs.shape[self._axis :]])
+
+    def __getitem__(self, key: Any) -> Tensor:
+        if not self._has_rows:
+            return self._row(0)[key]
+        entries = list(key) if isinstance(key, tuple) else [key]
+        if not all(type(entry) in (int, slice) for entry in entries):
+            return self._whole()[key]
+        entries += [slice(None)] * (self._axis + 1 - len(entries))
+        count = known_length(self._ys, self._axis, "a Jacobian")
+        wanted = range(count)[entries[self._axis]]
+        if isinstance(wanted, int):
+            del entries[self._axis]
+            return self._row(wanted)[tuple(entries)]
+        entries[self._axis] = slice(None)
+        return self._stacked(wanted)[tuple(entries)]
+
+    def _row(self, row: int) -> Tensor:
+        if state.trace is not None:  # a row from one branch would not exist in another
+            return self._differentiate(row)
+        if row not in self._rows:
+            self._rows[row] = self._differentiate(row)
+        return clone(self._rows[row])
+
+    def _differentiate(self, row: int) -> Tensor:
+        with recording(True):
+            y = self._ys[..., row] if self._has_rows else self._ys
+        (slopes,) = grad(y, self._xs, create_graph=True, allow_unused=True)
+        return or_zeros(slopes, self._xs)
+
+    def _stacked(self, rows: range) -> Tensor:
+        if rows:
+            return stack([self._row(row) for row in rows], self._axis)
+        shape = sizes(self._xs)
+        return zeros([*shape[: self._axis], 0, *shape[self._axis :]], self._xs.dtype)
+
+    def _whole(self) -> Tensor:
+        return self[:] if self._has_rows else self._row(0)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._whole(), name)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._whole().__array__(*args, **kwargs)
+
+    def __neg__(self) -> Tensor:
+        return -self._whole()
+
+
+def _define_operator(name: str, reflects: bool) -> None:
+    def compute(*operands: Any) -> Any:
+        return getattr(operator, name)(
+            *[x._whole() if type(x) is Jacobian else x for x in operands]
+        )
+
+    setattr(Jacobian, f"__{name}__", compute)
+    if reflects:
+        setattr(Jacobian, f"__r{name}__", lambda self, other: compute(other, self))
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
+    _define_operator(_name, reflects=True)
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    _define_operator(_name, reflects=False)
+
+
+def or_zeros(gradient: Tensor | None, x: Tensor) -> Tensor:
+    """The gradient for `x`, where a missing one is zeros that can be differentiated again."""
+    if gradient is None:
+        gradient = zeros_like(x)
+        gradient.stop_gradient = x.stop_gradient
+    return gradient
+
+
+def _each(compute: Callable[[Tensor], Any], tensors: Tensors) -> Any:
+    return tuple(map(compute, tensors)) if isinstance(tensors, Sequence) else compute(tensors)
+
+
+def _is_batched(batch_axis: int | None) -> bool:
+    if batch_axis not in (None, 0):
+        raise invalid(f"batch_axis must be None or 0, not {batch_axis}")
+    return batch_axis == 0
+
+
+def jacobian(ys: Tensors, xs: Tensors, batch_axis: int | None = None) -> Any:
+    """The `Jacobian` of `ys` by `xs`, which are 0-d or 1-d; for sequences, tuples of them.
+
+    With `batch_axis=0` both have a further first axis, whose items must not affect each other.
+    """
+    is_batched = _is_batched(batch_axis)
+    return _each(lambda y: _each(lambda x: Jacobian(y, x, is_batched), xs), ys)
+
+
+def hessian(ys: Tensor, xs: Tensors, batch_axis: int | None = None) -> Any:
+    """The `Jacobian` of the gradient of one number, or with `batch_axis=0` of one per item."""
+    batch = sizes(ys)[: int(_is_batched(batch_axis))]
+    if not may_match([product(sizes(ys)[len(batch) :])], [1]):
+        raise invalid(f"needs one number{' per item' * len(batch)}, not shape {shown(ys)}")
+    with recording(True):
+        ys = ys.reshape(batch)
+        return jacobian(_each(lambda x: jacobian(ys, x, batch_axis)._whole(), xs), xs, batch_axis)

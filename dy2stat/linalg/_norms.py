@@ -1,0 +1,114 @@
+"""Norms and distances. Where one is 0, so are its derivatives."""
+
+import math
+from collections.abc import Sequence
+
+from dy2stat._core.dispatch import sizes
+from dy2stat._core.dtypes import DTypeLike
+from dy2stat._core.promotion import convert
+from dy2stat._core.tensor import Tensor
+from dy2stat._ops.arguments import Axes, as_axes, as_float, check_ndim, dtype_or, invalid, shown
+from dy2stat._ops.arithmetic import subtract
+from dy2stat._ops.calling import method, public
+from dy2stat._ops.extents import may_match
+from dy2stat._ops.layout import reshaped, with_axis
+from dy2stat._ops.shapes import moveaxis
+from dy2stat._ops.smooth import root
+from dy2stat.linalg._factors import svdvals
+from dy2stat.program import primitives as prim
+
+
+@public
+def vector_norm(
+    x: Tensor,
+    p: float = 2.0,
+    axis: Axes = None,
+    keepdim: bool = False,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
+    """The `p`-norm of the elements along the axes. For `p=0`, the count of nonzero ones."""
+    if isinstance(p, str):
+        raise invalid(f"p must be a number here, not {p!r}")
+    x = as_float(x)
+    x = convert(x, dtype_or(dtype, x.dtype))
+    result: Tensor
+    if p == 2:
+        result = root((x**2).sum(axis, keepdim=keepdim), 2)
+    elif p in (0, 1):
+        result = abs(x if p else prim.sign(x)).sum(axis, keepdim=keepdim)
+    elif math.isinf(p):
+        result = abs(x).max(axis, keepdim) if p > 0 else abs(x).min(axis, keepdim)
+    elif p < 0:
+        result = (abs(x) ** p).sum(axis, keepdim=keepdim) ** (1 / p)
+    else:
+        result = root(_powers(x, p).sum(axis, keepdim=keepdim), p)
+    return result
+
+
+def _powers(x: Tensor, p: float) -> Tensor:
+    if p == int(p):
+        return x**p if p % 2 == 0 else abs(x) ** p
+    return root(abs(x), 1 / p)
+
+
+@public
+def matrix_norm(
+    x: Tensor, p: float | str = "fro", axis: Sequence[int] = (-2, -1), keepdim: bool = False
+) -> Tensor:
+    """The norm of the matrices that two axes span: "fro", "nuc", or plus or minus 1, 2 or inf."""
+    x = as_float(x)
+    check_ndim(x, 2)
+    pair = as_axes(axis, x.ndim)
+    if len(pair) != 2:
+        raise invalid(f"a matrix has two axes, not {list(pair)}")
+    if p == "fro":
+        return vector_norm(x, 2, pair, keepdim)
+    matrices = moveaxis(x, pair, (-2, -1))
+    if p in ("nuc", 2, -2):
+        parts = svdvals(matrices)
+    elif p in (1, -1, math.inf, -math.inf):
+        parts = abs(matrices).sum(-2 if p in (1, -1) else -1)
+    else:
+        raise invalid(f'p must be "fro", "nuc", or plus or minus 1, 2 or inf, not {p!r}')
+    result: Tensor = (
+        parts.sum(-1) if isinstance(p, str) else (parts.max if p > 0 else parts.min)(-1)
+    )
+    kept = [1 if each in pair else size for each, size in enumerate(sizes(x))]
+    return reshaped(result, kept) if keepdim else result
+
+
+@method
+def norm(
+    x: Tensor,
+    p: float | str | None = None,
+    axis: Axes = None,
+    keepdim: bool = False,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
+    """A matrix norm if `axis` is a pair, and otherwise a vector norm. The default is Euclidean."""
+    x = as_float(x)
+    x = convert(x, dtype_or(dtype, x.dtype))
+    if p is None or p == "fro":
+        return vector_norm(x, 2, axis, keepdim)
+    if isinstance(axis, list | tuple) and len(axis) == 2:
+        return matrix_norm(x, p, axis, keepdim)
+    if isinstance(p, str):
+        return matrix_norm(x, p, as_axes(axis, x.ndim), keepdim)
+    return vector_norm(x, p, axis, keepdim)
+
+
+@method
+def dist(x: Tensor, y: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of all of `x - y`."""
+    return vector_norm(subtract(x, y), p)
+
+
+@method
+def cdist(x: Tensor, y: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
+    """The `p`-distance from each row of `x` to each row of `y`, always from their differences."""
+    x, y = as_float(x), as_float(y)
+    if min(x.ndim, y.ndim) < 2 or not may_match(sizes(x)[-1:], sizes(y)[-1:]):
+        raise invalid(f"needs rows of one length, not shapes {shown(x)} and {shown(y)}")
+    return vector_norm(with_axis(x, -2) - with_axis(y, -3), p, -1)
