@@ -86,7 +86,7 @@ class _Compiled(Binding):
         started = time.perf_counter()
         translation = Translation(program, threads)
         unit, memory = translation.unit, translation.unit.memory
-        code = compile_module(unit.module)
+        code = compile_module(unit.module, threads)
         settings = {
             Plan.MAIN: code.address(MAIN.name),
             Plan.RECORD: translation.record,

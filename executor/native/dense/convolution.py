@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Kernel, ceil_div, round_up, unravel
-from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
+from dy2stat.executor.native.dense.matrix import Matrix, call_shared, copy_transposed
 from dy2stat.executor.native.dense.patches import Patches, runs
 from dy2stat.executor.native.dense.product import Product, add_dot_products
 from dy2stat.executor.native.llvm import Function, Pointer, Target, Value, pointer
@@ -52,6 +52,7 @@ class _Convolution(Kernel):
         most_images = min(most_images, ceil_div(self.batch, self.threads))
         self.images = _best_divisor(self.batch, 1, lambda count: count <= most_images)
 
+        self.is_glue = self.images == 1
         self.band, self.block = self._choose_band_and_block()
         self.grid = self._grid(self.band, self.block)
         self.parts, self.patches = math.prod(self.grid), self._patches(self.band, self.block)
@@ -210,16 +211,17 @@ class ConvWeight(_Convolution):
         self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
         (_, images, outputs), (share, block) = arrays, unravel(part, self.shares, self.blocks)
-        size = self.patches.rows * self.filters
-        total = Matrix(shared + part * size, self.filters)
-        f.zero(total.data, size)
+        count = self.patches.rows * self.filters
+        total = Matrix(shared + part * count, self.filters)
+        f.zero(total.data, count)
         first, last = (edge * self.steps // self.shares for edge in (share, share + 1))
         with f.loop(last, start=first) as step:
             piece = self._piece(step.index * self.blocks + block)
             self._exchange_outputs(f, own, outputs, piece, gather=True)
             a, b = self._unfold(f, own, images, piece), self._outputs(own, outputs, piece)
             if 4 * self.filters <= self.lanes:
-                add_dot_products(f, total, a, b, self.product.size, self.product.depth)
+                size, depth = self.product.size, self.product.depth
+                call_shared(f, add_dot_products, total, a, b, size=size, depth=depth)
             else:
                 panels = own + self.panels_start
                 self.product.emit(f, total, a, b.transposed(), panels, accumulate=True)

@@ -20,6 +20,7 @@ class Kernel(ABC):
     parts: int
     thread_scratch: int  # in elements
     shared_scratch = 0
+    is_glue = True  # a part has no hot loop of its own
 
     def __init__(self, dtype: np.dtype, target: Target, threads: int, work: int) -> None:
         self.dtype = dtype
@@ -37,6 +38,7 @@ class Kernel(ABC):
         """`result` overlaps no operand. `scratch` has `scratch_bytes`, best aligned to 64."""
         arrays = [array.cast(self.dtype) for array in (scratch, result, *operands)]
         task = f.module.function(type(self).__name__, ["int64", "int64"])
+        task.is_glue = self.is_glue
         part, thread = task.params
         shared, *data = (task.param(array.type) for array in arrays)
         self.emit_part(task, part, shared, shared + self._scratch_offset(thread), *data)

@@ -28,7 +28,7 @@ Size = tuple[int, int]
 class Tile(NamedTuple):
     rows: int
     columns: int
-    last_columns: int  # of the tiles at the right edge
+    widths: Size  # the columns that a tile really has, and one at the right edge
 
 
 class Product:
@@ -43,7 +43,7 @@ class Product:
         # A tile at the bottom edge costs as much as a full one, and each also has B to load.
         height = min(heights, key=lambda height: ceil_div(rows, height) * (height + 1))
         width = vectors * lanes
-        self.tile = Tile(height, width, columns % width or width)
+        self.tile = Tile(height, width, (min(width, columns), columns % width or width))
         self.block_depth = even_block(depth, _MOST_DEPTH, multiple=8)
         panels = CACHE_BYTES // (self.block_depth * width * dtype.itemsize)
         self.block_columns = even_block(columns, panels * width, multiple=width)
@@ -111,6 +111,7 @@ def _product(
     *,
     tile: Tile,
 ) -> None:
+    f.is_glue = True
     for column, width in _blocks(f, columns, block_columns):
         for step, steps in _blocks(f, depth, block_depth):
             block, panel_stride = b.starting_at(step, column), f.const(1)
@@ -139,6 +140,7 @@ def _pack_rows(
 def _pack_columns(
     f: Function, panels: Pointer, b: Matrix, depth: Value, width: Value, tile: Tile
 ) -> None:
+    f.is_glue = True
     for column, span in _blocks(f, width, tile.columns):
         panel = Matrix(panels + column * depth, tile.columns)
         # Lanes past the last column are computed too, and a stray subnormal there is slow.
@@ -216,14 +218,15 @@ def _blocks(f: Function, total: Value, size: Index) -> Iterator[tuple[Value, Val
 
 def _widths(f: Function, span: Value, tile: Tile) -> Iterator[int]:
     """Emits the `for` body once for each number of columns, `span`, that a tile can have."""
-    if tile.last_columns == tile.columns:
-        yield tile.columns
+    usual, last = tile.widths
+    if usual == last:
+        yield usual
         return
-    branch = f.branch(span == tile.columns)
+    branch = f.branch(span == usual)
     with branch.then():
-        yield tile.columns
+        yield usual
     with branch.otherwise():
-        yield tile.last_columns
+        yield last
 
 
 def _vectors(f: Function, count: int, lanes: int) -> list[tuple[int, Value | None]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -24,6 +24,8 @@ from dy2stat.executor.native.llvm.values import (
     unify,
 )
 
+_FUNCTION_OVERHEAD = 1000  # what any function costs to compile, in characters of text
+
 
 class Module(Symbols):
     """Functions that are compiled together, for one target."""
@@ -37,10 +39,23 @@ class Module(Symbols):
         return Function(self, name, params, export)
 
     def __str__(self) -> str:
+        return self._text(self.functions)
+
+    def pieces(self, count: int) -> list[str]:
+        """`count` texts of about one size, which compile separately and link into this module."""
+        shares: list[set[str]] = [set() for _ in range(count)]
+        loads = [0] * count
+        for name, (_, text) in sorted(self.functions.items(), key=lambda item: -len(item[1][1])):
+            lightest = loads.index(min(loads))
+            shares[lightest].add(name)
+            loads[lightest] += len(text) + _FUNCTION_OVERHEAD
+        return [self._text(share) for share in shares if share]
+
+    def _text(self, defined: Container[str]) -> str:
         bits = 8 * self.target.vector_bytes
         widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         triple = f'target triple = "{self.target.triple}"'
-        return f"{triple}\n{self.definitions()}\nattributes #0 = {{ nounwind {widths} }}\n"
+        return f"{triple}\n{self.definitions(defined)}\nattributes #0 = {{ nounwind {widths} }}\n"
 
 
 class Function(Body):
@@ -70,11 +85,7 @@ class Function(Body):
         code = "\n".join([*self._stack, *self.lines])
         attributes = "noinline optnone #0" if self.is_glue else "#0"
         text = f"({', '.join(map(str, self.params))}) {attributes} {{\nentry:\n{code}\n}}"
-        if self._export:
-            self.module.export(callee, text)
-            return callee
-        name = self.module.define(self._name, f"define internal {callee.return_text}", text)
-        return Callee(name, types, callee.returns)
+        return self.module.define(callee, text, self._export)
 
     # Constants and memory
 

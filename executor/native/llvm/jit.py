@@ -7,15 +7,17 @@ import hashlib
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dy2stat.executor.native.llvm.function import Module
-from dy2stat.executor.native.llvm.target import Target, host_target
+from dy2stat.executor.native.llvm.translation import binding, translate, translate_all
 from dy2stat.executor.native.llvm.types import Type
+
+_LEAST_PIECE = 20_000  # characters of text that are worth a thread
+_MOST_PIECES = 4
 
 # Held around every use of LLVM, and across a fork, so that a child never inherits it mid-call.
 compiler_lock = threading.RLock()
@@ -30,10 +32,12 @@ _loaded: weakref.WeakValueDictionary[bytes, MachineCode] = weakref.WeakValueDict
 class MachineCode:
     """A loaded module. Its memory is freed with the last reference to it or to its functions."""
 
-    def __init__(self, module: Module, image: bytes) -> None:
-        llvm = _llvm()
+    def __init__(self, module: Module, images: Sequence[bytes]) -> None:
+        llvm = binding()
         self._exports = dict(module.exports)
-        library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        library = llvm.JITLibraryBuilder().add_current_process()
+        for image in images:
+            library.add_object_img(image)
         for name, address in module.addresses.items():
             library.import_symbol(name, address)
         for name in module.exports:
@@ -57,7 +61,7 @@ class MachineCode:
         return function
 
 
-def compile_module(module: Module) -> MachineCode:
+def compile_module(module: Module, threads: int = 1) -> MachineCode:
     """Compile and load `module`, or reuse the code of an identical one that is still loaded."""
     if not module.target.runs_here:
         raise RuntimeError(f"this processor cannot run {module.target.name} code")
@@ -66,51 +70,22 @@ def compile_module(module: Module) -> MachineCode:
     with compiler_lock:
         code = _loaded.get(key)
         if code is None:
-            image = _translate(text, _machine(module.target).emit_object)
-            code = _loaded[key] = MachineCode(module, image)
+            count = min(threads, _MOST_PIECES, 1 + len(text) // _LEAST_PIECE)
+            images = translate_all(module.pieces(count), module.target)
+            code = _loaded[key] = MachineCode(module, images)
         return code
 
 
 def assembly(module: Module) -> str:
     """The assembly listing of `module`, for any target."""
     with compiler_lock:
-        return _translate(str(module), _machine(module.target).emit_assembly)
-
-
-def _translate(text: str, emit: Callable[[Any], Any]) -> Any:
-    # A context never forgets a type or a constant, so each module gets a new one.
-    llvm = _llvm()
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
-        parsed.verify()  # the code generator would abort the process on a malformed module
-        return emit(parsed)
+        return translate(str(module), module.target, as_object=False).decode()
 
 
 def _unload(tracker: Any, linker: Any) -> None:
     with compiler_lock:
         tracker.close()
         linker.close()
-
-
-@cache
-def _llvm() -> Any:
-    import llvmlite.binding as llvm
-
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm
-
-
-@cache
-def _machine(target: Target) -> Any:
-    llvm = _llvm()
-    if target == host_target():
-        # Also names what the processor's model has but this machine has turned off.
-        features = llvm.get_host_cpu_features().flatten()
-    else:
-        features = ",".join(f"+{feature}" for feature in sorted(target.features))
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, features, opt=2, reloc="pic", codemodel="small"
-    )
 
 
 def _c_type(type: Type | None) -> Any:

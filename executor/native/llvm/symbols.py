@@ -1,7 +1,7 @@
 """The top-level names of a module: functions, constants and what it links against."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,11 @@ class Callee:
     def return_text(self) -> str:
         return "void" if self.returns is None else self.returns.text
 
+    @property
+    def declaration(self) -> str:
+        types = ", ".join(type.text for type in self.params)
+        return f'declare {self.return_text} @"{self.name}"({types}) nounwind'
+
 
 class Symbols:
     """Definitions keyed by their text, so that the same one is never compiled twice."""
@@ -27,21 +32,19 @@ class Symbols:
     def __init__(self) -> None:
         self.exports: dict[str, Callee] = {}
         self.addresses: dict[str, int] = {}
-        self._names: dict[tuple[str, str], str] = {}
-        self._texts: dict[str, str] = {}
+        self.functions: dict[str, tuple[Callee, str]] = {}
+        self._names: dict[str, str] = {}  # by the text that follows the name
+        self._outline: dict[str, str] = {}  # declarations and constants
 
-    def define(self, hint: str, before: str, after: str) -> str:
-        """The name of the private definition `<before> @name<after>`, added if it is new."""
-        name = self._names.setdefault((before, after), f"{hint}.{len(self._names)}")
-        if name not in self._texts:
-            self._texts[name] = f'{before} @"{name}"{after}'
-        return name
-
-    def export(self, callee: Callee, after: str) -> None:
-        if callee.name in self._texts:
-            raise ValueError(f"the module already has a symbol named {callee.name}")
-        self.exports[callee.name] = callee
-        self._texts[callee.name] = f'define {callee.return_text} @"{callee.name}"{after}'
+    def define(self, callee: Callee, text: str, export: bool) -> Callee:
+        """Add a function, unless it is private and has a twin. `text` follows its name."""
+        if not export:
+            callee = replace(callee, name=self._name_for(callee.name, text))
+        elif self.exports.setdefault(callee.name, callee) is not callee:
+            raise ValueError(f"the module already has a function named {callee.name}")
+        definition = f'define {callee.return_text} @"{callee.name}"{text}'
+        self.functions[callee.name] = callee, definition
+        return callee
 
     def external(
         self,
@@ -53,8 +56,7 @@ class Symbols:
         """A C function at `address`, or else found by name in this process (libc, libm)."""
         result = None if returns is None else as_type(returns)
         callee = Callee(name, tuple(map(as_type, params)), result)
-        types = ", ".join(type.text for type in callee.params)
-        self._texts[name] = f'declare {callee.return_text} @"{name}"({types}) nounwind'
+        self._outline[name] = callee.declaration
         if address is not None:
             self.addresses[name] = address
         return callee
@@ -63,7 +65,17 @@ class Symbols:
         """The name of a read-only copy of `array`."""
         escaped = "\\" + array.tobytes().hex("\\") if array.size else ""
         contents = f' = private constant [{array.nbytes} x i8] c"{escaped}", align 64'
-        return self.define("data", "", contents)
+        name = self._name_for("data", contents)
+        self._outline[name] = f'@"{name}"{contents}'
+        return name
 
-    def definitions(self) -> str:
-        return "\n".join(self._texts.values())
+    def definitions(self, defined: Container[str]) -> str:
+        """The text of every symbol, where the functions not in `defined` are only declared."""
+        functions = [
+            definition if name in defined else callee.declaration
+            for name, (callee, definition) in self.functions.items()
+        ]
+        return "\n".join([*self._outline.values(), *functions])
+
+    def _name_for(self, hint: str, text: str) -> str:
+        return self._names.setdefault(text, f"{hint}.{len(self._names)}")

@@ -32,6 +32,7 @@ def parallel(
 
 def _unpacking(f: Function, task: Callee) -> Callee:
     unpack = f.module.function("unpack", TASK.params)
+    unpack.is_glue = True
     part, thread, packed = unpack.params
     arguments = [
         (packed + i).load_pointer() if type.is_pointer else (packed + i).cast(type.dtype).load()

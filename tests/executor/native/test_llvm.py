@@ -115,3 +115,16 @@ def test_mistakes_are_caught_while_emitting():
     for mistake in (lambda: single + double, lambda: bool(single), lambda: integers.store(single)):
         with pytest.raises(TypeError):
             mistake()
+
+
+def test_a_module_compiled_in_pieces_links_back_together():
+    module = Module()
+    callee = None
+    for number in range(200):
+        f = module.function("link", ["int64"])
+        own = f.data(np.array([number, 0]))[f.params[0]]
+        callee = f.finish(own + f.call(callee, 0, through=f.address_of(callee)) if callee else own)
+    main = module.function("main", [], export=True)
+    main.finish(main.call(callee, 0))
+    assert [piece.count("define") for piece in module.pieces(3)] == [67, 67, 67]
+    assert compile_module(module, threads=3).function("main")() == sum(range(200))
