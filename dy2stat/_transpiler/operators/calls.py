@@ -60,8 +60,11 @@ def call(callee: Any) -> Any:
     if replacement := _BY_IDENTITY.get(id(callee)):
         return replacement if callee is super else functools.partial(_decided, replacement)
     kind = type(callee)
-    if kind is FunctionType and (is_users(callee) or callee.__globals__ is vars(prelude)):
-        return _converted(session, callee)
+    if kind is FunctionType:
+        if is_users(callee) or callee.__globals__ is vars(prelude):
+            return _converted(session, callee)
+        if callee.__globals__["__name__"].startswith("dy2stat._transpiler"):
+            return callee
     if kind is MethodType:
         return functools.partial(call(callee.__func__), callee.__self__)
     if kind is functools.partial:
@@ -190,10 +193,8 @@ def _ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _callback(value: Any) -> Any:
-    is_function = isinstance(value, FunctionType | MethodType | functools.partial)
-    return (
-        functools.wraps(value)(functools.partial(current().call, value)) if is_function else value
-    )
+    """A function for library code to call back. Those that it keeps go through `Tracer.call`."""
+    return call(value) if type(value) is FunctionType and is_users(value) else value
 
 
 def _container_method(method: Any, container: Any, /, *args: Any, **kwargs: Any) -> Any:
