@@ -76,7 +76,7 @@ def write_model(model: Model, path: PathLike) -> None:
     """Write `path` + SUFFIX, unless it already ends so."""
     path = with_suffix(path, SUFFIX)
     with container.blaming("save", path):
-        document, arrays = _encode(model)
+        document, arrays = encode_model(model)
         _decode(document, arrays)  # never replace a good file by one that cannot be loaded
         write_atomically(path, container.pack(container.MODEL, document, arrays))
 
@@ -101,7 +101,7 @@ def _find(path: str) -> str:
     return next(filter(os.path.isfile, names), names[0])
 
 
-def _encode(model: Model) -> container.Contents:
+def encode_model(model: Model) -> container.Contents:
     encoder = Encoder()
     methods = {"eval": model.eval} | ({} if model.train is model.eval else {"train": model.train})
     document = {
