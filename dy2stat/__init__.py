@@ -4,7 +4,18 @@ from math import e, inf, nan, pi
 
 import numpy as _np
 
-from dy2stat import _ops, autograd, device, incubate, jit, linalg, nn, optimizer, regularizer
+from dy2stat import (
+    _ops,
+    autograd,
+    device,
+    incubate,
+    jit,
+    linalg,
+    nn,
+    optimizer,
+    regularizer,
+    static,
+)
 from dy2stat._checkpoint import load, save
 from dy2stat._core import operators as _operators  # noqa: F401  (it attaches methods to Tensor)
 from dy2stat._core.dtypes import get_default_dtype, set_default_dtype
@@ -17,6 +28,7 @@ from dy2stat.jit import to_static
 from dy2stat.linalg import cdist, cholesky, dist, norm
 from dy2stat.linalg import inv as inverse
 from dy2stat.nn._parameter import ParamAttr, create_parameter
+from dy2stat.static._program import disable_static, enable_static, in_dynamic_mode
 
 __version__ = "0.1.0"
 
@@ -44,10 +56,12 @@ __all__ = [
     "cholesky",
     "create_parameter",
     "device",
+    "disable_static",
     "dist",
     "dtype",
     "e",
     "enable_grad",
+    "enable_static",
     "finfo",
     "float16",
     "float32",
@@ -57,6 +71,7 @@ __all__ = [
     "get_num_threads",
     "grad",
     "iinfo",
+    "in_dynamic_mode",
     "incubate",
     "inf",
     "int8",
@@ -82,6 +97,7 @@ __all__ = [
     "set_device",
     "set_grad_enabled",
     "set_num_threads",
+    "static",
     "to_static",
     "uint8",
 ]

@@ -28,6 +28,18 @@ def recording(enabled: bool) -> Iterator[None]:
         state.grad_enabled = previous
 
 
+@contextmanager
+def at_once() -> Iterator[None]:
+    """Around a change of state that, in static mode, happens now and not in each run."""
+    trace = state.trace
+    if trace is not None and trace.is_static_mode:
+        state.trace = None
+    try:
+        yield
+    finally:
+        state.trace = trace
+
+
 def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call code that may be the user's: a trace converts it first."""
     if state.trace is None:

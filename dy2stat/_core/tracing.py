@@ -3,7 +3,7 @@
 Tensors from outside are never touched: each gets a stand-in, which is an input of the program.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -30,6 +30,8 @@ class Input(NamedTuple):
 
 
 class Trace:
+    is_static_mode = False  # whether `enable_static` opened it, and it outlasts any one call
+
     def __init__(self, name: str = "main") -> None:
         self.builder = Builder()
         self.program = Program(self.builder.block, name)
@@ -208,6 +210,12 @@ class Trace:
     def write_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
         self.read_grad(tensor)
         self.store(self.stand_in(tensor), "_grad", None if grad is None else self.stand_in(grad))
+
+    def gradients_to_apply(
+        self, loss: Tensor, parameters: Sequence[Tensor], skipped: Collection[Tensor]
+    ) -> dict[Tensor, Tensor | None] | None:
+        """The gradients for an optimizer's `minimize`, if not those that `backward` left."""
+        return None
 
     # The user's code, called by ours
 

@@ -10,7 +10,7 @@ from dy2stat._core import writes
 from dy2stat._core.dispatch import constant, sizes
 from dy2stat._core.dtypes import as_dtype
 from dy2stat._core.promotion import as_tensor, convert
-from dy2stat._core.state import state
+from dy2stat._core.state import at_once, state
 from dy2stat._core.tensor import Shape, Tensor, tensor_method
 from dy2stat._ops.arguments import TensorLike, as_axis, as_values, invalid, shown
 from dy2stat._ops.calling import method, public
@@ -235,6 +235,7 @@ def detach(x: Tensor) -> Tensor:
 
 
 @tensor_method
+@at_once()
 def set_value(x: Tensor, value: TensorLike) -> None:
     """Replace the elements by others of the same shape. No gradient is recorded."""
     writes.overwrite(x, fitted(as_values(value, x.dtype), x))

@@ -11,6 +11,7 @@ from dy2stat._core import writes
 from dy2stat._core.dispatch import apply, constant, sizes
 from dy2stat._core.dtypes import DTypeLike, default_float
 from dy2stat._core.promotion import as_tensor, convert, result_dtype
+from dy2stat._core.state import at_once
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._ops.arguments import (
     Scalar,
@@ -48,6 +49,7 @@ generator_key = wrap(_key_for(int.from_bytes(os.urandom(8))))
 _drawing = threading.Lock()
 
 
+@at_once()
 def seed(seed: int) -> None:
     """Restart the generator, so that the draws from here on can be repeated."""
     writes.overwrite(generator_key, constant(_key_for(as_int(seed))))

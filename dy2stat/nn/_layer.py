@@ -8,7 +8,7 @@ import numpy as np
 
 from dy2stat._core.dtypes import DTypeLike, as_dtype, default_float
 from dy2stat._core.promotion import as_tensor, convert
-from dy2stat._core.state import call_user
+from dy2stat._core.state import at_once, call_user
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import overwrite
 from dy2stat.nn._parameter import AttrLike, Parameter, create_parameter, new_state, unique_name
@@ -349,6 +349,7 @@ class Layer:
         return f"{type(self).__name__}(\n  {body}\n)"
 
 
+@at_once()
 def load_state(targets: Mapping[str, Tensor], values: Mapping[str, Any]) -> None:
     """Copy each value into the tensor with the same key, once all are known to fit."""
     given = {key: as_tensor(values[key]) for key in targets if key in values}

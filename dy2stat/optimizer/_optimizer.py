@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.promotion import convert
-from dy2stat._core.state import call_user, recording, state
+from dy2stat._core.state import at_once, call_user, recording, state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.writes import overwrite
 from dy2stat.nn._clip import ClipGradBase, Pairs
@@ -154,11 +154,15 @@ class Optimizer:
     ) -> tuple[list[Any], Pairs]:
         """Step with the gradients that `loss.backward()` left, for all or some parameters.
 
+        In static mode it appends the backward pass and the step to the program.
         Returns an empty list, and the (parameter, gradient) pairs.
         """
         chosen = self._parameter_list if parameters is None else list(parameters)
         skipped = set(no_grad_set or ())
-        grads = {p: p.grad for p in chosen if p not in skipped}
+        trace = state.trace
+        grads = None if trace is None else trace.gradients_to_apply(loss, chosen, skipped)
+        if grads is None:
+            grads = {p: p.grad for p in chosen if p not in skipped}
         pairs = [(p, grad) for p, grad in grads.items() if grad is not None]
         if new := [p for p, _ in pairs if p not in self._slots]:
             self._add_param_group({"params": new})
@@ -213,6 +217,7 @@ class Optimizer:
             for name, slot in slots.items()
         }
 
+    @at_once()
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the moments and the scheduler. Keys count the parameters in order."""
         saved: dict[str, Any] = {k: prim.detach(v) for k, v in self._state_tensors().items()}

@@ -11,7 +11,7 @@ import numpy as np
 
 from dy2stat._core.operators import as_number
 from dy2stat._core.promotion import convert
-from dy2stat._core.state import call_user, state
+from dy2stat._core.state import at_once, call_user, state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.writes import overwrite
 from dy2stat.program import primitives as prim
@@ -39,6 +39,7 @@ def read_number(scalar: Tensor) -> Any:
     return scalar._data.item() if state.trace is None else as_number(prim.detach(scalar))
 
 
+@at_once()
 def write_number(scalar: Tensor, number: Any) -> None:
     value = convert(number, scalar.dtype)
     overwrite(scalar, prim.reshape(value, sizes=()) if value.ndim else value)
@@ -108,6 +109,7 @@ class LRScheduler:
         """The learning rate for `self.last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} must define get_lr()")
 
+    @at_once()
     def step(self, epoch: int | None = None) -> None:
         """Move on by one, or to `epoch`. The optimizer's next step uses the new rate."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
@@ -119,6 +121,7 @@ class LRScheduler:
             epoch, rate = self._epoch._read("verbose=True"), self._rate._read("verbose=True")
             print(f"Epoch {epoch}: {type(self).__name__} set learning rate to {rate}.")
 
+    @at_once()
     def state_dict(self) -> dict[str, Any]:
         """Where the schedule stands."""
         return {key: getattr(self, key) for key in self._state_keys}
@@ -368,6 +371,7 @@ class ReduceOnPlateau(LRScheduler):
         self.best: float | None = None
         self.num_bad_epochs = self.cooldown_counter = 0
 
+    @at_once()
     def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take note of this epoch's metric."""
         metric = float(metrics._read("step()").item() if isinstance(metrics, Tensor) else metrics)
