@@ -5,11 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from dy2stat.executor.native import dense
-from dy2stat.executor.native.ops.products import Form
+from dy2stat.executor.native.ops.products import LARGEST_TURNED, Form
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Builder, Op, Value, originating
-
-_LARGEST_TURNED = 1 << 16  # elements; a larger matrix is not worth a second copy in cache
 
 
 def prepare(block: Block, is_claimed: Callable[[Block], bool]) -> None:
@@ -63,7 +61,7 @@ def _awkward_operand(op: Op) -> int | None:
     if op.primitive is not prim.matmul or not all(value.type.size for value in op.operands):
         return None
     form = Form.of(op)
-    if not form.transpose_b or form.columns * form.depth > _LARGEST_TURNED or dense.plan(op, 1):
+    if not form.transpose_b or form.columns * form.depth > LARGEST_TURNED or dense.plan(op, 1):
         return None
     # With few columns, vectors along the summed axis are the fuller ones.
     return None if form.rows == 1 and form.columns < 8 else 0 if form.swapped else 1

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 from dy2stat.executor.native.dense.kernel import ceil_div
 from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target
+from dy2stat.executor.native.memory import aligned, byte_size
 from dy2stat.executor.native.ops.iteration import count_parts, share_of
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep
 from dy2stat.program.ir import Op
 
+LARGEST_TURNED = 1 << 16  # elements; a larger matrix is not worth a transposed copy
+_NARROW = 8
 _BUSY_ACCUMULATORS = 8  # with fewer, each multiply-add waits for the one before it
 _LONGEST_SUM = 1024  # terms; a longer sum is done in pieces, to lose fewer digits
 
@@ -35,6 +38,10 @@ class Form(NamedTuple):
         (rows, columns), depth = shapes[0][-2:], shapes[1][-2 if first else -1]
         if columns == 1:
             return Form(1, rows, depth, False, not first, True)
+        fills_more_lanes = first and columns < _NARROW and rows >= 8 * columns and depth >= 16
+        spares_turning_b = second and 1 < rows < _NARROW and columns * depth > LARGEST_TURNED
+        if fills_more_lanes or (spares_turning_b and columns > rows):
+            return Form(columns, rows, depth, not second, not first, True)
         return Form(rows, columns, depth, first, second, False)
 
 
@@ -51,44 +58,51 @@ class Product(OpStep):
         self.form = form = Form.of(op)
         self.batch = math.prod(op.result.shape[:-2])  # type: ignore[arg-type]
         self.parts = count_parts(self.batch * math.prod(form[:3]) // 4, threads)
-        if form.transpose_b:
-            self.scratch_bytes = self.batch * form.depth * form.columns * op.result.dtype.itemsize
+        self.a, self.b = op.operands[:: -1 if form.swapped else 1]
+        self.turns_result = form.swapped and form.rows > 1
+        self.turned_b_bytes = aligned(byte_size(self.b.type)) * form.transpose_b
+        self.scratch_bytes = self.turned_b_bytes + byte_size(op.result.type) * self.turns_result
 
     def emit(self, site: Site) -> None:
         form = self.form
         if form.transpose_b:
-            self._turn_b(site)
-        height, vectors = _choose_block(form, current_target().lanes(self.op.result.dtype))
-        width = vectors[-1][0] + vectors[-1][1]
+            given = site.address(self.b)
+            self._transpose(site, self._right(site), given, form.columns, form.depth)
         with site.in_parallel(self.parts) as part:
-            f, (a, b), c = site.f, self._operands(site), site.address(self.op.result)
-            if form.transpose_b:
-                b = site.scratch().cast(c.dtype)
-            rows, columns, depth = map(site.count, form[:3])
-            axes = [(self.batch, 1), (form.columns, width), (form.rows, height)]
-            with self._each_block(site, part, axes) as (item, column, row):
-                left = Matrix(a + item * (rows * depth), rows if form.transpose_a else depth)
-                left = left.transposed(form.transpose_a).starting_at(row, 0)
-                right = Matrix(b + (item * (depth * columns) + column), columns)
-                goal = Matrix(c + ((item * rows + row) * columns + column), columns)
-                totals = _Block(f, left, right, height, vectors).total(depth, form.depth)
-                places = (goal.at(i) + offset for i in range(height) for offset, _ in vectors)
-                for place, total in zip(places, totals):
-                    place.store(total)
+            self._multiply(site, part)
+        if self.turns_result:
+            result = site.address(self.op.result)
+            self._transpose(site, result, self._goal(site), form.rows, form.columns)
 
-    def _operands(self, site: Site) -> list[Pointer]:
-        return [site.address(value) for value in self.op.operands][
-            :: -1 if self.form.swapped else 1
-        ]
+    def _right(self, site: Site) -> Pointer:
+        return site.scratch().cast(self.b.dtype) if self.form.transpose_b else site.address(self.b)
 
-    def _turn_b(self, site: Site) -> None:
-        b = self._operands(site)[1]
-        turned = site.scratch().cast(b.dtype)
-        columns, depth = site.count(self.form.columns), site.count(self.form.depth)
+    def _goal(self, site: Site) -> Pointer:
+        if not self.turns_result:
+            return site.address(self.op.result)
+        return (site.scratch() + site.number(self.turned_b_bytes)).cast(self.b.dtype)
+
+    def _multiply(self, site: Site, part: Size) -> None:
+        form, a, b, c = self.form, site.address(self.a), self._right(site), self._goal(site)
+        height, vectors = _choose_block(form, current_target().lanes(c.dtype))
+        rows, columns, depth = map(site.count, form[:3])
+        axes = [(self.batch, 1), (form.columns, sum(vectors[-1])), (form.rows, height)]
+        with self._each_block(site, part, axes) as (item, column, row):
+            left = Matrix(a + item * (rows * depth), rows if form.transpose_a else depth)
+            left = left.transposed(form.transpose_a).starting_at(row, 0)
+            right = Matrix(b + (item * (depth * columns) + column), columns)
+            goal = Matrix(c + ((item * rows + row) * columns + column), columns)
+            totals = _Block(site.f, left, right, height, vectors).total(depth, form.depth)
+            places = (goal.at(i) + offset for i in range(height) for offset, _ in vectors)
+            for place, total in zip(places, totals):
+                place.store(total)
+
+    def _transpose(self, site: Site, goal: Pointer, source: Pointer, *shape: int) -> None:
+        rows, columns = map(site.count, shape)
         with site.f.loop(site.count(self.batch)) as item:
-            start = item.index * (columns * depth)
-            goal, source = Matrix(turned + start, columns), Matrix(b + start, depth)
-            copy_transposed(site.f, goal, source, columns, depth)
+            start = item.index * (rows * columns)
+            matrices = Matrix(goal + start, rows), Matrix(source + start, columns)
+            copy_transposed(site.f, *matrices, rows, columns)
 
     @contextmanager
     def _each_block(

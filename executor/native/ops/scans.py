@@ -50,6 +50,8 @@ def position_of_extreme(site: Site, op: Op) -> None:
         with f.loop(length, start=1, carry=[first.load(), f.const(0)]) as item:
             (best, position), value = item.carried, first[item.index * inner]
             loses = value <= best if op.primitive is prim.argmax else value >= best
-            wins = ~loses & (best == best)
-            item.next(f.select(wins, value, best), f.select(wins, item.index, position))
+            # A new best is rare, and a branch does not wait for the comparison as a select would.
+            with f.when(~loses & (best == best), default=[best, position], rare=True) as won:
+                won.give(value, item.index)
+            item.next(*won.results)
         goal[block * inner + column] = item.results[1]

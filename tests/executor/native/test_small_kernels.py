@@ -101,7 +101,17 @@ def test_views_are_read_in_place_or_copied(perm):
 @pytest.mark.parametrize(("transpose_a", "transpose_b"), FLAGS)
 @pytest.mark.parametrize(
     "sizes",
-    [(1, 9, 1), (1, 19, 35), (37, 21, 1), (3, 2, 3), (4, 33, 7), (11, 13, 40), (9, 5, 150)],
+    [
+        (1, 9, 1),
+        (1, 19, 35),
+        (37, 21, 1),
+        (3, 2, 3),
+        (4, 33, 7),
+        (11, 13, 40),
+        (9, 5, 150),
+        (35, 17, 3),
+        (3, 300, 301),
+    ],
 )
 def test_products(sizes, transpose_a, transpose_b):
     m, k, n = sizes
