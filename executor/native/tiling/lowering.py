@@ -11,7 +11,9 @@ from dy2stat.executor.native.tiling.rows import (
     REARRANGEMENTS,
     REDUCTIONS,
     feature_shape,
+    is_gather,
     is_uniform,
+    pieces_of,
     rearranged,
     row_axes,
     shape_of,
@@ -68,13 +70,15 @@ class _Lowering:
             return self._add(graph.Map(dtype, width, inputs, op.primitive, op.attrs))
         if op.primitive is prim.broadcast:
             return self._repeat(x, result)
+        if op.primitive is prim.matmul and x.ndim > 2:
+            return self._small_products(op)
         if op.primitive is prim.matmul:
             weight, transposed = op.operands[1], op.attrs["transpose_b"]
             return self._add(graph.Product(dtype, width, (self.node(x),), weight, transposed))
-        if op.primitive is prim.take:
+        if is_gather(op):
             return self._add(graph.Load(dtype, width, (self.node(op.operands[1]),), x))
         if op.primitive in REARRANGEMENTS:
-            return self._pick([self.node(x) for x in op.operands], rearranged(op, self.rows))
+            return self._pick([self.node(x) for x in pieces_of(op)], rearranged(op, self.rows))
         if op.primitive in REDUCTIONS:
             return self._reduce(op)
         assert op.primitive is prim.reshape
@@ -131,6 +135,17 @@ class _Lowering:
     def _repeat(self, x: Value, result: Value) -> Node:
         inputs = (self._operand(x, result),)
         return self._add(graph.Map(x.dtype, self._width(result), inputs, prim.copy, {}))
+
+    def _small_products(self, op: Op) -> Node:
+        """Each row has its own two matrices. Lay out the terms of their product, and add them."""
+        left, right = (
+            np.arange(1, self._width(x) + 1).reshape(shape_of(x)[-2:]) for x in op.operands
+        )
+        left = left if op.attrs["transpose_a"] else left.T
+        right = right.T if op.attrs["transpose_b"] else right
+        grids = np.broadcast_arrays(left[:, :, None], right[:, None, :])
+        factors = [self._pick([self.node(x)], grid) for x, grid in zip(op.operands, grids)]
+        return self._fold(prim.add, self._map(prim.mul, *factors), grids[0].shape, [0])
 
     def _reduce(self, op: Op) -> Node:
         """Reduce along those of the op's axes that are features."""

@@ -20,10 +20,11 @@ from dy2stat.program.types import Array
 FEWEST_ROWS = 64
 _MOST_FEATURES = 1024
 _LARGEST_WEIGHT = 256 * 1024  # bytes; each tile reads all of it, so it has to stay in cache
+_MOST_TERMS = 128  # in the product of two matrices of one row, which lists them all
 _TARGETS_PER_ROW = 4  # of a scatter, whose whole result each thread clears and adds up
 
 REDUCTIONS = (prim.sum_, prim.max_, prim.min_, prim.logsumexp)
-REARRANGEMENTS = (prim.slice_, prim.unslice, prim.concat, prim.transpose)
+REARRANGEMENTS = (prim.slice_, prim.unslice, prim.concat, prim.transpose, prim.take)
 
 
 class Rowwise(NamedTuple):
@@ -61,12 +62,32 @@ def is_uniform(operand: Value, result: Value, rows: int) -> bool:
 def rearranged(op: Op, rows: int) -> Array:
     """Where each feature of the result comes from, counting through the operands from 1."""
     numbers = itertools.count(1)
-    operands = []
-    for operand in op.operands:
-        features = feature_shape(operand, rows)
-        numbered = np.fromiter(numbers, np.int64, math.prod(features))
-        operands.append(numbered.reshape((1,) * row_axes(operand, rows) + features))
-    return np.ravel(op.primitive.numpy(*operands, **op.attrs))
+
+    def numbered(x: Value) -> Array:
+        features = feature_shape(x, rows)
+        flat = np.fromiter(numbers, np.int64, math.prod(features))
+        return flat.reshape((1,) * row_axes(x, rows) + features)
+
+    pieces = pieces_of(op)
+    indices = [x.constant for x in op.operands[len(pieces) :]]
+    return np.ravel(op.primitive.numpy(*map(numbered, pieces), *indices, **op.attrs))
+
+
+def pieces_of(op: Op) -> Sequence[Value]:
+    """The operands whose elements a rearrangement moves."""
+    return op.operands if op.primitive is prim.concat else op.operands[:1]
+
+
+def is_gather(op: Op) -> bool:
+    return op.primitive is prim.take and op.attrs["axis"] == 0
+
+
+def work(op: Op, rows: int) -> int:
+    """Roughly, the arithmetic operations per row."""
+    if op.primitive is prim.matmul:
+        return math.isqrt(math.prod(map(size_of, [*op.operands, op.result]))) // rows
+    widest = op.operands[0] if op.primitive in (*REDUCTIONS, prim.scatter_add) else op.result
+    return size_of(widest) // rows
 
 
 def find_rowwise(ops: Sequence[Op]) -> dict[Op, Rowwise]:
@@ -99,8 +120,9 @@ def _row_counts(value: Value) -> list[int]:
 def _own_rows(op: Op) -> int | None:
     """The row count of an op that leaves no choice."""
     if op.primitive is prim.matmul:
-        return op.operands[0].shape[0]
-    if op.primitive in (prim.take, prim.scatter_add):
+        shape = shape_of(op.operands[0])
+        return math.prod(shape[:-2] or shape[:1])
+    if is_gather(op) or op.primitive is prim.scatter_add:
         return size_of(op.operands[1])
     return None
 
@@ -149,7 +171,7 @@ def _rearrangement(op: Op, rows: int) -> Rowwise | None:
         keeps_rows = op.attrs["perm"][:axes] == tuple(range(axes))
     else:
         keeps_rows = op.attrs["axis"] >= axes
-    fit = Rowwise(rows, op.operands)
+    fit = Rowwise(rows, pieces_of(op))
     if not (axes and keeps_rows and _is_narrow(op, fit)):
         return None
     try:
@@ -171,9 +193,12 @@ def _reduction(op: Op, rows: int) -> Rowwise | None:
 
 def _matmul(op: Op, rows: int) -> Rowwise | None:
     a, b = op.operands
+    if a.ndim > 2:
+        is_small = work(op, rows) <= _MOST_TERMS
+        return Rowwise(rows, [a, b]) if a.is_float and is_small else None
     is_total = op.attrs["transpose_a"]
     weight = op.result if is_total else b
-    if a.ndim != 2 or not a.is_float or (is_total and op.attrs["transpose_b"]):
+    if not a.is_float or (is_total and op.attrs["transpose_b"]):
         return None
     if size_of(weight) * a.dtype.itemsize > _LARGEST_WEIGHT:
         return None
@@ -184,7 +209,9 @@ def _matmul(op: Op, rows: int) -> Rowwise | None:
 
 def _take(op: Op, rows: int) -> Rowwise | None:
     table, index = op.operands
-    return Rowwise(rows, [index]) if op.attrs["axis"] == 0 and table is not index else None
+    if is_gather(op):
+        return Rowwise(rows, [index]) if table is not index else None
+    return None if index.constant is None else _rearrangement(op, rows)
 
 
 def _scatter_add(op: Op, rows: int) -> Rowwise | None:

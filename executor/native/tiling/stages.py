@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dy2stat.executor.native.tiling.chains import Chains, Users
-from dy2stat.executor.native.tiling.rows import REDUCTIONS, size_of
+from dy2stat.executor.native.tiling.rows import size_of, work
 from dy2stat.executor.native.tiling.totals import gather_terms
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
@@ -43,14 +43,6 @@ def find_stages(block: Block) -> list[Stage]:
         ordered += ops
     block.ops[:] = ordered
     return stages
-
-
-def work(op: Op, rows: int) -> int:
-    """Roughly, the arithmetic operations per row."""
-    if op.primitive is prim.matmul:
-        return size_of(op.result if op.attrs["transpose_a"] else op.operands[1])
-    streamed = op.operands[0] if op.primitive in (*REDUCTIONS, prim.scatter_add) else op.result
-    return size_of(streamed) // rows
 
 
 def _cheapest_division(chains: Chains, totals: dict[Value, list[Op]]) -> list[Stage]:

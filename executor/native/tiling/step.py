@@ -1,5 +1,7 @@
 """A stage as one step of the compiled program."""
 
+import math
+
 from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target, pointer
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import Step
@@ -9,9 +11,9 @@ from dy2stat.executor.native.tiling.kernels.tile import ceil_div
 from dy2stat.executor.native.tiling.layout import Layout, whole_lines
 from dy2stat.executor.native.tiling.lowering import lower
 from dy2stat.executor.native.tiling.part import PartEmitter
-from dy2stat.executor.native.tiling.rows import shape_of, size_of
+from dy2stat.executor.native.tiling.rows import shape_of, size_of, work
 from dy2stat.executor.native.tiling.schedule import schedule
-from dy2stat.executor.native.tiling.stages import Stage, find_stages, work
+from dy2stat.executor.native.tiling.stages import Stage, find_stages
 from dy2stat.program import ir
 
 _PARTS_PER_THREAD = 4  # so that a thread that falls behind can be relieved
@@ -67,7 +69,9 @@ class TiledStep(Step):
         rows = self.stage.rows
         total = rows * sum(work(op, rows) for op in self.stage.ops)
         summed = sum(size_of(value) for value in self.stage.totals)
-        threads = max(min(self.threads, total // _WORK_PER_THREAD), 1)
+        # One thread adds up the shares, so past this many parts that costs more than it saves.
+        balance = math.isqrt(total // (4 * summed + 1))
+        threads = max(min(self.threads, total // _WORK_PER_THREAD, balance), 1)
         each = min(total // (threads * _WORK_PER_SUM * summed + 1), _PARTS_PER_THREAD)
         tiles: int = ceil_div(rows, self.layout.geometry.height)
         return 1 if threads == 1 else min(threads * max(each, 1), tiles)

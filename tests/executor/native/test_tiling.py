@@ -153,6 +153,21 @@ def test_rearranging_features():
     check(rearrange, *normal((99, 3), (99, 4)), stages=1, includes=moves)
 
 
+def test_columns_at_known_positions():
+    def columns(x, w):
+        return prim.tanh(prim.take(dot(x, w), np.array([[4, -1], [0, 4]]), axis=1))
+
+    check(columns, *normal((99, 3), (3, 6)), stages=1, includes=[prim.take])
+
+
+def test_each_row_may_have_matrices_of_its_own():
+    def strain(a, b):
+        y = dot(dot(a, b), dot(b, a, transpose_a=True, transpose_b=True))
+        return gradients([total(prim.sin(y))], [a, b])
+
+    check(strain, *normal((7, 10, 2, 3), (7, 10, 3, 4)), stages=1, includes=[prim.matmul])
+
+
 @pytest.mark.parametrize("reduce", [prim.sum_, prim.max_, prim.min_, prim.logsumexp])
 def test_reducing_features(reduce):
     def reductions(x, scale):
