@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2stat._core.state import call_user, state
+from dy2stat._transpiler.operators import prelude
 from dy2stat.static._control import append_cond, append_while
 from dy2stat.static._program import in_dynamic_mode
 
@@ -22,7 +23,7 @@ def cond(
     """
     branches = true_fn or _nothing, false_fn or _nothing
     if state.trace is None or in_dynamic_mode():
-        return call_user(_cond, pred, *branches)
+        return call_user(prelude.cond, pred, *branches)
     return append_cond(state.trace, pred, *branches)
 
 
@@ -40,19 +41,8 @@ def while_loop(
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
         raise TypeError("while_loop: loop_vars must be a list or tuple that is not empty")
     if state.trace is None or in_dynamic_mode():
-        return list(call_user(_while_loop, cond, body, list(loop_vars)))
+        return list(call_user(prelude.while_loop, cond, body, list(loop_vars)))
     return append_while(state.trace, cond, body, list(loop_vars))
-
-
-def _cond(pred: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    return then() if pred else otherwise()
-
-
-def _while_loop(test: Callable[..., Any], body: Callable[..., Any], variables: list[Any]) -> Any:
-    while test(*variables):
-        result = body(*variables)
-        variables = list(result) if isinstance(result, (list, tuple)) else [result]
-    return variables
 
 
 def _nothing() -> None:

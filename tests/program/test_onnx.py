@@ -21,7 +21,18 @@ from tests.program.test_primitives import operands
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*exported in float32")
 
-REFUSED = {"lgamma", "polygamma"}
+REFUSED = {
+    "lgamma",
+    "polygamma",
+    "eigh",
+    "qr",
+    "svd",
+    "solve",
+    "solve_triangular",
+    "det",
+    "slogdet",
+    "cholesky",
+}
 ERASED = {"detach", "copy", "custom_vjp"}
 FLOAT32_ONLY = {prim.erf, prim.conv, prim.conv_input, prim.conv_weight}
 SAMPLES = [

@@ -7,7 +7,7 @@ import pytest
 
 import dy2stat as ds
 from dy2stat.program.location import ConversionError
-from tests.autograd.support import X, check, leaf
+from tests.autograd.support import X, check, compiled, leaf
 
 
 @contextlib.contextmanager
@@ -221,7 +221,11 @@ def test_mistakes_in_control_flow_are_explained(run):
         ds.static.nn.cond(x.sum() > 0, lambda: y.add_(x), lambda: x)
 
 
-def test_control_flow_functions_work_in_eager_mode():
+@pytest.mark.parametrize(
+    "prepare", [lambda function: function, compiled], ids=["eager", "compiled"]
+)
+def test_control_flow_functions_work_outside_static_mode(prepare):
+    @prepare
     def halve(x):
         (x,) = ds.static.nn.while_loop(lambda y: y.sum() > 1, lambda y: y / 2, [x])
         return ds.static.nn.cond(x.sum() > 0, lambda: x * x, lambda: -x)

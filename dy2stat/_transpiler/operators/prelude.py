@@ -63,3 +63,14 @@ def entry_at(entries: dict[Any, Any], key: Any, keys: list[Any]) -> Any:
     if not keys:
         raise KeyError(key)
     return entries[keys[0]] if key == keys[0] else entry_at(entries, key, keys[1:])
+
+
+def cond(pred: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    return then() if pred else otherwise()
+
+
+def while_loop(test: Callable[..., Any], body: Callable[..., Any], variables: list[Any]) -> Any:
+    while test(*variables):
+        result = body(*variables)
+        variables = list(result) if isinstance(result, (list, tuple)) else [result]
+    return variables

@@ -1,0 +1,5 @@
+"""The `dy2stat` command."""
+
+from dy2stat._cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,111 @@
+"""`jit.load`: a saved model as a Layer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dy2stat._core.program_call import ProgramFunction
+from dy2stat._core.state import state
+from dy2stat._core.tensor import Tensor, wrap
+from dy2stat._core.traced import TracedNumber
+from dy2stat._core.writes import overwrite
+from dy2stat._ops.sampling import generator_key
+from dy2stat.jit._binding import bind_arguments
+from dy2stat.nn import Layer, Parameter
+from dy2stat.program.file import Method, Model, read_model
+from dy2stat.program.file.atomic import PathLike
+from dy2stat.program.file.nest import distinct, rebuild
+from dy2stat.program.ir import Program
+
+
+def load(path: PathLike, *, backend: str | None = None) -> "TranslatedLayer":
+    """The model that `jit.save` wrote, in eval mode. `path` is the prefix or the file's name.
+
+    It runs no code from the file. One that is missing, damaged, foreign or newer is a ValueError.
+    """
+    return TranslatedLayer(read_model(path), backend)
+
+
+class TranslatedLayer(Layer):
+    """A loaded model. It can be called, differentiated to any order, trained and saved again.
+
+    Its `state_dict` has the keys of the layer that was saved.
+    """
+
+    def __init__(self, model: Model, backend: str | None = None) -> None:
+        super().__init__()
+        self._saved = _Saved(model, backend)
+        self._slots: list[str | None] = []
+        taken = set(dir(self))
+        for name, array, role, trainable in model.variables:
+            slot = None if role == "random" else distinct(name, taken)
+            self._slots.append(slot)
+            if slot is None:
+                continue
+            taken.add(slot)
+            if role == "parameter":
+                self._parameters[slot] = Parameter(array, trainable)
+            else:
+                self._persistent_buffers[slot] = role == "buffer"
+                vars(self)[slot] = wrap(array)
+        self.eval()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Takes what the saved function took. Arguments that were no tensors may be left out."""
+        method, function = self._saved.modes[bool(self.training)]
+        arguments = bind_arguments(self._saved.inputs, method, args, kwargs)
+        results = function([*arguments, *self._variables(method.reads)])
+        if method.writes:
+            for variable, new in zip(
+                self._variables(method.writes), results[-len(method.writes) :]
+            ):
+                overwrite(variable, new)
+        return rebuild(
+            method.outputs, lambda tag, at: results[at] if tag == "tensor" else _number(results[at])
+        )
+
+    def program(self) -> Program:
+        """The program that a call runs in the current mode."""
+        return self._saved.modes[bool(self.training)][0].program
+
+    def explain(self) -> str:
+        """How the latest call in the current mode was run."""
+        runner = self._saved.modes[bool(self.training)][1].latest.latest
+        return "not called yet" if runner is None else runner.explain()
+
+    def extra_repr(self) -> str:
+        method = self._saved.modes[False][0]
+        return ", ".join(f"{n}: {v.type}" for n, v in zip(method.input_names, method.arguments))
+
+    def _variables(self, positions: Sequence[int]) -> list[Tensor]:
+        parameters, slots = self._parameters, [self._slots[position] for position in positions]
+        return [
+            parameters[slot]
+            if slot in parameters
+            else getattr(self, slot)
+            if slot
+            else generator_key
+            for slot in slots
+        ]
+
+
+class _Saved:
+    """What never changes, and so is shared by copies of the layer."""
+
+    def __init__(self, model: Model, backend: str | None) -> None:
+        self.inputs = model.inputs
+        first = ProgramFunction(model.eval.program, backend)
+        same = model.train is model.eval
+        second = first if same else ProgramFunction(model.train.program, backend)
+        self.modes: dict[bool, tuple[Method, ProgramFunction]] = {
+            False: (model.eval, first),
+            True: (model.train, second),
+        }
+
+    def __deepcopy__(self, memo: object) -> "_Saved":
+        return self
+
+
+def _number(result: Tensor) -> Any:
+    if state.trace is None:
+        return result._data.item()
+    return TracedNumber(state.trace.stand_in(result)._symbol)
