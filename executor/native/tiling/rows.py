@@ -85,7 +85,8 @@ def is_gather(op: Op) -> bool:
 def work(op: Op, rows: int) -> int:
     """Roughly, the arithmetic operations per row."""
     if op.primitive is prim.matmul:
-        return math.isqrt(math.prod(map(size_of, [*op.operands, op.result]))) // rows
+        depth = shape_of(op.operands[0])[-2 if op.attrs["transpose_a"] else -1]
+        return size_of(op.result) * depth // rows
     widest = op.operands[0] if op.primitive in (*REDUCTIONS, prim.scatter_add) else op.result
     return size_of(widest) // rows
 
