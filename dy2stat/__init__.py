@@ -24,7 +24,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._ops import *
 from dy2stat.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from dy2stat.device import CPUPlace, get_device, is_compiled_with_cuda, set_device
-from dy2stat.executor.native.threads import get_num_threads, set_num_threads
+from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
 from dy2stat.jit import to_static
 from dy2stat.linalg import cdist, cholesky, dist, norm
 from dy2stat.linalg import inv as inverse

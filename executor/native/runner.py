@@ -18,7 +18,7 @@ from dy2stat.executor.native.runtime.library import Binding
 from dy2stat.executor.native.schedule import schedule
 from dy2stat.executor.native.site import Site, Unit
 from dy2stat.executor.native.step import Schedule
-from dy2stat.executor.native.threads.count import thread_limit
+from dy2stat.executor.native.thread_count import thread_limit
 from dy2stat.program.ir import Program
 from dy2stat.program.location import UNKNOWN, Location, locate
 from dy2stat.program.types import Array, TensorType

@@ -8,6 +8,7 @@ from dy2stat.executor.native import ops, tiling
 from dy2stat.executor.native.control import Cond, Loop
 from dy2stat.executor.native.fusion import fuse
 from dy2stat.executor.native.preparation import prepare
+from dy2stat.executor.native.product_sums import merge_product_sums
 from dy2stat.executor.native.step import Schedule, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
@@ -30,7 +31,8 @@ def schedule(block: Block, threads: int) -> Schedule:
         return [step for planner in PLANNERS for step in planner(block, threads)]
 
     prepare(block, is_claimed=lambda body: bool(claims(body)))
-    return fuse(block, _in_order(block, claims(block)), lower, threads)
+    nodes = merge_product_sums(block, _in_order(block, claims(block)), threads)
+    return fuse(block, nodes, lower, threads)
 
 
 def _in_order(block: Block, claims: Sequence[Step]) -> list[Node]:

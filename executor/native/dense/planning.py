@@ -1,5 +1,7 @@
 """Which ops the dense kernels take."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from dy2stat.executor.native.dense.convolution import Conv, ConvInput, ConvWeight
@@ -23,18 +25,35 @@ _CONVOLUTIONS: dict[Any, Any] = {
 
 def plan(op: Op, threads: int) -> Kernel | None:
     """The kernel for a convolution or a large matrix product, and None for any other op."""
-    if op.primitive is not prim.matmul and op.primitive not in _CONVOLUTIONS:
+    if is_large_product(op):
+        return plan_sum([op], threads)
+    if op.primitive not in _CONVOLUTIONS or not _has_known_floats(op):
         return None
-    values, dtype = [op.result, *op.operands], op.result.dtype
-    if dtype not in ("float32", "float64") or not all(value.type.size for value in values):
-        return None
-    shapes: list[Any] = [value.shape for value in values]
-    if op.primitive is prim.matmul:
-        term = Term(shapes[1][-2 if op.attrs["transpose_a"] else -1], **op.attrs)
-        rows, columns = shapes[0][-2:]
-        if min(rows, columns) < _LEAST_SIDE or rows * columns * term.depth < _LEAST_WORK:
-            return None
-        return Matmul(dtype, current_target(), threads, shapes[0], [term])
     kernel, order = _CONVOLUTIONS[op.primitive]
+    shapes = [value.shape for value in (op.result, *op.operands)]
     geometry = ConvGeometry(*(op.attrs[name] for name in ConvGeometry._fields))
-    return kernel(dtype, current_target(), threads, geometry, *(shapes[i] for i in order))
+    return kernel(op.result.dtype, current_target(), threads, geometry, *(shapes[i] for i in order))
+
+
+def plan_sum(products: Sequence[Op], threads: int) -> Kernel:
+    """The kernel for the sum of large products of one type. It takes the operands of each."""
+    result: Any = products[0].result
+    terms = [_term(product) for product in products]
+    return Matmul(result.dtype, current_target(), threads, result.shape, terms)
+
+
+def is_large_product(op: Op) -> bool:
+    if op.primitive is not prim.matmul or not _has_known_floats(op):
+        return False
+    sides: Any = op.result.shape[-2:]
+    return min(sides) >= _LEAST_SIDE and math.prod(sides) * _term(op).depth >= _LEAST_WORK
+
+
+def _term(product: Op) -> Term:
+    shape: Any = product.operands[0].shape
+    return Term(shape[-2 if product.attrs["transpose_a"] else -1], **product.attrs)
+
+
+def _has_known_floats(op: Op) -> bool:
+    is_sized = all(value.type.size for value in (op.result, *op.operands))
+    return is_sized and op.result.dtype in ("float32", "float64")

@@ -25,7 +25,7 @@ from dy2stat.executor.native.llvm import (
 )
 from dy2stat.executor.native.llvm.jit import compiler_lock
 from dy2stat.executor.native.llvm.target import host_target
-from dy2stat.executor.native.threads.count import MAX_THREADS, thread_limit
+from dy2stat.executor.native.thread_count import MAX_THREADS, thread_limit
 
 TASK = Callee("task", (vector("int64"), vector("int64"), pointer("int64")), None)
 LAUNCH_PARAMS = (pointer(), pointer(), vector("int64"), vector("int64"))

@@ -1,6 +1,9 @@
 import ctypes
 import gc
+import mmap
+import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,3 +131,16 @@ def test_a_module_compiled_in_pieces_links_back_together():
     main.finish(main.call(callee, 0))
     assert [piece.count("define") for piece in module.pieces(3)] == [67, 67, 67]
     assert compile_module(module, threads=3).function("main")() == sum(range(200))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_is_flat_over_a_thousand_modules_compiled_and_dropped():
+    def resident_bytes_after(numbers):
+        for number in numbers:
+            f = Module().function("scale", ["int64"], export=True)
+            f.finish(f.params[0] * number)
+            assert compile_module(f.module).function("scale")(2) == 2 * number
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    settled = resident_bytes_after(range(100))
+    assert resident_bytes_after(range(100, 1100)) - settled < 2**21  # a leak is 4 KiB each or more

@@ -1,4 +1,4 @@
-"""How many threads compiled code may use."""
+"""How many threads compiled code may use. `import dy2stat` loads this and no other native part."""
 
 import ctypes
 import operator
