@@ -8,7 +8,9 @@ from dy2stat import (
     _ops,
     autograd,
     device,
+    distributed,
     incubate,
+    io,
     jit,
     linalg,
     nn,
@@ -24,6 +26,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._ops import *
 from dy2stat.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from dy2stat.device import CPUPlace, get_device, is_compiled_with_cuda, set_device
+from dy2stat.distributed._data_parallel import DataParallel
 from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
 from dy2stat.jit import to_static
 from dy2stat.linalg import cdist, cholesky, dist, norm
@@ -49,6 +52,7 @@ newaxis = None
 
 __all__ = [
     "CPUPlace",
+    "DataParallel",
     "ParamAttr",
     "Tensor",
     "autograd",
@@ -59,6 +63,7 @@ __all__ = [
     "device",
     "disable_static",
     "dist",
+    "distributed",
     "dtype",
     "e",
     "enable_grad",
@@ -80,6 +85,7 @@ __all__ = [
     "int32",
     "int64",
     "inverse",
+    "io",
     "is_compiled_with_cuda",
     "is_grad_enabled",
     "jit",

@@ -84,6 +84,10 @@ def named(error: Exception) -> Exception:
     name = "op"
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and is_library_file(frame.f_code.co_filename):
+        owner = type(frame.f_locals.get("self"))
+        if getattr(owner, "_names_errors", False):  # the innermost layer
+            name = owner.__name__
+            break
         if not frame.f_code.co_name.startswith(("_", "<")) or frame.f_code.co_name.endswith("__"):
             name = frame.f_code.co_name
         frame = frame.f_back

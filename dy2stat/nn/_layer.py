@@ -44,6 +44,8 @@ class Layer:
     buffers, which `state_dict` holds only if they went through `register_buffer`.
     """
 
+    _names_errors = True  # an op that fails inside is reported under the layer's class name
+
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
         self._parameters: dict[str, Any] = {}
         self._sub_layers: dict[str, Any] = {}

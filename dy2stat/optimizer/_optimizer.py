@@ -187,6 +187,8 @@ class Optimizer:
         rate, group = self._settings_for(parameter, rate, group)
         decay = getattr(parameter, "regularizer", None) or _as_regularizer(group["weight_decay"])
         held, dtype, numbers = self._slots[parameter], parameter.dtype, self._numbers
+        w: Operand
+        g: Operand
         if state.trace is None:  # bare arrays, at a quarter of the cost of tensors
             w, g = parameter._data, grad._data
             slots = {k: v._data.item() if k in numbers else v._data for k, v in held.items()}

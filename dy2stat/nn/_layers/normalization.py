@@ -6,10 +6,11 @@ from typing import Any
 
 from dy2stat._core.dtypes import DTypeLike
 from dy2stat._core.tensor import Tensor
+from dy2stat._ops.arguments import check_ndim
 from dy2stat.nn import functional as F
 from dy2stat.nn._layer import Layer
 from dy2stat.nn._parameter import AttrLike, ParamAttr
-from dy2stat.nn.functional._arguments import Ints, check_rank
+from dy2stat.nn.functional._arguments import Ints
 from dy2stat.nn.initializer import Constant
 
 
@@ -48,7 +49,7 @@ class _BatchNorm(_Norm):
         self._variance = self._vector(ParamAttr(trainable=False), 1)
 
     def forward(self, input: Tensor) -> Tensor:
-        check_rank(input, *self._ranks)
+        check_ndim(input, *self._ranks)
         return F.batch_norm(
             input,
             self._mean,
@@ -72,13 +73,13 @@ class BatchNorm1D(_BatchNorm):
 class BatchNorm2D(_BatchNorm):
     """Batch normalization of images. See `functional.batch_norm`."""
 
-    _ranks = (4,)
+    _ranks = (4, 4)
 
 
 class BatchNorm3D(_BatchNorm):
     """Batch normalization of volumes."""
 
-    _ranks = (5,)
+    _ranks = (5, 5)
 
 
 class _InstanceNorm(_Norm):
@@ -101,7 +102,7 @@ class _InstanceNorm(_Norm):
         self.bias = self._vector(affine and bias_attr, 0, is_bias=True)
 
     def forward(self, input: Tensor) -> Tensor:
-        check_rank(input, self._rank)
+        check_ndim(input, self._rank, self._rank)
         return F.instance_norm(
             input,
             weight=self.scale,

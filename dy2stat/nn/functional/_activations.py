@@ -8,16 +8,9 @@ from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.promotion import convert, promote
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import update
-from dy2stat.nn.functional._arguments import (
-    along,
-    as_float,
-    axis_of,
-    check_shape,
-    invalid,
-    is_channels_last,
-    known_shape,
-    shape_text,
-)
+from dy2stat._ops.arguments import as_axis, as_float, invalid, shown
+from dy2stat._ops.calling import public
+from dy2stat.nn.functional._arguments import along, check_shape, is_channels_last, known_shape
 from dy2stat.program import primitives as prim
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -32,14 +25,14 @@ def relu(x: Tensor, name: str | None = None) -> Tensor:
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     x = as_float(x)
-    return apply(prim.where, x > 0, x, x * negative_slope)
+    return apply(prim.where, x < 0, x * negative_slope, x)
 
 
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """`leaky_relu` with a tensor of slopes: one, or one for each channel."""
     x, weight = promote(x, weight, floating=True)
     if known_shape(weight) not in ((), (1,)):
-        axis = axis_of(x, -1 if is_channels_last(data_format) else 1)
+        axis = as_axis(-1 if is_channels_last(data_format) else 1, x.ndim)
         check_shape("weight", weight, [known_shape(x)[axis]])
         weight = along(weight, axis, x.ndim)
     return apply(prim.where, x > 0, x, x * weight)
@@ -147,10 +140,11 @@ def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     return x - ops.tanh(x)
 
 
+@public
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half of `x` along `axis`, times the sigmoid of the second."""
-    if (known_shape(x)[axis_of(x, axis)] or 0) % 2:
-        raise invalid(f"axis {axis} of shape {shape_text(x)} cannot be halved")
+    if (known_shape(x)[as_axis(axis, x.ndim)] or 0) % 2:
+        raise invalid(f"axis {axis} of shape {shown(x)} cannot be halved")
     values, gates = ops.split(x, 2, axis)
     return values * sigmoid(gates)
 
@@ -158,11 +152,12 @@ def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
 def _shifted(x: Tensor, axis: int, dtype: DTypeLike | None) -> Tensor:
     """`x` less its largest item. Softmax ignores the shift, so no gradient goes through it."""
     x = as_float(x if dtype is None else convert(x, as_dtype(dtype)))
-    if x.ndim and known_shape(x)[axis_of(x, axis)] == 0:
+    if x.ndim and known_shape(x)[as_axis(axis, x.ndim)] == 0:
         return x
     return x - ops.max(apply(prim.detach, x), axis, keepdim=True)
 
 
+@public
 def softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -171,6 +166,7 @@ def softmax(
     return weights / ops.sum(weights, axis, keepdim=True)
 
 
+@public
 def log_softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:

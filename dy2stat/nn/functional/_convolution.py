@@ -6,13 +6,13 @@ from typing import Any
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import promote
 from dy2stat._core.tensor import Tensor
+from dy2stat._ops.arguments import check_ndim, invalid
+from dy2stat._ops.layout import reshaped
 from dy2stat.nn.functional._arguments import (
     Ints,
     along,
-    check_rank,
     check_shape,
     from_channels_first,
-    invalid,
     per_axis,
     to_channels_first,
 )
@@ -37,7 +37,7 @@ class Convolution:
         data_format: str,
     ) -> None:
         x, self.weight = promote(x, weight, floating=True)
-        check_rank(x, rank + 2)
+        check_ndim(x, rank + 2, rank + 2)
         check_shape("weight", self.weight, [None] * (rank + 2))
         self.x = to_channels_first(x, data_format)
         self.rank, self.groups, self.data_format = rank, groups, data_format
@@ -76,7 +76,7 @@ class Convolution:
     def _images(self, x: Tensor) -> list[Tensor]:
         if self.rank == 2:
             return [x, self.weight]
-        return [prim.reshape(t, sizes=(*sizes(t)[:2], 1, sizes(t)[2])) for t in (x, self.weight)]
+        return [reshaped(t, (*sizes(t)[:2], 1, sizes(t)[2])) for t in (x, self.weight)]
 
     def _attrs(self) -> Attrs:
         missing = 2 - self.rank
@@ -89,7 +89,7 @@ class Convolution:
 
     def _finish(self, y: Tensor, bias: Tensor | None) -> Tensor:
         if self.rank == 1:
-            y = prim.reshape(y, sizes=(*sizes(y)[:2], sizes(y)[3]))
+            y = reshaped(y, (*sizes(y)[:2], sizes(y)[3]))
         if bias is not None:
             check_shape("bias", bias, sizes(y)[1:2])
             y = y + along(bias, 1, y.ndim)

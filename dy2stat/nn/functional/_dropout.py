@@ -4,15 +4,8 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import update
-from dy2stat.nn.functional._arguments import (
-    Ints,
-    as_float,
-    axis_of,
-    check_rank,
-    invalid,
-    is_channels_last,
-    one_of,
-)
+from dy2stat._ops.arguments import as_axis, as_float, check_ndim, invalid
+from dy2stat.nn.functional._arguments import Ints, is_channels_last, one_of
 from dy2stat.program import primitives as prim
 
 
@@ -42,7 +35,7 @@ def dropout(
     if not training:
         return x * (1 - p)
     given = range(x.ndim) if axis is None else [axis] if isinstance(axis, int) else axis
-    axes = {axis_of(x, each) for each in given}
+    axes = {as_axis(each, x.ndim) for each in given}
     draws = ops.rand([size if i in axes else 1 for i, size in enumerate(sizes(x))], "float32")
     return apply(prim.where, draws >= p, x * (1 / (1 - p)) if upscales and p < 1 else x, 0)
 
@@ -55,5 +48,5 @@ def dropout2d(
     name: str | None = None,
 ) -> Tensor:
     """Dropout of whole channels of each image."""
-    check_rank(x, 4)
+    check_ndim(x, 4, 4)
     return dropout(x, p, [0, 3 if is_channels_last(data_format) else 1], training)

@@ -1,12 +1,15 @@
 """Products with a weight, and lookups in one."""
 
+from typing import Any
+
 from dy2stat import _ops as ops
-from dy2stat._core.dispatch import apply, named, sizes
-from dy2stat._core.promotion import as_tensor, convert
+from dy2stat._core.dispatch import apply, sizes
+from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
-from dy2stat.nn.functional._arguments import check_shape, invalid, shape_text
+from dy2stat._ops.arguments import as_index, invalid, shown
+from dy2stat.nn.functional._arguments import check_shape
 from dy2stat.program import primitives as prim
-from dy2stat.program.types import FLOAT32, INT64
+from dy2stat.program.types import FLOAT32
 
 
 def linear(
@@ -23,13 +26,6 @@ def bilinear(
     """`x1[n] @ weight[o] @ x2[n] + bias[o]` for each row n and output o."""
     product = ops.einsum("ni,oij,nj->no", x1, weight, x2)
     return product if bias is None else product + bias
-
-
-def as_index(x: Tensor, what: str) -> Tensor:
-    x = as_tensor(x)
-    if x.dtype.kind not in "iu":
-        raise named(TypeError(f"{what} must hold integers, not {x.dtype.name}"))
-    return convert(x, INT64)
 
 
 def within(index: Tensor, count: int) -> Tensor:
@@ -51,14 +47,14 @@ def embedding(
 
     The gradient is dense whatever `sparse` says.
     """
-    index = as_index(x, "x")
+    index = as_index(x)
     check_shape("weight", weight, (None, None))
     count = sizes(weight)[0]
     rows = apply(prim.take, weight, within(index, count), axis=0)
     if padding_idx is None:
         return rows
     if isinstance(count, int) and not -count <= padding_idx < count:
-        raise invalid(f"padding_idx {padding_idx} is out of range for {shape_text(weight)}")
+        raise invalid(f"padding_idx {padding_idx} is out of range for {shown(weight)}")
     return apply(prim.where, ops.unsqueeze(index == padding_idx % count, -1), 0, rows)
 
 
@@ -67,8 +63,8 @@ def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor
 
     By default there are as many classes as the largest label needs.
     """
-    index = as_index(x, "x")
-    count = num_classes
+    index = as_index(x)
+    count: Any = num_classes
     if isinstance(count, int) and count == -1:
         count = ops.max(index) + 1
     classes = ops.arange(count, dtype="int64")

@@ -6,9 +6,11 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import as_tensor, convert, promote
 from dy2stat._core.tensor import Tensor
+from dy2stat._ops.arguments import as_axis, as_float, as_index, invalid
+from dy2stat._ops.layout import positions, reshaped, with_axis
 from dy2stat.nn.functional._activations import log_softmax
-from dy2stat.nn.functional._arguments import along, as_float, axis_of, check_shape, invalid, one_of
-from dy2stat.nn.functional._linear import as_index, within
+from dy2stat.nn.functional._arguments import along, check_shape, one_of
+from dy2stat.nn.functional._linear import within
 from dy2stat.program import primitives as prim
 
 _LEAST_LOG = -100.0
@@ -132,22 +134,22 @@ def _class_loss(
     smoothing: float,
 ) -> tuple[Tensor, Tensor]:
     """The loss of each integer label, and how much it counts. Both have the shape of `label`."""
-    label, shape = as_index(label, "label"), sizes(logs)
+    label, shape = as_index(label), sizes(logs)
     column = (*shape[:axis], 1, *shape[axis + 1 :])
     check_shape(
         "label", label, column if label.ndim == logs.ndim else column[:axis] + column[axis + 1 :]
     )
     counted = label != ignore_index
-    index = prim.reshape(within(apply(prim.where, counted, label, 0), shape[axis]), sizes=column)
-    is_label = index == along(apply(prim.iota, sizes=(shape[axis],)), axis, logs.ndim)
+    index = reshaped(within(apply(prim.where, counted, label, 0), shape[axis]), column)
+    is_label = index == along(positions(shape[axis]), axis, logs.ndim)
     picked = ops.sum(apply(prim.where, is_label, logs, 0), axis)
     if smoothing:
         picked = picked * (1 - smoothing) + ops.mean(logs, axis) * smoothing
-    loss = apply(prim.where, counted, -prim.reshape(picked, sizes=sizes(label)), 0)
+    loss = apply(prim.where, counted, -reshaped(picked, sizes(label)), 0)
     counts = convert(counted, logs.dtype)
     if weight is None:
         return loss, counts
-    weights = prim.reshape(apply(prim.take, weight, index, axis=0), sizes=sizes(label))
+    weights = reshaped(apply(prim.take, weight, index, axis=0), sizes(label))
     if smoothing:
         weights = weights * (1 - smoothing) + ops.mean(weight) * smoothing
     return loss * weights, counts * weights
@@ -186,7 +188,7 @@ def nll_loss(
     name: str | None = None,
 ) -> Tensor:
     """Minus the log-probability that `input` holds for each label. Classes lie along axis 1."""
-    input, axis = as_float(input), axis_of(input, 1)
+    input, axis = as_float(input), as_axis(1, input.ndim)
     loss, counts = _class_loss(
         input, label, axis, _class_weights(weight, input, axis), ignore_index, 0
     )
@@ -212,7 +214,7 @@ def cross_entropy(
     """
     if not 0 <= label_smoothing <= 1:
         raise invalid(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
-    input, label, axis = as_float(input), as_tensor(label), axis_of(input, axis)
+    input, label, axis = as_float(input), as_tensor(label), as_axis(axis, input.ndim)
     logs = log_softmax(input, axis) if use_softmax else _floored_log(input)
     weight = _class_weights(weight, logs, axis)
     counts: Tensor | None
@@ -220,4 +222,6 @@ def cross_entropy(
         loss, counts = _distribution_loss(logs, label, axis, weight, label_smoothing)
     else:
         loss, counts = _class_loss(logs, label, axis, weight, ignore_index, label_smoothing)
+        if label_smoothing and loss.ndim < logs.ndim:  # Paddle gives it the shape of a soft loss
+            loss = with_axis(loss, axis)
     return _reduce(loss, reduction, counts)

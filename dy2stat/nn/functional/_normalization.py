@@ -4,19 +4,20 @@ import math
 from collections.abc import Sequence
 
 from dy2stat import _ops as ops
+from dy2stat import linalg
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import overwrite
+from dy2stat._ops.arguments import as_float, check_ndim, invalid
+from dy2stat._ops.calling import public
+from dy2stat._ops.layout import reshaped
 from dy2stat.nn.functional._arguments import (
     Ints,
     along,
-    as_float,
-    check_rank,
     check_shape,
     from_channels_first,
-    invalid,
     is_channels_last,
     known_shape,
     to_channels_first,
@@ -61,7 +62,7 @@ def batch_norm(
     `use_global_stats` chooses the running statistics, or the batch's, whatever `training` is.
     """
     x = as_float(x)
-    check_rank(x, 2, 3, 4, 5)
+    check_ndim(x, 2, 5)
     axis = x.ndim - 1 if is_channels_last(data_format) else 1
     mean = _per_channel("running_mean", running_mean, x, axis)
     variance = _per_channel("running_var", running_var, x, axis)
@@ -71,7 +72,7 @@ def batch_norm(
     y = _channel_affine(y, axis, weight, bias)
     with recording(False):
         for running, current in zip((running_mean, running_var), batch):
-            current = convert(prim.reshape(current, sizes=sizes(running)), running.dtype)
+            current = convert(reshaped(current, sizes(running)), running.dtype)
             overwrite(running, running * momentum + current * (1 - momentum))
     return y
 
@@ -89,7 +90,7 @@ def instance_norm(
     name: str | None = None,
 ) -> Tensor:
     """Standardize each channel of each sample. As in Paddle, no running statistics are kept."""
-    check_rank(x, 3, 4, 5)
+    check_ndim(x, 3, 5)
     x = to_channels_first(as_float(x), data_format)
     y, *_ = _standardize(x, list(range(2, x.ndim)), eps)
     return from_channels_first(_channel_affine(y, 1, weight, bias), data_format)
@@ -105,13 +106,13 @@ def group_norm(
     name: str | None = None,
 ) -> Tensor:
     """Standardize each sample's channels in `num_groups` groups."""
-    check_rank(x, 2, 3, 4, 5)
+    check_ndim(x, 2, 5)
     x = to_channels_first(as_float(x), data_format)
     batch, channels, *plane = sizes(x)
     if num_groups < 1 or (known_shape(x)[1] or 0) % num_groups:
         raise invalid(f"{channels} channels cannot be split into {num_groups} groups")
-    groups = prim.reshape(x, sizes=(batch, num_groups, channels // num_groups * math.prod(plane)))
-    y = prim.reshape(_standardize(groups, [2], epsilon)[0], sizes=sizes(x))
+    groups = reshaped(x, (batch, num_groups, channels // num_groups * math.prod(plane)))
+    y = reshaped(_standardize(groups, [2], epsilon)[0], sizes(x))
     return from_channels_first(_channel_affine(y, 1, weight, bias), data_format)
 
 
@@ -127,7 +128,7 @@ def _last_axes(x: Tensor, normalized_shape: Ints) -> tuple[list[int], tuple[int,
 def _shaped(name: str, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     """A weight of this shape, which may come flattened."""
     check_shape(name, x, [math.prod(shape)] if x.ndim == 1 else shape)
-    return x if x.ndim == len(shape) else prim.reshape(x, sizes=shape)
+    return x if x.ndim == len(shape) else reshaped(x, shape)
 
 
 def layer_norm(
@@ -145,15 +146,16 @@ def layer_norm(
     return y if bias is None else y + _shaped("bias", bias, shape)
 
 
+@public
 def normalize(
     x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, *, name: str | None = None
 ) -> Tensor:
     """`x` over its `p`-norm along `axis`, or over `epsilon` where that is larger."""
     x = as_float(x)
-    axis = 0 if x.ndim == 1 and axis == 1 else axis
-    return x / ops.clip(ops.norm(x, p, axis, keepdim=True), epsilon)
+    return x / ops.clip(linalg.norm(x, p, axis, keepdim=True), epsilon)
 
 
+@public
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between the vectors along `axis`."""
     product = x1 * x2

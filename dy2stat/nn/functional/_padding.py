@@ -7,13 +7,9 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.tensor import Tensor
-from dy2stat.nn.functional._arguments import (
-    along,
-    invalid,
-    is_channels_last,
-    one_of,
-    shape_text,
-)
+from dy2stat._ops.arguments import invalid, shown
+from dy2stat._ops.layout import positions
+from dy2stat.nn.functional._arguments import along, is_channels_last, one_of
 from dy2stat.program import primitives as prim
 
 
@@ -35,7 +31,7 @@ def pad(
     x, amounts = as_tensor(x), list(pad.tolist() if isinstance(pad, Tensor) else pad)
     count, odd = divmod(len(amounts), 2)
     if odd or count > x.ndim:
-        raise invalid(f"{amounts} is not a list of (before, after) for shape {shape_text(x)}")
+        raise invalid(f"{amounts} is not a list of (before, after) for shape {shown(x)}")
     axes = range(x.ndim - 1, -1, -1)
     if count == x.ndim and pad_from_left_axis:
         axes = range(x.ndim)
@@ -58,7 +54,7 @@ def pad_axis(
         return apply(prim.unslice, x, axis=axis, step=1, sizes=(before, total))
     if mode == "reflect" and known and isinstance(size, int) and max(before, after) >= size:
         raise invalid(f"cannot reflect {max(before, after)} items of an axis of size {size}")
-    places = apply(prim.iota, sizes=(total,)) - before
+    places = positions(total) - before
     padded = apply(prim.take, x, _source(places, size, mode), axis=axis)
     if mode != "constant":
         return padded

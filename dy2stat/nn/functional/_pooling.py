@@ -10,13 +10,12 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
+from dy2stat._ops.arguments import as_float, check_ndim, invalid
+from dy2stat._ops.layout import positions, reshaped
 from dy2stat.nn.functional._arguments import (
     Ints,
     along,
-    as_float,
-    check_rank,
     from_channels_first,
-    invalid,
     per_axis,
     to_channels_first,
 )
@@ -65,7 +64,7 @@ class _Pool:
         data_format: str,
     ) -> None:
         x = as_float(x)
-        check_rank(x, rank + 2)
+        check_ndim(x, rank + 2, rank + 2)
         self.x, self.data_format = to_channels_first(x, data_format), data_format
         spans = per_axis("kernel_size", kernel_size, rank)
         strides = spans if stride is None else per_axis("stride", stride, rank)
@@ -169,7 +168,7 @@ def max_pool2d(
 
 def adaptive_avg_pool1d(x: Tensor, output_size: int, name: str | None = None) -> Tensor:
     """Like `adaptive_avg_pool2d`, for [batch, channels, length]."""
-    check_rank(x, 3)
+    check_ndim(x, 3, 3)
     return area_means(as_float(x), per_axis("output_size", output_size, 1))
 
 
@@ -180,7 +179,7 @@ def adaptive_avg_pool2d(
     name: str | None = None,
 ) -> Tensor:
     """Means over windows chosen to give this height and width. None keeps a size as it is."""
-    check_rank(x, 4)
+    check_ndim(x, 4, 4)
     wanted = output_size if isinstance(output_size, Sequence) else [output_size] * 2
     per_axis("output_size", [1 if size is None else size for size in wanted], 2)
     x = area_means(to_channels_first(as_float(x), data_format), wanted)
@@ -198,13 +197,13 @@ def _area_mean(x: Tensor, axis: int, count: Any) -> Tensor:
     shape = sizes(x)
     size = shape[axis]
     if isinstance(count, int) and (count == 1 or (isinstance(size, int) and size % count == 0)):
-        blocks = prim.reshape(x, sizes=(*shape[:axis], count, size // count, *shape[axis + 1 :]))
+        blocks = reshaped(x, (*shape[:axis], count, size // count, *shape[axis + 1 :]))
         return ops.mean(blocks, axis + 1)
-    window = apply(prim.iota, sizes=(count,))
+    window = positions(count)
     starts, ends = window * size // count, -(-(window + 1) * size // count)
-    places = ops.unsqueeze(starts, 1) + apply(prim.iota, sizes=(size // count + 2,))
+    places = ops.unsqueeze(starts, 1) + positions(size // count + 2)
     inside = places < ops.unsqueeze(ends, 1)
     items = apply(prim.take, x, apply(prim.where, inside, places, 0), axis=axis)
-    inside = prim.reshape(inside, sizes=(*sizes(inside), *[1] * (x.ndim - 1 - axis)))
+    inside = reshaped(inside, (*sizes(inside), *[1] * (x.ndim - 1 - axis)))
     total = ops.sum(apply(prim.where, inside, items, 0), axis + 1)
     return total / along(convert(ends - starts, x.dtype), axis, x.ndim)

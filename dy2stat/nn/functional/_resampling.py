@@ -9,27 +9,20 @@ from dy2stat._core.operators import as_number
 from dy2stat._core.promotion import convert
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
-from dy2stat.nn.functional._arguments import (
-    along,
-    as_float,
-    check_rank,
-    from_channels_first,
-    invalid,
-    one_of,
-    shape_text,
-    to_channels_first,
-)
+from dy2stat._ops.arguments import as_float, check_ndim, invalid, shown
+from dy2stat._ops.layout import positions, reshaped
+from dy2stat.nn.functional._arguments import along, from_channels_first, one_of, to_channels_first
 from dy2stat.nn.functional._pooling import area_means
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import FLOAT64, INT64
 
 _RANKS = {
-    "nearest": (3, 4, 5),
-    "area": (3, 4, 5),
-    "linear": (3,),
-    "bilinear": (4,),
-    "bicubic": (4,),
-    "trilinear": (5,),
+    "nearest": (3, 5),
+    "area": (3, 5),
+    "linear": (3, 3),
+    "bilinear": (4, 4),
+    "bicubic": (4, 4),
+    "trilinear": (5, 5),
 }
 _CUBIC_SLOPE = -0.75  # of Keys's kernel at distance 1
 
@@ -54,7 +47,7 @@ def interpolate(
     """
     mode = mode.lower()
     one_of("mode", mode, *_RANKS)
-    check_rank(x, *_RANKS[mode])
+    check_ndim(x, *_RANKS[mode])
     if (size is None) == (scale_factor is None):
         raise invalid("give exactly one of size and scale_factor")
     if align_corners and mode in ("nearest", "area"):
@@ -67,7 +60,7 @@ def interpolate(
     if mode == "area":
         return from_channels_first(area_means(x, counts), data_format)
     for axis, (count, scale) in enumerate(zip(counts, scales), 2):
-        samples = convert(apply(prim.iota, sizes=(count,)), FLOAT64)
+        samples = convert(positions(count), FLOAT64)
         length, scale = sizes(x)[axis], None if recompute_scale_factor else scale
         if align_corners:
             places = samples * (length - 1) / (count - 1 + (count == 1))
@@ -80,10 +73,10 @@ def interpolate(
 
 
 def _for_each_axis(x: Tensor, name: str, given: Any) -> list[Any]:
-    is_list = isinstance(given, Sequence) or getattr(given, "ndim", 0)
+    is_list = isinstance(given, Sequence) or getattr(given, "ndim", 0) > 0
     values = list(given) if is_list else [given] * (x.ndim - 2)
     if len(values) != x.ndim - 2 or any(isinstance(v, int | float) and v <= 0 for v in values):
-        raise invalid(f"{name} needs a positive number for each spatial axis of {shape_text(x)}")
+        raise invalid(f"{name} needs a positive number for each spatial axis of {shown(x)}")
     return values
 
 
@@ -123,11 +116,9 @@ def pixel_shuffle(
     x: Tensor, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
     """Trade channels for resolution: [n, c * r * r, h, w] becomes [n, c, h * r, w * r]."""
-    check_rank(x, 4)
+    check_ndim(x, 4, 4)
     x, r = to_channels_first(x, data_format), upscale_factor
     n, channels, h, w = sizes(x)
-    blocks = prim.reshape(x, sizes=(n, channels // r**2, r, r, h, w))
+    blocks = reshaped(x, (n, channels // r**2, r, r, h, w))
     blocks = prim.transpose(blocks, perm=(0, 1, 4, 2, 5, 3))
-    return from_channels_first(
-        prim.reshape(blocks, sizes=(n, channels // r**2, h * r, w * r)), data_format
-    )
+    return from_channels_first(reshaped(blocks, (n, channels // r**2, h * r, w * r)), data_format)

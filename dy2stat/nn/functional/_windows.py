@@ -5,7 +5,8 @@ from typing import Any
 
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.tensor import Tensor
-from dy2stat.nn.functional._arguments import invalid, is_channels_last, one_of
+from dy2stat._ops.arguments import invalid
+from dy2stat.nn.functional._arguments import is_channels_last, one_of
 
 Padding = int | str | Sequence[Any]
 Margins = list[tuple[Any, Any]]
@@ -21,7 +22,7 @@ def margins(
         if padding.upper() == "VALID":
             return [(0, 0)] * rank
         return [_same(*each) for each in zip(sizes(x)[2:], spans, strides)]
-    items = list(padding) if isinstance(padding, Sequence) else [padding]
+    items: list[Any] = list(padding) if isinstance(padding, Sequence) else [padding]
     if len(items) == rank + 2 and isinstance(items[0], Sequence):
         unpadded = [*items.pop(-1 if is_channels_last(data_format) else 1), *items.pop(0)]
         if any(unpadded):

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable
 
 from dy2stat import _ops as ops
-from dy2stat._core.dispatch import apply
+from dy2stat import linalg
 from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import overwrite
+from dy2stat._ops.layout import reshaped, window
 from dy2stat.nn.functional._arguments import check_shape
-from dy2stat.program import primitives as prim
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -32,8 +32,8 @@ def clip_grad_norm_(
     if not grads:
         return ops.zeros([])
     with recording(False):
-        norms = [ops.norm(ops.flatten(grad), float(norm_type)) for grad in grads]
-        total = ops.norm(ops.stack(norms), float(norm_type))
+        norms = [linalg.norm(ops.flatten(grad), float(norm_type)) for grad in grads]
+        total = linalg.norm(ops.stack(norms), float(norm_type))
         if error_if_nonfinite and not math.isfinite(total._read("error_if_nonfinite=True")):
             raise RuntimeError(f"clip_grad_norm_: the gradients' norm is {float(total)}")
         factor = ops.clip(max_norm / (total + 1e-6), max=1.0)
@@ -61,8 +61,6 @@ def vector_to_parameters(
     check_shape("vec", vec, [sum(count for _, count in counts)])
     start = 0
     for parameter, count in counts:
-        piece = apply(prim.slice_, vec, axis=0, step=1, sizes=(start, count))
-        overwrite(
-            parameter, convert(prim.reshape(piece, sizes=tuple(parameter.shape)), parameter.dtype)
-        )
+        piece = window(vec, 0, start, count)
+        overwrite(parameter, convert(reshaped(piece, tuple(parameter.shape)), parameter.dtype))
         start += count

@@ -7,12 +7,13 @@ from dy2stat import _ops as ops
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import overwrite
+from dy2stat._ops.arguments import as_axis, invalid
 from dy2stat.nn._layer import Layer
 from dy2stat.nn._layers.convolution import TransposedConv
 from dy2stat.nn._layers.linear import Linear
 from dy2stat.nn._parameter import Parameter, new_state
 from dy2stat.nn.functional import normalize
-from dy2stat.nn.functional._arguments import along, axis_of, invalid
+from dy2stat.nn.functional._arguments import along
 from dy2stat.program import primitives as prim
 
 AnyLayer = TypeVar("AnyLayer", bound=Layer)
@@ -48,7 +49,7 @@ def weight_norm(layer: AnyLayer, name: str = "weight", dim: int | None = 0) -> A
     Each slice along `dim` has its own length; with None or -1, the whole weight has one.
     """
     weight = _parameter(layer, name)
-    rule = _WeightNorm(name, None if dim is None or dim == -1 else axis_of(weight, dim))
+    rule = _WeightNorm(name, None if dim is None or dim == -1 else as_axis(dim, weight.ndim))
     with new_state("a normalized weight"):
         layer.add_parameter(f"{name}_v", Parameter(weight, weight.trainable))
         layer.add_parameter(f"{name}_g", Parameter(rule.lengths(weight), weight.trainable))
@@ -114,7 +115,7 @@ def spectral_norm(
     weight = _parameter(layer, name)
     if dim is None:
         dim = 1 if isinstance(layer, Linear | TransposedConv) else 0
-    rule = _SpectralNorm(name, axis_of(weight, dim), n_power_iterations, eps)
+    rule = _SpectralNorm(name, as_axis(dim, weight.ndim), n_power_iterations, eps)
     with new_state("a normalized weight"):
         for part, size in zip("uv", rule.matrix(weight).shape):
             layer.register_buffer(

@@ -1,0 +1,78 @@
+"""Runs the scenarios of `ranks.py` under a real mpiexec."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import dy2stat as ds
+from tests.distributed.ranks import SCENARIOS
+
+pytest.importorskip("mpi4py")
+
+ROOT = Path(__file__).parents[2]
+MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+
+pytestmark = pytest.mark.skipif(MPIEXEC is None, reason="needs mpiexec")
+
+
+def launch(*arguments, cwd=ROOT):
+    environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
+    # The launcher's own time limit takes the ranks down with it, which killing it might not.
+    environment |= {"PYTHONPATH": str(ROOT), "MPIEXEC_TIMEOUT": "120"}
+    command = [MPIEXEC, "-n", "2", sys.executable, *arguments]
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def report():
+    return launch("-m", "tests.distributed.ranks")
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_scenario(report, scenario):
+    assert report.stdout.count(f"<{scenario} passed>") == 2, report.stderr
+
+
+def test_job_ends_cleanly(report):
+    assert report.returncode == 0, report.stderr
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [
+        ("raise KeyError('lost my data')", "KeyError: 'lost my data'"),
+        ("raise SystemExit(3)", "rank 1 has exited while rank 0 waits"),
+        ("raise SystemExit", "rank 1 has exited while rank 0 waits"),
+    ],
+)
+def test_a_rank_that_stops_ends_the_job(failure, message):
+    script = f"""
+import dy2stat as ds
+net = ds.DataParallel(ds.nn.Linear(2, 1))
+if ds.distributed.get_rank() == 1:
+    {failure}
+net(ds.ones([1, 2])).sum().backward()
+print("went on alone")
+"""
+    result = launch("-c", script)
+    assert result.returncode != 0
+    assert message in result.stderr
+    assert "went on alone" not in result.stdout
+
+
+def test_the_example_in_the_docs(tmp_path):
+    page = (ROOT / "docs" / "distributed.md").read_text()
+    (tmp_path / "train.py").write_text(page.split("```python\n")[1].split("```")[0])
+    result = launch("train.py", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert float(result.stdout.split()[-1]) < 0.01
+    assert list(ds.load(str(tmp_path / "model.pdparams"))) == [
+        "0.weight",
+        "0.bias",
+        "2.weight",
+        "2.bias",
+    ]
