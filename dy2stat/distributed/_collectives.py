@@ -62,7 +62,7 @@ def _begin(call: str, group: None, tensor: Tensor | None = None) -> Job | None:
 
 def summable(dtype: DType) -> DType:
     """The dtype in which MPI does arithmetic for this one."""
-    return {"float16": FLOAT32, "bool": INT64}.get(dtype.name, dtype)
+    return FLOAT32 if dtype.name == "float16" else INT64 if dtype.kind == "b" else dtype
 
 
 def _bytes_of(array: Array) -> Array:
