@@ -65,6 +65,7 @@ def pool_module(module: Module, state: int) -> Module:
 
 def _define_launch(module: Module, address: int, run_parts: Callee, worker: Callee) -> None:
     f = module.function("launch", LAUNCH_PARAMS, export=True)
+    f.is_glue = True
     task, arguments, parts, threads = f.params
     state = _words(f, address)
     threads = f.minimum(f.minimum(threads, parts), _words(f, ctypes.addressof(thread_limit))[0])
@@ -118,6 +119,7 @@ def _dismiss(f: Function, seat: Pointer) -> None:
 
 def _define_run_parts(module: Module, address: int) -> Callee:
     f = module.function("run_parts", ["int64"])
+    f.is_glue = True
     (thread,), state = f.params, _words(f, address)
     task, arguments = (state + _TASK).load_pointer(), (state + _ARGUMENTS).load_pointer()
     threads = state[_THREADS]
@@ -132,6 +134,7 @@ def _define_run_parts(module: Module, address: int) -> Callee:
 
 def _define_worker(module: Module, address: int, run_parts: Callee) -> Callee:
     f = module.function("worker", [pointer()])
+    f.is_glue = True
     thread = f.params[0].address()
     seat = _seat(_words(f, address), thread)
     with f.while_():
