@@ -95,5 +95,5 @@ def write_outputs(path: str, outputs: Mapping[str, Array]) -> None:
     elif len(outputs) != 1:
         raise ValueError(f"the model has {len(outputs)} outputs: name a .npz file to hold them")
     else:
-        np.save(buffer, *outputs.values())
+        np.save(buffer, next(iter(outputs.values())))
     write_atomically(path, buffer.getvalue())

@@ -41,13 +41,14 @@ def gradients(
     targets = [before_hooks(target) for target in targets]
     cotangents, blocked = cotangents or [None] * len(outputs), list(blocked)
     first_op = len(builder.block.ops)
-    order = 1 + max(output.producer.origin.order if output.producer else 0 for output in outputs)
+    between, active = ops_between(outputs, targets, frozenset(blocked))
+    order = 1 + max((op.origin.order for op in between), default=0)
     with originating(Origin(location, order)):
         seeds = [
             (output, literal(prim.full_like(output, 1)) if given is None else given)
             for output, given in zip(outputs, cotangents, strict=True)
         ]
-        grads = _backward(seeds, targets, frozenset(blocked))
+        grads = _backward(seeds, targets, between, active)
     ops = builder.block.ops[first_op:]
     builder.block.queries.append(
         GradientQuery(outputs, targets, location, cotangents, blocked, grads, ops)
@@ -83,7 +84,9 @@ def block_vjp(
     targets = [x for x, is_wanted in zip(arguments, wanted) if is_wanted]
     outputs = Replay(keep_effects=False, order=current_origin().order).block(block, arguments)
     seeds = [(y, _crop(grad, y)) for y, grad in zip(outputs, cotangents) if grad is not None]
-    grads = _backward(seeds, targets, frozenset()) if targets else []
+    if not targets:
+        return []
+    grads = _backward(seeds, targets, *ops_between([y for y, _ in seeds], targets))
     return [grad or literal(prim.full_like(x, 0)) for x, grad in zip(targets, grads)]
 
 
@@ -102,9 +105,11 @@ def before_hooks(value: Value) -> Value:
 
 
 def _backward(
-    seeds: Sequence[tuple[Value, Value]], targets: Sequence[Value], blocked: frozenset[Value]
+    seeds: Sequence[tuple[Value, Value]],
+    targets: Sequence[Value],
+    ops: list[Op],
+    active: set[Value],
 ) -> list[Gradient]:
-    ops, active = ops_between([output for output, _ in seeds], targets, blocked)
     order = current_origin().order
     grads: dict[Value, Value] = {}
 

@@ -5,6 +5,7 @@ from dy2stat.program.onnx import (  # noqa: F401  (they register their rules)
     convolution,
     elementwise,
     indexing,
+    linalg,
     reductions,
     shapes,
 )

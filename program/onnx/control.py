@@ -19,12 +19,15 @@ Trip = Callable[[Wire, list[Wire]], list[Wire]]
 lowers(prim.print_)(lambda *_: [])
 
 
-@lowers(prim.raise_)
-def _raise(graph: Graph, op: Op, failed: Wire, *_: Wire) -> list[Wire]:
+def fail_if(failed: Wire, message: str) -> None:
     """ONNX has no assertion. But an index out of range fails, and a runtime names the node."""
     position = failed.cast(INT64)
-    message = printable(f"{op.attrs['kind']}: {'...'.join(op.attrs['texts'])}")
-    graph.node("Gather", [0], position, name=f"{message} ({position.name})")
+    failed.graph.node("Gather", [0], position, name=f"{printable(message)} ({position.name})")
+
+
+@lowers(prim.raise_)
+def _raise(_: Graph, op: Op, failed: Wire, *_values: Wire) -> list[Wire]:
+    fail_if(failed, f"{op.attrs['kind']}: {'...'.join(op.attrs['texts'])}")
     return []
 
 

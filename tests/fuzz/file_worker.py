@@ -20,7 +20,7 @@ ORDINARY = (ArithmeticError, ConversionError, IndexError, MemoryError, TypeError
 
 
 def call(layer, arguments):
-    """The outputs of a call and of its backward pass, or None if either raises an ordinary error."""
+    """The outputs of a call and of its backward pass, or None after an ordinary error."""
     rng = np.random.default_rng(0)
     shapes = [[3 if size is None else size for size in value.shape] for value in arguments]
     if sum(map(math.prod, shapes)) > 10**6:
@@ -32,7 +32,9 @@ def call(layer, arguments):
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             outputs = layer(*inputs)
-            outputs = [y for y in outputs if isinstance(y, ds.Tensor)] if type(outputs) is list else []
+            outputs = (
+                [y for y in outputs if isinstance(y, ds.Tensor)] if type(outputs) is list else []
+            )
             for output in outputs:
                 output.backward(retain_graph=True)
     except Exception as error:

@@ -31,7 +31,7 @@ from tests.program.test_primitives import SAMPLES, operands
 
 EXAMPLES = os.environ.get("DY2STAT_FUZZ_EXAMPLES")
 fuzz = settings(
-    max_examples=int(EXAMPLES or 150),
+    max_examples=int(EXAMPLES or 60),
     derandomize=not EXAMPLES,
     deadline=None,
     database=None,

@@ -1,10 +1,13 @@
 """The file format, on programs built straight on the IR."""
 
+import inspect
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,6 +29,7 @@ from dy2stat.program.file.atomic import write_atomically
 from dy2stat.program.gradients import gradients
 from dy2stat.program.ir import Independence, emit
 from dy2stat.program.location import Location
+from dy2stat.program.primitive import PRIMITIVES
 from dy2stat.program.types import FLOAT64, TensorType
 from tests.program.support import build, total
 from tests.program.test_primitives import SAMPLES, operands
@@ -81,6 +85,16 @@ def test_every_primitive_survives_a_round_trip(tmp_path):
         loaded = read_model(tmp_path / "model").eval.program
         assert str(loaded) == str(program)
         np.testing.assert_equal(Interpreter(loaded)(*arrays), Interpreter(program)(*arrays))
+
+
+def test_the_specification_has_every_primitive_and_attr():
+    text = (Path(__file__).parents[2] / "docs" / "file-format.md").read_text()
+    text = text.partition("## Primitives")[2]
+    first_cells = " ".join(line.split("|")[1] for line in text.splitlines() if line.startswith("|"))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == set(PRIMITIVES)
+    for primitive in PRIMITIVES.values():
+        for attr in inspect.getfullargspec(primitive.infer).kwonlyargs:
+            assert f"`{attr}`" in text, primitive
 
 
 def test_regions_lines_orders_and_assumptions_are_kept(path):

@@ -21,18 +21,7 @@ from tests.program.test_primitives import operands
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*exported in float32")
 
-REFUSED = {
-    "lgamma",
-    "polygamma",
-    "eigh",
-    "qr",
-    "svd",
-    "solve",
-    "solve_triangular",
-    "det",
-    "slogdet",
-    "cholesky",
-}
+REFUSED = {"lgamma", "polygamma", "eigh", "qr", "svd"}
 ERASED = {"detach", "copy", "custom_vjp"}
 FLOAT32_ONLY = {prim.erf, prim.conv, prim.conv_input, prim.conv_weight}
 SAMPLES = [
@@ -241,3 +230,15 @@ def test_a_raise_stops_the_run_with_its_message():
     assert run(0.5) == [-0.5]
     with pytest.raises(Exception, match="ValueError: too large"):
         run(2.0)
+
+
+def test_elimination_pivots_and_notices_a_singular_matrix():
+    batch = np.random.default_rng(0).normal(size=(4, 5, 5))
+    batch[:, 0, 0] = 0
+    solve = build(lambda a: prim.solve(a, prim.tanh(a)), unknown(batch))
+    determinants = build(lambda a: [prim.det(a), prim.slogdet(a)], unknown(batch))
+    check(solve, [batch], [batch[:0]], rtol=1e-9)
+    batch[1, :, 2] = 0
+    check(determinants, [batch], rtol=1e-9)
+    with pytest.raises(Exception, match="singular"):
+        exported(solve)(batch)
