@@ -32,7 +32,10 @@ from dy2stat.jit import to_static
 from dy2stat.linalg import cdist, cholesky, dist, norm
 from dy2stat.linalg import inv as inverse
 from dy2stat.nn._parameter import ParamAttr, create_parameter
+from dy2stat.nn.functional import softmax
 from dy2stat.static._program import disable_static, enable_static, in_dynamic_mode
+
+Tensor.softmax = softmax  # type: ignore[attr-defined]
 
 __version__ = "0.1.0"
 
@@ -105,6 +108,7 @@ __all__ = [
     "set_device",
     "set_grad_enabled",
     "set_num_threads",
+    "softmax",
     "static",
     "to_static",
     "uint8",

@@ -8,7 +8,7 @@ import numpy as np
 from dy2stat._core.dispatch import named, sizes
 from dy2stat._core.dtypes import DTypeLike, as_dtype, default_float
 from dy2stat._core.operators import as_number
-from dy2stat._core.promotion import as_tensor, convert
+from dy2stat._core.promotion import as_tensor, convert, promote
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol, TracedNumber
@@ -21,10 +21,23 @@ ShapeLike = Sequence[int | Tensor] | Tensor | int
 Scalar = float | Tensor
 TensorLike = Any  # a tensor, or an array, list or number that stands for a constant one
 
+_PLAIN = (int, float)
+
 
 def invalid(message: str, kind: type[Exception] = ValueError) -> Exception:
     """An error under the name of the function that the user called."""
     return named(kind(message))
+
+
+def require(condition: Tensor, problem: str) -> None:
+    """A check on data. Under a trace it becomes part of the program."""
+    if state.trace is None:
+        if not condition:
+            raise invalid(problem)
+    else:
+        message = (str(invalid(problem)),)
+        failed = state.trace.operand(~condition)
+        prim.raise_(failed, kind="ValueError", site="", texts=message, styles=())
 
 
 def shown(x: Tensor | Sequence[Size]) -> str:
@@ -36,6 +49,19 @@ def as_float(x: TensorLike) -> Tensor:
     if type(x) is not Tensor:
         x = as_tensor(x)
     return x if x.dtype.kind == "f" else convert(x, default_float())
+
+
+def alike(x: TensorLike, y: TensorLike) -> Sequence[TensorLike]:
+    """Two operands for a primitive: `promote`, with a short cut where that changes nothing."""
+    if state.trace is None and isinstance(x, Tensor):
+        dtype = x._data.dtype
+        if (
+            y._data.dtype is dtype
+            if isinstance(y, Tensor)
+            else type(y) in _PLAIN and dtype.kind == "f"
+        ):
+            return x, y
+    return promote(x, y)
 
 
 def as_numeric(x: TensorLike) -> Tensor:
@@ -123,7 +149,8 @@ def as_int(x: Any) -> int:
 def as_ints(x: Any) -> list[int]:
     if isinstance(x, Tensor):
         x = x._read("using a tensor as axes")
-    return [as_int(each) for each in (x if isinstance(x, list | tuple) else as_sizes(x))]
+    items = x if isinstance(x, list | tuple) else as_sizes(x)
+    return [each if type(each) is int else as_int(each) for each in items]
 
 
 def as_axis(axis: Any, ndim: int) -> int:
@@ -140,7 +167,9 @@ def as_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
     """Distinct axes in the order given. None stands for all."""
     if axes is None:
         return tuple(range(ndim))
-    given = [axes] if type(axes) is int else as_ints(axes)
+    if type(axes) is int and -ndim <= axes < ndim:
+        return (axes % ndim,)
+    given = as_ints(axes)
     result = tuple([as_axis(axis, ndim) for axis in given])
     if len(set(result)) < len(result):
         raise invalid(f"axes {given} name one axis twice")

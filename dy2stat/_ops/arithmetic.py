@@ -11,16 +11,18 @@ from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.operators import binary, power
 from dy2stat._core.promotion import as_tensor, convert, promote
 from dy2stat._core.tensor import Tensor, tensor_method
-from dy2stat._ops.arguments import Scalar, TensorLike, as_numeric, invalid
+from dy2stat._ops.arguments import Scalar, TensorLike, alike, as_numeric, invalid
 from dy2stat._ops.calling import method, public
 from dy2stat._ops.layout import distinct
+from dy2stat._ops.storage import update
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Primitive
 
 __all__ = [
-    "abs", "add", "add_n", "cast", "ceil", "clip", "divide", "floor", "floor_divide", "fmax",
-    "fmin", "frac", "heaviside", "lerp", "maximum", "minimum", "mod", "multiply", "nan_to_num",
-    "neg", "pow", "remainder", "round", "scale", "sign", "square", "subtract", "trunc",
+    "abs", "add", "add_n", "cast", "ceil", "clamp", "clip", "div", "divide", "floor",
+    "floor_divide", "fmax", "fmin", "frac", "heaviside", "increment", "lerp", "maximum", "minimum",
+    "mod", "mul", "multiply", "nan_to_num", "neg", "pow", "remainder", "round", "scale", "sign",
+    "square", "sub", "subtract", "trunc",
 ]  # fmt: skip
 
 
@@ -31,6 +33,12 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
 
 
 tensor_method(cast, "astype")
+
+
+@tensor_method
+def type_as(x: Tensor, other: Tensor) -> Tensor:
+    """The elements in the dtype of `other`."""
+    return cast(x, other.dtype)
 
 
 def _times(x: TensorLike, factor: Scalar) -> TensorLike:
@@ -80,7 +88,16 @@ def remainder(x: TensorLike, y: TensorLike) -> Tensor:
     return binary(prim.mod, x, y)
 
 
+div = tensor_method(divide, "div")
 mod = tensor_method(remainder, "mod")
+mul = tensor_method(multiply, "mul")
+sub = tensor_method(subtract, "sub")
+
+
+@method
+def increment(x: Tensor, value: float = 1.0) -> Tensor:
+    """Add `value` to `x`, in place."""
+    return update(x, lambda old: old + convert(value, old.dtype))
 
 
 @method
@@ -214,14 +231,19 @@ def fmin(x: TensorLike, y: TensorLike) -> Tensor:
 @method
 def clip(x: Tensor, min: TensorLike = None, max: TensorLike = None) -> Tensor:
     """`x` kept between the bounds. On a bound, the gradient still goes to `x`."""
+    if isinstance(min, int | float) and isinstance(max, int | float) and min > max:
+        raise invalid(f"the lower bound {min} is above the upper bound {max}")
     result = as_tensor(x)
     if min is not None:
-        result, low = promote(result, min)
-        result = prim.where(result < low, low, result)
+        result, low = alike(result, min)
+        result = apply(prim.where, apply(prim.lt, result, low), low, result)
     if max is not None:
-        result, high = promote(result, max)
-        result = prim.where(result > high, high, result)
+        result, high = alike(result, max)
+        result = apply(prim.where, apply(prim.lt, high, result), high, result)
     return distinct(result, x)
+
+
+clamp = tensor_method(clip, "clamp")
 
 
 @method

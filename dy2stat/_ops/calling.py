@@ -32,6 +32,8 @@ _ALIASES = {
     "end": ("stop",),
     "start_dim": ("start_axis",),
     "end_dim": ("stop_axis",),
+    "dim0": ("perm",),
+    "dim1": ("axis",),
     "n": ("num_rows",),
     "m": ("num_columns",),
 }

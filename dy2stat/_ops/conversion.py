@@ -70,6 +70,15 @@ def dim(x: Tensor) -> int:
     return x.ndim
 
 
+tensor_method(dim, "ndimension")
+
+
+@tensor_method
+def element_size(x: Tensor) -> int:
+    """The number of bytes per element."""
+    return x.dtype.itemsize
+
+
 class _ElementCount(int):
     """Called, it gives the shape or one size, as PyTorch's `size` does."""
 
@@ -273,6 +282,12 @@ def cpu(x: Tensor) -> Tensor:
 def contiguous(x: Tensor) -> Tensor:
     """The tensor itself: no function depends on how its elements lie in memory."""
     return x
+
+
+@tensor_method
+def is_contiguous(x: Tensor) -> bool:
+    """True, since `contiguous` never has anything to do."""
+    return True
 
 
 def _define_cast(name: str, dtype: str) -> None:

@@ -1,6 +1,7 @@
 """Functions that make tensors."""
 
 import math
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -22,18 +23,19 @@ from dy2stat._ops.arguments import (
     invalid,
 )
 from dy2stat._ops.calling import method, public, spread_sizes
-from dy2stat._ops.extents import Size, greatest
+from dy2stat._ops.extents import Size, ceil_div, greatest
 from dy2stat._ops.joining import stack
 from dy2stat._ops.layout import positions, reshaped
 from dy2stat._ops.storage import fitted
 from dy2stat.device import check_cpu
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import quiet_context
-from dy2stat.program.types import BOOL, FLOAT64, INT64, Array, DType
+from dy2stat.program.types import BOOL, FLOAT32, FLOAT64, INT64, Array, DType
 
 __all__ = [
-    "arange", "assign", "clone", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like",
-    "linspace", "logspace", "ones", "ones_like", "to_tensor", "zeros", "zeros_like",
+    "arange", "assign", "clone", "empty", "empty_like", "eye", "from_dlpack", "from_numpy", "full",
+    "full_like", "linspace", "logspace", "ones", "ones_like", "tensor", "to_tensor", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 
@@ -77,14 +79,24 @@ def _as_array(data: Any, dtype: DType | None) -> Array:
         array = np.asarray(data)
     except ValueError:
         raise invalid("the lists differ in length, so they make no tensor") from None
-    except TypeError as error:
-        raise invalid(f"cannot convert this {type(data).__name__}: {error}", TypeError) from None
+    except TypeError:
+        array = np.asarray(data)
     if array.dtype.kind not in "biuf":
-        raise invalid(
-            f"needs real numbers, not a {type(data).__name__} of {array.dtype}", TypeError
-        )
-    converted: Array = quiet_context().run(array.astype, dtype, "C")
+        raise invalid(f"needs real numbers, not {reprlib.repr(data)}", TypeError)
+    converted: Array = quiet_context().run(array.astype, as_dtype(dtype or array.dtype), "C")
     return converted
+
+
+@public
+def tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """`to_tensor` under PyTorch's name, for use with `requires_grad=`."""
+    return to_tensor(data, dtype)
+
+
+@public
+def from_numpy(ndarray: Array) -> Tensor:
+    """A tensor with a copy of an array's data."""
+    return to_tensor(ndarray)
 
 
 @public
@@ -214,24 +226,28 @@ def arange(
         as_size(x) if is_whole else _scalars(FLOAT64, x)[0] if isinstance(x, Tensor) else float(x)
         for x in (start, end, step)
     )
-    values = convert(positions(_count(first, last, stride)), INT64 if is_whole else FLOAT64)
+    wanted = dtype_or(dtype, INT64 if is_whole else default_float())
+    if is_whole:
+        values = positions(greatest(ceil_div(last - first, stride), 0))
+    else:
+        values = convert(positions(_count(first, last, stride, wanted)), FLOAT64)
     if isinstance(stride, Tensor) or stride != 1:
         values = values * stride
     if isinstance(first, Tensor) or first != 0:
         values = values + first
-    return convert(values, dtype_or(dtype, INT64 if is_whole else default_float()))
+    return convert(values, wanted)
 
 
-def _count(start: Any, end: Any, step: Any) -> Size:
-    span = end - start
-    if number_dtype(span) == INT64:
-        return greatest(-(-span // step), 0)
-    steps = span / step
-    if isinstance(steps, Tensor):
-        return greatest(as_size(convert(prim.ceil(steps), INT64)), 0)
-    if not math.isfinite(steps):
+def _count(start: Any, end: Any, step: Any, dtype: DType) -> Size:
+    """Counted in the precision of the result, as Paddle does: rounding can add or save a step."""
+    precision = FLOAT64 if dtype == FLOAT64 else FLOAT32
+    if any(isinstance(x, Tensor) for x in (start, end, step)):
+        first, last, stride = _scalars(precision, start, end, step)
+        return greatest(as_size(convert(prim.ceil((last - first) / stride), INT64)), 0)
+    if not math.isfinite(end - start + step):
         raise invalid(f"cannot count from {start} to {end} in steps of {step}")
-    return max(math.ceil(steps), 0)
+    rounded = precision.type
+    return max(math.ceil((rounded(end) - rounded(start)) / rounded(step)), 0)
 
 
 @public

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.operators import as_number
+from dy2stat._core.state import state
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.types import COUNT, INT64, Shape, may_equal
@@ -15,10 +16,12 @@ Size = Any
 
 def known(shape: Iterable[Size]) -> Shape:
     """The shape as a type has it, with None for what is unknown."""
-    return tuple(size if isinstance(size, int) else None for size in shape)
+    return tuple([size if isinstance(size, int) else None for size in shape])
 
 
 def may_match(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    if state.trace is None:
+        return tuple(a) == tuple(b)
     return may_equal(known(a), known(b))
 
 

@@ -1,14 +1,16 @@
 """Functions that read and write at positions which tensors give."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from dy2stat._core.dispatch import apply, sizes
-from dy2stat._core.promotion import as_tensor, promote
+from dy2stat._core.promotion import as_tensor
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import (
     Scalar,
     ShapeLike,
     TensorLike,
+    alike,
     as_axis,
     as_index,
     as_mask,
@@ -18,6 +20,7 @@ from dy2stat._ops.arguments import (
     common_shape,
     invalid,
     is_integer,
+    require,
     shown,
 )
 from dy2stat._ops.calling import method, public
@@ -27,15 +30,15 @@ from dy2stat._ops.extents import Size, known, may_match, product
 from dy2stat._ops.joining import known_length, stack, unbind
 from dy2stat._ops.layout import flattened, positions, reshaped, stretched, window, with_axis
 from dy2stat._ops.reductions import along, sum
-from dy2stat._ops.selection import Selection, entries_of, flat_places
+from dy2stat._ops.selection import entries_of, flat_places, select
 from dy2stat._ops.subscripts import spread, with_items
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import BOOL, INT64, replace_axis
 
 __all__ = [
     "gather", "gather_nd", "index_add", "index_put", "index_sample", "index_select", "masked_fill",
-    "masked_select", "nonzero", "put_along_axis", "repeat_interleave", "scatter", "scatter_nd",
-    "scatter_nd_add", "take", "take_along_axis", "where",
+    "masked_select", "nonzero", "put_along_axis", "repeat_interleave", "scatter", "scatter_add",
+    "scatter_nd", "scatter_nd_add", "take", "take_along_axis", "where",
 ]  # fmt: skip
 
 
@@ -46,6 +49,11 @@ def _index_list(index: TensorLike) -> Tensor:
         return reshaped(index, sizes(index)[:1])
     check_ndim(index, 0, 1)
     return index
+
+
+def _is_pytorch_order(second: Any, third: Any) -> bool:
+    """Whether an axis stands where the index belongs, and the index after it."""
+    return type(second) is int and isinstance(third, Tensor)
 
 
 def _exactly(updates: TensorLike, x: Tensor, shape: Sequence[Size]) -> Tensor:
@@ -60,8 +68,15 @@ def _summed_at(updates: Tensor, index: Tensor, length: Size, axis: int = 0) -> T
 
 
 @method
-def gather(x: Tensor, index: TensorLike, axis: int | None = None) -> Tensor:
-    """The whole slices at the listed positions along `axis`, which by default is the first."""
+def gather(x: Tensor, index: TensorLike, axis: Any = None, *, dim: int | None = None) -> Tensor:
+    """The whole slices at the listed positions along `axis`, which by default is the first.
+
+    Called in PyTorch's way, as `gather(x, dim, index)`, it picks single elements as that does.
+    """
+    if _is_pytorch_order(index, axis):
+        dim, index = index, axis
+    if dim is not None:
+        return take_along_axis(x, index, dim, broadcast=False)
     x = as_tensor(x)
     check_ndim(x, 1)
     axis = 0 if axis is None else as_axis(axis, x.ndim)
@@ -69,8 +84,10 @@ def gather(x: Tensor, index: TensorLike, axis: int | None = None) -> Tensor:
 
 
 @method
-def index_select(x: Tensor, index: TensorLike, axis: int = 0) -> Tensor:
+def index_select(x: Tensor, index: TensorLike, axis: Any = 0) -> Tensor:
     """The whole slices at the listed positions along `axis`."""
+    if _is_pytorch_order(index, axis):
+        index, axis = axis, index
     return gather(x, flattened(_index_list(index)), axis)
 
 
@@ -88,8 +105,10 @@ def take(x: Tensor, index: TensorLike, mode: str = "raise") -> Tensor:
 
 
 @method
-def index_add(x: Tensor, index: TensorLike, axis: int, value: Tensor, alpha: Scalar = 1) -> Tensor:
+def index_add(x: Tensor, index: TensorLike, axis: Any, value: Tensor, alpha: Scalar = 1) -> Tensor:
     """`x` with `alpha * value` added to the slices at `index`. Repeats add up."""
+    if _is_pytorch_order(index, axis):
+        index, axis = axis, index
     x, index = as_tensor(x), flattened(_index_list(index))
     check_ndim(x, 1)
     axis, shape = as_axis(axis, x.ndim), sizes(x)
@@ -98,8 +117,13 @@ def index_add(x: Tensor, index: TensorLike, axis: int, value: Tensor, alpha: Sca
 
 
 @method
-def scatter(x: Tensor, index: TensorLike, updates: Tensor, overwrite: bool = True) -> Tensor:
-    """`x` with the rows at `index` replaced: by the last update for each, or by their sum."""
+def scatter(x: Tensor, index: TensorLike, updates: Tensor, overwrite: Any = True) -> Tensor:
+    """`x` with the rows at `index` replaced: by the last update for each, or by their sum.
+
+    Called in PyTorch's way, as `scatter(x, dim, index, src)`, it writes single elements.
+    """
+    if _is_pytorch_order(index, updates) and not isinstance(overwrite, bool):
+        return put_along_axis(x, updates, overwrite, index, broadcast=False)
     x, index = as_tensor(x), _index_list(index)
     check_ndim(x, 1)
     shape, updates = (*sizes(index), *sizes(x)[1:]), as_values(updates, x.dtype)
@@ -205,6 +229,12 @@ def put_along_axis(
 
 
 @method
+def scatter_add(x: Tensor, dim: int, index: TensorLike, src: Tensor) -> Tensor:
+    """`x` with each element of `src` added at the position along `dim` that `index` gives it."""
+    return put_along_axis(x, index, src, dim, "add", broadcast=False)
+
+
+@method
 def index_put(
     x: Tensor, indices: Sequence[Tensor], value: TensorLike, accumulate: bool = False
 ) -> Tensor:
@@ -213,7 +243,7 @@ def index_put(
     entries, value = entries_of(tuple(indices)), as_values(value, x.dtype)
     if not accumulate:
         return with_items(x, entries, value)
-    selection, count = Selection(sizes(x), entries), product(sizes(x))
+    selection, count = select(sizes(x), entries), product(sizes(x))
     places = selection.read(reshaped(positions(count), sizes(x)))
     return x + reshaped(_summed_at(spread(value, selection.shape), places, count), sizes(x))
 
@@ -228,7 +258,7 @@ def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None) -> 
     condition = as_tensor(condition)
     if condition.dtype != BOOL:
         raise invalid(f"the condition must be bool, not {condition.dtype}", TypeError)
-    return apply(prim.where, condition, *promote(x, y))
+    return apply(prim.where, condition, *alike(x, y))
 
 
 @method
@@ -275,8 +305,8 @@ def repeat_interleave(
     counts = as_index(repeats)
     if not may_match(sizes(counts), [shape[axis]]):
         raise invalid(f"counts of shape {shown(counts)} do not fit axis {axis} of {shown(x)}")
-    # A negative count spoils the total, so that it fails under a trace as well.
-    (total,) = as_shape(prim.where((counts < 0).any(), -1, sum(counts)))
+    require((counts >= 0).all(), "a count cannot be negative")
+    (total,) = as_shape(sum(counts))
     ends = _summed_at(filled((shape[axis],), 1, INT64), prim.cumsum(counts, axis=0), total + 1)
     length = total if output_size is None else as_shape(output_size)[0]
     sources = reshaped(window(prim.cumsum(ends, axis=0), 0, 0, total), (length,))

@@ -25,7 +25,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.location import ConversionError
 from dy2stat.program.types import INT64
 
-__all__ = ["chunk", "concat", "hstack", "split", "stack", "unbind", "unstack", "vstack"]
+__all__ = ["cat", "chunk", "concat", "hstack", "split", "stack", "unbind", "unstack", "vstack"]
 
 
 def _pieces(x: Sequence[Tensor]) -> list[Tensor]:
@@ -46,6 +46,9 @@ def concat(x: Sequence[Tensor], axis: int = 0) -> Tensor:
         pieces = [piece for piece in pieces if known(sizes(piece)) != (0,)]
     check_ndim(pieces[0], 1)
     return bind(prim.concat, pieces, {"axis": as_axis(axis, pieces[0].ndim)})
+
+
+cat = concat
 
 
 @public

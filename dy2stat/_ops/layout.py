@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from dy2stat._core.dispatch import apply, bind, sizes
+from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.extents import Size, are_same, product
 from dy2stat.program import primitives as prim
 
 
 def _has_shape(x: Tensor, shape: Sequence[Size]) -> bool:
+    if state.trace is None:
+        return x._data.shape == tuple(shape)
     current = sizes(x)
     return len(current) == len(shape) and all(map(are_same, current, shape))
 

@@ -1,16 +1,24 @@
 """Diagonals and triangles."""
 
-from dy2stat._core.dispatch import apply, sizes
+import numpy as np
+
+from dy2stat._core.dispatch import apply, constant, sizes
+from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.promotion import as_tensor
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import as_axes, as_int, as_size, as_values, check_ndim
-from dy2stat._ops.calling import method
+from dy2stat._ops.arguments import Scalar, as_axes, as_int, as_size, as_values, check_ndim
+from dy2stat._ops.calling import method, public
 from dy2stat._ops.extents import Size, greatest, least, product
 from dy2stat._ops.layout import flattened, permuted, positions, reshaped, window
 from dy2stat._ops.reductions import sum
+from dy2stat._ops.storage import update
 from dy2stat.program import primitives as prim
+from dy2stat.program.types import Array
 
-__all__ = ["diag", "diag_embed", "diagflat", "diagonal", "trace", "tril", "triu"]
+__all__ = [
+    "diag", "diag_embed", "diagflat", "diagonal", "trace", "tril", "tril_indices", "triu",
+    "triu_indices",
+]  # fmt: skip
 
 
 def _offsets(x: Tensor) -> Tensor:
@@ -32,6 +40,33 @@ def triu(x: Tensor, diagonal: int = 0) -> Tensor:
     """The matrices with zeros below that diagonal. The main one is 0, and higher ones positive."""
     x = as_tensor(x)
     return apply(prim.where, _offsets(x) >= as_size(diagonal), x, 0)
+
+
+@public
+def tril_indices(row: int, col: int, offset: int = 0, dtype: DTypeLike = "int64") -> Tensor:
+    """The rows and the columns of the elements that `tril` keeps, as the two rows of a matrix."""
+    return _coordinates(np.tri(as_int(row), as_int(col), as_int(offset), bool), dtype)
+
+
+@public
+def triu_indices(
+    row: int, col: int | None = None, offset: int = 0, dtype: DTypeLike = "int64"
+) -> Tensor:
+    """The rows and the columns of the elements that `triu` keeps, as the two rows of a matrix."""
+    shape = as_int(row), as_int(row if col is None else col)
+    return _coordinates(~np.tri(*shape, as_int(offset) - 1, bool), dtype)
+
+
+def _coordinates(mask: Array, dtype: DTypeLike) -> Tensor:
+    return constant(np.array(mask.nonzero(), as_dtype(dtype)))
+
+
+@method
+def fill_diagonal_(x: Tensor, value: Scalar, offset: int = 0) -> Tensor:
+    """Set a diagonal of a matrix to one value."""
+    check_ndim(x, 2, 2)
+    filler = as_values(value, x.dtype)
+    return update(x, lambda old: prim.where(_offsets(old) == offset, filler, old))
 
 
 def _diagonal_start(offset: int, columns: Size) -> Size:
@@ -56,7 +91,8 @@ def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
 @method
 def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """The sum of a diagonal of the matrices that two axes span."""
-    return sum(diagonal(x, offset, axis1, axis2), -1)
+    line = diagonal(x, offset, axis1, axis2)
+    return sum(line, -1, line.dtype)
 
 
 @method

@@ -9,7 +9,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import Axes, as_axes, as_axis, as_float, as_mask, as_numeric, dtype_or
 from dy2stat._ops.calling import method
 from dy2stat._ops.extents import Size, greatest, is_exactly, product
-from dy2stat._ops.layout import flattened
+from dy2stat._ops.layout import flattened, reshaped
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Primitive
 from dy2stat.program.primitives.reductions import products_before
@@ -22,9 +22,10 @@ __all__ = [
 
 
 def _reduced_axes(x: Tensor, axis: Axes) -> tuple[int, ...]:
+    ndim = x.ndim
     if axis is None:
-        return tuple(range(x.ndim))
-    return tuple(sorted(as_axes(axis, x.ndim) or range(x.ndim)))  # an empty list means all too
+        return tuple(range(ndim))
+    return tuple(sorted(as_axes(axis, ndim) or range(ndim)))  # an empty list means all too
 
 
 def _kept(result: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -218,8 +219,10 @@ def argmin(
 @method
 def cumsum(x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """Running sums, of the flattened tensor if `axis` is None."""
-    x, axis = along(_widened(x, dtype), axis)
-    return apply(prim.cumsum, x, axis=axis)
+    x = _widened(x, dtype)
+    line, position = along(x, axis)
+    sums = apply(prim.cumsum, line, axis=position)
+    return sums if axis is None else reshaped(sums, sizes(x))
 
 
 @method

@@ -24,6 +24,7 @@ from dy2stat._ops.arguments import (
     common_shape,
     dtype_or,
     invalid,
+    require,
 )
 from dy2stat._ops.calling import method, public, spread_sizes
 from dy2stat._ops.extents import Size, surely
@@ -182,13 +183,16 @@ def multinomial(x: Tensor, num_samples: Size = 1, replacement: bool = False) -> 
     check_ndim(weights, 1, 2)
     (*rows, classes), last = sizes(weights), weights.ndim - 1
     (count,) = as_shape([num_samples])
+    require(
+        (weights >= 0).all() & weights.isfinite().all(), "weights must be finite and not negative"
+    )
+    choices = weights.count_nonzero(-1)
+    require((choices >= (1 if replacement else count)).all(), "too few weights are above zero")
     if replacement:
         bounds = prim.cumsum(weights, axis=last)
         points = _fractions((*rows, count), FLOAT64) * window(bounds, last, classes - 1, 1)
         passed = convert(with_axis(bounds, -2) <= with_axis(points, -1), INT64)
         return apply(prim.sum_, passed, axes=(last + 1,))
-    if surely(count > classes):
-        raise invalid(f"cannot draw {count} of {classes} positions without replacement")
     # A race of exponential clocks: each rings at the rate of its weight.
     times = _waiting_times(sizes(weights), FLOAT64) / weights
     return window(prim.argsort(times, axis=last), last, 0, count)

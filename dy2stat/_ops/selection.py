@@ -1,5 +1,6 @@
 """Turns what stands between square brackets into steps, each of which can read and write."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from dy2stat._core.dispatch import apply, bind, sizes
 from dy2stat._core.promotion import as_tensor
+from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import (
     as_index,
@@ -28,7 +30,7 @@ from dy2stat._ops.extents import (
     may_match,
     product,
 )
-from dy2stat._ops.layout import flattened, permuted, positions, reshaped, window
+from dy2stat._ops.layout import distinct, flattened, permuted, positions, reshaped, window
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import BOOL, INT64, replace_axis
 
@@ -141,9 +143,10 @@ class Selection:
         return not self._pickers
 
     def read(self, x: Tensor) -> Tensor:
+        part = x
         for step in self.steps:
-            x = step.read(x)
-        return x
+            part = step.read(part)
+        return distinct(part, x)
 
     def write(self, x: Tensor, part: Tensor) -> Tensor:
         """`x` with the selection replaced by `part`, which has its shape."""
@@ -212,10 +215,35 @@ class Selection:
         places = flat_places(list(self._pickers.values()), [self.shape[axis] for axis in axes])
         others = [axis for axis in range(len(self.shape)) if axis not in axes]
         perm = [*others[:first], *axes, *others[first:]]
-        self.steps.append(Transpose(perm))
+        if perm != sorted(perm):
+            self.steps.append(Transpose(perm))
         self.shape = tuple(self.shape[axis] for axis in perm)
         self._merge(first, len(axes))
         self._add_items(first, places)
+
+
+def select(shape: tuple[Size, ...], entries: Sequence[Any]) -> Selection:
+    """The selection. In eager mode, one made of plain numbers is worked out only once."""
+    if state.trace is not None:
+        return Selection(shape, entries)
+    frozen = []
+    for entry in entries:
+        if type(entry) is slice:
+            entry = entry.start, entry.stop, entry.step
+            if not _PLAIN_BOUNDS.issuperset(map(type, entry)):
+                return Selection(shape, entries)
+        elif type(entry) is Picker:
+            return Selection(shape, entries)
+        frozen.append(entry)
+    return _plain_selection(shape, *frozen)
+
+
+_PLAIN_BOUNDS = frozenset({int, type(None)})
+
+
+@functools.lru_cache(maxsize=1024)
+def _plain_selection(shape: tuple[int, ...], *frozen: Any) -> Selection:
+    return Selection(shape, [slice(*each) if type(each) is tuple else each for each in frozen])
 
 
 def flat_places(indices: Sequence[Tensor], shape: Sequence[Size]) -> Tensor:

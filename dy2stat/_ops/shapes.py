@@ -3,12 +3,14 @@
 Those that only rearrange give views: a write to the result shows in the argument, and back.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from dy2stat._core import writes
 from dy2stat._core.dispatch import apply, bind, sizes
 from dy2stat._core.promotion import as_tensor
+from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, tensor_method
 from dy2stat._ops.arguments import (
     Axes,
@@ -74,15 +76,20 @@ def _completed(wanted: Sequence[Size], old: Sequence[Size]) -> Sequence[Size]:
 def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
     """The elements in another shape, where -1 is whatever is left and 0 keeps that axis's size."""
     x = as_tensor(x)
-    old, wanted = sizes(x), as_sizes(shape)
+    resolve = _resolved_before if state.trace is None else _resolved
+    return _reshaped_view(x, resolve(as_sizes(shape), sizes(x)))
+
+
+def _resolved(wanted: tuple[Size, ...], old: tuple[Size, ...]) -> Sequence[Size]:
     if 0 in known(wanted) and 0 not in known(old):
         wanted = tuple(
             old[axis] if is_exactly(size, 0) and axis < len(old) else size
             for axis, size in enumerate(wanted)
         )
-    return _reshaped_view(x, _completed(wanted, old))
+    return _completed(wanted, old)
 
 
+_resolved_before = functools.lru_cache(maxsize=1024)(_resolved)
 tensor_method(reshape, "view")
 
 

@@ -6,7 +6,16 @@ from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.promotion import as_tensor, convert, promote
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import as_axis, as_float, as_index, as_shape, check_ndim, invalid, shown
+from dy2stat._ops.arguments import (
+    as_axis,
+    as_float,
+    as_index,
+    as_shape,
+    check_ndim,
+    invalid,
+    require,
+    shown,
+)
 from dy2stat._ops.calling import method
 from dy2stat._ops.creation import clone, filled
 from dy2stat._ops.extents import Size, greatest, may_match, product, surely
@@ -126,9 +135,9 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: Size = 0) -> T
     amounts = filled(sizes(index), 1, INT64) if weights is None else as_tensor(weights)
     if not may_match(sizes(amounts), sizes(index)):
         raise invalid(f"weights of shape {shown(amounts)} do not fit shape {shown(index)}")
+    require((index >= 0).all(), "cannot count negative numbers")
     (needed,) = as_shape(prim.concat(index + 1, filled((1,), 0, INT64), axis=0).max())
     length = greatest(needed, *as_shape(minlength))
-    index = prim.where(index < 0, index - length, index)  # out of range, not counted from the end
     return apply(prim.scatter_add, amounts, index, axis=0, sizes=(length,))
 
 

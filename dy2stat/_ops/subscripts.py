@@ -12,7 +12,7 @@ from dy2stat._ops.arguments import TensorLike, as_size, as_values, invalid, show
 from dy2stat._ops.creation import assign
 from dy2stat._ops.extents import Size, is_exactly, known, may_match
 from dy2stat._ops.layout import distinct, reshaped, stretched
-from dy2stat._ops.selection import Picker, Selection, entries_of
+from dy2stat._ops.selection import Picker, entries_of, select
 from dy2stat.program import primitives as prim
 
 _WORTH_REUSING = 1024  # elements: a smaller array is as quickly copied
@@ -20,10 +20,8 @@ _WORTH_REUSING = 1024  # elements: a smaller array is as quickly copied
 
 @tensor_method
 def __getitem__(x: Tensor, key: Any) -> Tensor:
-    selection = Selection(sizes(x), entries_of(key))
-    if selection.is_view:
-        return writes.view(x, lambda base: distinct(selection.read(base), base))
-    return selection.read(x)
+    selection = select(sizes(x), entries_of(key))
+    return writes.view(x, selection.read) if selection.is_view else selection.read(x)
 
 
 @tensor_method
@@ -45,7 +43,7 @@ def with_items(x: Tensor, entries: Sequence[Any], value: Tensor) -> Tensor:
         covered = sizes(x)[: mask.ndim]
         mask = reshaped(mask, (*covered, *[1] * (x.ndim - mask.ndim)))
         return apply(prim.where, mask, reshaped(value, ()), x)
-    selection = Selection(sizes(x), entries)
+    selection = select(sizes(x), entries)
     return distinct(selection.write(x, spread(value, selection.shape)), value)
 
 
@@ -59,6 +57,8 @@ def _sole_mask(x: Tensor, entries: Sequence[Any]) -> Tensor | None:
 def spread(value: Tensor, shape: Sequence[Size]) -> Tensor:
     """`value` broadcast to the shape of the elements that it is written to."""
     given = sizes(value)
+    if not given:
+        return stretched(value, shape)
     while len(given) > len(shape) and (is_exactly(given[0], 1) or known(given)[0] is None):
         given = given[1:]
     pairs = zip(reversed(known(given)), reversed(known(shape)))
@@ -85,7 +85,7 @@ _SOLE_HOLDER = _holders(Tensor([0]))
 
 
 def _write_into_array(x: Tensor, entries: Sequence[Any], value: Tensor) -> None:
-    part = spread(value, Selection(sizes(x), entries).shape)
+    part = spread(value, select(sizes(x), entries).shape)
 
     def _write(old: Tensor) -> Tensor:
         try:

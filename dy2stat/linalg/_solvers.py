@@ -33,6 +33,7 @@ def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
     if not left:
         return transposed(solve(transposed(x), transposed(as_matrices(y))))
     if y.ndim == 1 or may_match(sizes(y), sizes(x)[:-1]):
+        y = y if y.ndim == 1 else reshaped(y, sizes(x)[:-1])
         columns = apply(prim.solve, *_system(x, with_axis(y, -1)))
         return reshaped(columns, sizes(columns)[:-1])
     return apply(prim.solve, *_system(x, y))
