@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dy2stat.executor.native import ops, tiling
 from dy2stat.executor.native.control import Cond, Loop
 from dy2stat.executor.native.fusion import fuse
+from dy2stat.executor.native.merged_products import merge_products
 from dy2stat.executor.native.preparation import prepare
-from dy2stat.executor.native.product_sums import merge_product_sums
 from dy2stat.executor.native.step import Schedule, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
@@ -31,7 +31,10 @@ def schedule(block: Block, threads: int) -> Schedule:
         return [step for planner in PLANNERS for step in planner(block, threads)]
 
     prepare(block, is_claimed=lambda body: bool(claims(body)))
-    nodes = merge_product_sums(block, _in_order(block, claims(block)), threads)
+    planned = claims(block)
+    nodes = _in_order(block, planned)
+    if merged := merge_products(block, nodes, threads):
+        nodes = _in_order(block, [*planned, *merged])
     return fuse(block, nodes, lower, threads)
 
 

@@ -153,8 +153,8 @@ class Conv(_Convolution):
         (outputs, images, weights), piece = arrays, self._piece(part)
         self.product.emit(
             f,
-            self._outputs(own, outputs, piece),
-            self._weights(weights, piece.group, 0),
+            [self._outputs(own, outputs, piece)],
+            [self._weights(weights, piece.group, 0)],
             self._unfold(f, own, images, piece),
             panels=None,
         )
@@ -180,8 +180,8 @@ class ConvInput(_Convolution):
         self._exchange_outputs(f, own, outputs, piece, gather=True)
         self.product.emit(
             f,
-            self.patches.matrix(f, own),
-            self._weights(weights, piece.group, piece.channel).transposed(),
+            [self.patches.matrix(f, own)],
+            [self._weights(weights, piece.group, piece.channel).transposed()],
             self._outputs(own, outputs, piece),
             panels=own + self.panels_start,
             accumulate=True,  # the rows overlap
@@ -224,12 +224,10 @@ class ConvWeight(_Convolution):
                 call_shared(f, add_dot_products, total, a, b, size=size, depth=depth)
             else:
                 panels = own + self.panels_start
-                self.product.emit(f, total, a, b.transposed(), panels, accumulate=True)
+                self.product.emit(f, [total], [a], b.transposed(), panels, accumulate=True)
 
-    def emit(
-        self, f: Function, operands: Sequence[Pointer], result: Pointer, scratch: Pointer
-    ) -> None:
-        super().emit(f, operands, result, scratch)
+    def emit(self, f: Function, arrays: Sequence[Pointer], scratch: Pointer) -> None:
+        super().emit(f, arrays, scratch)
         g = f.module.function("gather_weights", [pointer(self.dtype)] * 2)
         totals, weights = g.params
         size, rows = self.shared_scratch // self.shares, self.channels * self.taps
@@ -240,7 +238,7 @@ class ConvWeight(_Convolution):
         with g.loop(self.groups) as group:
             source = Matrix(totals + group.index * (rows * self.filters), self.filters)
             copy_transposed(g, self._weights(weights, group.index, 0), source, rows, self.filters)
-        f.call(g.finish(), scratch, result)
+        f.call(g.finish(), scratch, arrays[0])
 
 
 def _best_divisor(total: int, least: int, suits: Callable[[int], bool]) -> int:

@@ -32,11 +32,9 @@ class Kernel(ABC):
     def scratch_bytes(self) -> int:
         return self._scratch_offset(self.threads) * self.dtype.itemsize
 
-    def emit(
-        self, f: Function, operands: Sequence[Pointer], result: Pointer, scratch: Pointer
-    ) -> None:
-        """`result` overlaps no operand. `scratch` has `scratch_bytes`, best aligned to 64."""
-        arrays = [array.cast(self.dtype) for array in (scratch, result, *operands)]
+    def emit(self, f: Function, arrays: Sequence[Pointer], scratch: Pointer) -> None:
+        """`arrays` are the results, which overlap nothing, and then the operands."""
+        arrays = [array.cast(self.dtype) for array in (scratch, *arrays)]
         task = f.module.function(type(self).__name__, ["int64", "int64"])
         task.is_glue = self.is_glue
         part, thread = task.params
@@ -48,7 +46,7 @@ class Kernel(ABC):
     def emit_part(
         self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
-        """Do one part. `arrays` are the result and then the operands."""
+        """Do one part. `own` is this thread's scratch memory, and `shared` is everyone's."""
 
     def _scratch_offset(self, thread: _Count) -> _Count:
         return round_up(self.shared_scratch, 64) + thread * round_up(self.thread_scratch, 64)

@@ -19,7 +19,10 @@ class Term(NamedTuple):
 
 
 class Matmul(Kernel):
-    """A sum of products, each with the result's `shape`. The operands are A and B of each."""
+    """`passes` results of `shape`, each a sum of `terms`.
+
+    The operands of a term are the A of each pass, and then the B that they share.
+    """
 
     def __init__(
         self,
@@ -28,9 +31,11 @@ class Matmul(Kernel):
         threads: int,
         shape: tuple[int, ...],
         terms: Sequence[Term],
+        passes: int,
     ) -> None:
-        super().__init__(dtype, target, threads, math.prod(shape) * sum(t.depth for t in terms))
-        self.terms = terms
+        work = passes * math.prod(shape) * sum(term.depth for term in terms)
+        super().__init__(dtype, target, threads, work)
+        self.terms, self.passes = terms, passes
         self.batch, (self.rows, self.columns) = math.prod(shape[:-2]), shape[-2:]
         self.products = [Product(dtype, target, self.rows, self.columns, t.depth) for t in terms]
         self.thread_scratch = max(product.scratch for product in self.products)
@@ -53,20 +58,22 @@ class Matmul(Kernel):
     def _duration(self, shape: tuple[int, int]) -> int:
         height, width = min(shape[0], self.rows), min(shape[1], self.columns)
         parts = self.batch * ceil_div(self.rows, height) * ceil_div(self.columns, width)
-        return ceil_div(parts, self.threads) * (height + 12) * (width + self.lanes // 2)
+        return (
+            ceil_div(parts, self.threads) * (self.passes * height + 12) * (width + self.lanes // 2)
+        )
 
     def emit_part(
         self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
-        result, *operands = arrays
+        results, operands = arrays[: self.passes], iter(arrays[self.passes :])
         item, across, down = unravel(part, self.batch, *self.grid)
         row, column = down * self.height, across * self.width
         size = f.minimum(self.rows - row, self.height), f.minimum(self.columns - column, self.width)
-        c = _stored(result, item, self.rows, self.columns).starting_at(row, column)
+        c = [_stored(x, item, self.rows, self.columns).starting_at(row, column) for x in results]
         for i, (term, product) in enumerate(zip(self.terms, self.products)):
-            a = _stored(operands[2 * i], item, self.rows, term.depth, term.transpose_a)
-            b = _stored(operands[2 * i + 1], item, term.depth, self.columns, term.transpose_b)
-            a, b = a.starting_at(row, 0), b.starting_at(0, column)
+            a = [_stored(next(operands), item, self.rows, term.depth, term.transpose_a) for _ in c]
+            b = _stored(next(operands), item, term.depth, self.columns, term.transpose_b)
+            a, b = [x.starting_at(row, 0) for x in a], b.starting_at(0, column)
             product.emit(f, c, a, b, own, accumulate=i > 0, part=size)
 
 

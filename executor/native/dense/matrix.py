@@ -52,6 +52,8 @@ def call_shared(f: Function, body: Callable[..., None], *arguments: Any, **fixed
     passed = []
 
     def param(argument: Any) -> Any:
+        if isinstance(argument, list):
+            return [param(item) for item in argument]
         if isinstance(argument, Matrix):
             data, rows = param(argument.data), param(argument.rows)
             return Matrix(

@@ -39,7 +39,14 @@ def plan_sum(products: Sequence[Op], threads: int) -> Kernel:
     """The kernel for the sum of large products of one type. It takes the operands of each."""
     result: Any = products[0].result
     terms = [_term(product) for product in products]
-    return Matmul(result.dtype, current_target(), threads, result.shape, terms)
+    return Matmul(result.dtype, current_target(), threads, result.shape, terms, passes=1)
+
+
+def plan_shared(products: Sequence[Op], threads: int) -> Kernel:
+    """The kernel for like products with one B. It takes the A of each, and then that B."""
+    result: Any = products[0].result
+    terms = [_term(products[0])]
+    return Matmul(result.dtype, current_target(), threads, result.shape, terms, len(products))
 
 
 def is_large_product(op: Op) -> bool:

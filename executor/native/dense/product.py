@@ -52,22 +52,23 @@ class Product:
     def emit(
         self,
         f: Function,
-        c: Matrix,
-        a: Matrix,
+        c: list[Matrix],
+        a: list[Matrix],
         b: Matrix,
         panels: Pointer | None,
         accumulate: bool = False,
         part: tuple[Index, Index] | None = None,
     ) -> None:
-        """Without `panels`, B is used in place, and its rows are read on to a whole vector.
+        """Multiply each of `a` by `b`, into each of `c`.
 
-        `part` is the size of `c` if it is only a piece of the result, cut between tiles.
+        Without `panels`, B is used in place, and its rows are read on to a whole vector.
+        `part` is the size of C if it is only a piece of the result, cut between tiles.
         """
         sizes = *(part or self.size), self.depth, self.block_columns, self.block_depth
         scratch = [] if panels is None else [panels]
         adding = f.const(accumulate, "bool")
-        if a.has_contiguous_rows:
-            a = a._replace(columns=f.const(1))  # to share code with a transposed A
+        # With a stride that is passed at run time, A shares its code with a transposed one.
+        a = [x._replace(columns=f.const(1)) if x.has_contiguous_rows else x for x in a]
         call_shared(f, _product, c, a, b, *sizes, adding, *scratch, tile=self.tile)
 
 
@@ -98,8 +99,8 @@ def add_dot_products(f: Function, c: Matrix, a: Matrix, b: Matrix, size: Size, d
 
 def _product(
     f: Function,
-    c: Matrix,
-    a: Matrix,
+    c: list[Matrix],
+    a: list[Matrix],
     b: Matrix,
     rows: Value,
     columns: Value,
@@ -119,9 +120,10 @@ def _product(
                 pack = _pack_rows if b.has_contiguous_rows else _pack_columns
                 call_shared(f, pack, panels, block, steps, width, tile=tile)
                 block, panel_stride = Matrix(panels, tile.columns), steps
-            views = c.starting_at(0, column), a.starting_at(0, step), block
-            adding = accumulate | (step > 0)
-            call_shared(f, _block, *views, panel_stride, rows, width, steps, adding, tile=tile)
+            sizes, adding = (panel_stride, rows, width, steps), accumulate | (step > 0)
+            for goal, left in zip(c, a):
+                views = goal.starting_at(0, column), left.starting_at(0, step), block
+                call_shared(f, _block, *views, *sizes, adding, tile=tile)
 
 
 def _pack_rows(

@@ -56,8 +56,8 @@ class Dense(OpStep):
         self.scratch_bytes = kernel.scratch_bytes
 
     def emit(self, site: Site) -> None:
-        operands = [site.address(value) for value in self.op.operands]
-        self.kernel.emit(site.f, operands, site.address(self.op.result), site.scratch())
+        arrays = [site.address(value) for value in (self.op.result, *self.op.operands)]
+        self.kernel.emit(site.f, arrays, site.scratch())
 
     def describe(self) -> str:
         return f"blocked {super().describe()}"

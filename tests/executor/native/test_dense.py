@@ -28,7 +28,7 @@ def plan(primitive, arrays, attrs, threads=2):
 
 def kernel_module(kernel, operand_count):
     f = Module().function("main", [pointer()] * (operand_count + 2), export=True)
-    kernel.emit(f, f.params[2:], *f.params[:2])
+    kernel.emit(f, [f.params[0], *f.params[2:]], f.params[1])
     f.finish()
     return f.module
 

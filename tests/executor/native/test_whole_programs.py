@@ -53,6 +53,15 @@ def test_a_product_that_is_read_twice_is_not_merged_into_a_sum():
     assert "sum of 3 blocked" in agree(f, *randoms(*[(270, 270)] * 3)).explain()
 
 
+def test_independent_products_share_their_weight():
+    def f(x, y, z, w):
+        first = [prim.tanh(product(rows, w) / 50) for rows in (x, y, z)]
+        return [product(first[0], w), product(first[1] + first[2], w), first[0]]
+
+    outline = agree(f, *randoms(*[(11, 301)] * 3, (301, 301))).explain()
+    assert "3 blocked products with one" in outline and "2 blocked products with one" in outline
+
+
 def test_concurrent_callers_get_the_same_bits_with_or_without_the_pool():
     arrays = critic()
     runner = agree(gradient_penalty, *arrays)

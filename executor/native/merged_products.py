@@ -1,0 +1,90 @@
+"""Large products that are better done together. Several passes through one layer give both kinds.
+
+Products with the same weight share the copy of it into panels, and the products that make up
+its gradient are added straight into the result.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+
+from dy2stat.executor.native import dense
+from dy2stat.executor.native.site import Site
+from dy2stat.executor.native.step import Step
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Block, Op, Value
+
+_MOST_MERGED = 8  # the operands of all of them must be in memory at once
+_MOST_ROWS = 256  # with more, a product has already earned back the copy of its weight
+
+
+class MergedProducts(Step):
+    def __init__(
+        self, kernel: dense.Kernel, operands: list[Value], outputs: list[Value], summary: str
+    ) -> None:
+        super().__init__(operands, outputs)
+        self.kernel, self.operands, self.summary = kernel, operands, summary
+        self.scratch_bytes = kernel.scratch_bytes
+
+    def emit(self, site: Site) -> None:
+        arrays = [site.address(value) for value in (*self.outputs, *self.operands)]
+        self.kernel.emit(site.f, arrays, site.scratch())
+
+    def describe(self) -> str:
+        return self.summary
+
+
+def merge_products(block: Block, nodes: Sequence[Op | Step], threads: int) -> list[Step]:
+    """Steps that claim some of the ops among `nodes`, which are in order."""
+    sums = _sums(block, nodes)
+    steps: list[Step] = []
+    for result, products in sums.items():
+        operands = [value for product in products for value in product.operands]
+        summary = f"sum of {len(products)} blocked products into {result.type}"
+        steps.append(MergedProducts(dense.plan_sum(products, threads), operands, [result], summary))
+    if any(op.has_effect for op in block.ops):
+        return steps  # waiting for a later product could reorder the effects
+    summed = {product for products in sums.values() for product in products}
+    for products in _sharing_a_weight(nodes, summed):
+        weight = products[0].operands[1]
+        operands = [*(product.operands[0] for product in products), weight]
+        outputs = [product.result for product in products]
+        summary = f"{len(products)} blocked products with one {weight.type}"
+        steps.append(
+            MergedProducts(dense.plan_shared(products, threads), operands, outputs, summary)
+        )
+    return steps
+
+
+def _sums(block: Block, nodes: Sequence[Op | Step]) -> dict[Value, list[Op]]:
+    """The trees of `add` ops whose leaves are large products that nothing else reads."""
+    reads = Counter([*block.results, *(value for node in nodes for value in _inputs(node))])
+    terms: dict[Value, list[Op]] = {}
+    for op in (node for node in nodes if isinstance(node, Op)):
+        if dense.is_large_product(op):
+            terms[op.result] = [op]
+        elif (
+            op.primitive is prim.add
+            and all(x in terms and reads[x] == 1 and x.type == op.result.type for x in op.operands)
+            and sum(len(terms[x]) for x in op.operands) <= _MOST_MERGED
+        ):
+            terms[op.result] = [product for x in op.operands for product in terms.pop(x)]
+    return {result: products for result, products in terms.items() if len(products) > 1}
+
+
+def _sharing_a_weight(nodes: Sequence[Op | Step], taken: set[Op]) -> list[list[Op]]:
+    """Groups of like products. Those equally far down a chain of products are independent."""
+    depths: dict[Value, int] = defaultdict(int)
+    groups: dict[Hashable, list[Op]] = defaultdict(list)
+    for node in nodes:
+        depth = max((depths[value] for value in _inputs(node)), default=0)
+        if isinstance(node, Op) and dense.is_large_product(node):
+            depth += 1
+            if node not in taken and (node.result.shape[-2] or 0) <= _MOST_ROWS:
+                a, b = node.operands
+                groups[depth, a.type, b, *sorted(node.attrs.items())].append(node)
+        depths.update(dict.fromkeys(node.results if isinstance(node, Op) else node.outputs, depth))
+    return [group[:_MOST_MERGED] for group in groups.values() if len(group) > 1]
+
+
+def _inputs(node: Op | Step) -> list[Value]:
+    return node.operands if isinstance(node, Op) else node.inputs
