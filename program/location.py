@@ -7,7 +7,10 @@ import sys
 from types import FrameType
 from typing import NamedTuple, TypeVar
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+import numpy as np
+
+_PACKAGES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, np.__path__[0] + os.sep)
+_STANDARD = os.path.dirname(functools.__file__) + os.sep
 
 Error = TypeVar("Error", bound=BaseException)
 
@@ -30,7 +33,8 @@ UNKNOWN = Location("<unknown>", 0, "<unknown>")
 
 @functools.lru_cache(maxsize=1024)
 def is_library_file(file: str) -> bool:
-    return file.startswith(_PACKAGE)
+    """Whether a file is ours, numpy's or the standard library's."""
+    return file.startswith(_PACKAGES) or (file.startswith(_STANDARD) and "-packages" not in file)
 
 
 def user_location() -> Location:

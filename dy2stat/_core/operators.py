@@ -84,6 +84,9 @@ def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor:
         dtype = FLOAT64
     elif dtype == BOOL and name not in ("and", "or", "xor"):
         dtype = INT64
+    if name in ("truediv", "floordiv", "mod") and (isinstance(y, Tensor) or y == 0):
+        assert state.trace is not None
+        state.trace.raise_if(prim.eq(convert(y, dtype), 0), ZeroDivisionError("division by zero"))
     exponent_is_known = name == "pow" and not isinstance(y, Tensor)
     return as_number(compute(convert(x, dtype), y if exponent_is_known else convert(y, dtype)))
 

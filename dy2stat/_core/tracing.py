@@ -13,7 +13,7 @@ from dy2stat._core.tensor import Shape, Tensor
 from dy2stat._core.traced import Symbol, TracedNumber, TracedTensor, tracked_symbol
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import check_hidden_paths, in_cheapest_mode
-from dy2stat.program.ir import Builder, Program, Value, emit, literal
+from dy2stat.program.ir import Builder, Program, Value, current_builder, emit, literal
 from dy2stat.program.location import ConversionError
 from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.regions import custom_vjp
@@ -104,6 +104,9 @@ class Trace:
     def outside(self, stand_in: TracedTensor) -> Tensor | None:
         return self._outside.get(stand_in)
 
+    def can_see(self, tensor: Tensor) -> bool:
+        return self.stand_in(tensor)._symbol.value.block in current_builder().visible
+
     # Ops
 
     def operand(self, tensor: Tensor) -> Value:
@@ -162,6 +165,11 @@ class Trace:
                 hint="keep computing with tensors, and do this outside the compiled function",
             )
         return array
+
+    def raise_if(self, failed: Tensor, error: Exception) -> None:
+        """Raise a builtin exception at run time, if a bool scalar is true."""
+        attrs = {"kind": type(error).__name__, "site": "", "texts": (str(error),), "styles": ()}
+        emit(prim.raise_, [self.cut(failed)], attrs)
 
     # Writes. Each goes through `store`.
 

@@ -111,10 +111,15 @@ def _spread(target: Tensor, new: Tensor, recorded: bool, stamped: bool) -> None:
             pending.append((base, _scatter(base, tensor._view, tensor), follows))
         for reference in list(tensor._views or ()):
             other = reference()
-            if other is not None and other not in done:
+            if other is not None and other not in done and _is_in_scope(other):
                 done.add(other)
                 follows = recorded and not other._view.detached
                 pending.append((other, other._view.select(tensor), follows))
+
+
+def _is_in_scope(view: Tensor) -> bool:
+    """Under a trace, a view may have been left behind in a branch or a loop that has ended."""
+    return state.trace is None or state.trace.can_see(view)
 
 
 def _scatter(base: Tensor, link: _View, part: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import dis
 import functools
 import linecache
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -32,8 +32,8 @@ def find_definition(
         if module is None:
             continue
         for node, statement, owner in module.candidates(code):
-            twins = module.compiled(statement, code)
-            if any(_is_compiled_from(twin, node) and _agree(twin, code, node) for twin in twins):
+            twins = _twins(node, module.compiled(statement, code))
+            if any(_agree(twin, code, node) for twin in twins):
                 found = copy.deepcopy(node)
                 return ast.increment_lineno(found, code.co_firstlineno - _first_line(node)), owner
     return None
@@ -119,27 +119,15 @@ def _first_line(node: Definition) -> int:
     return min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
 
 
-def _is_compiled_from(code: CodeType, node: Definition) -> bool:
-    if (code.co_name, code.co_firstlineno) != (
-        getattr(node, "name", "<lambda>"),
-        _first_line(node),
-    ):
-        return False
+def _twins(node: Definition, codes: Iterable[CodeType]) -> Iterator[CodeType]:
+    """The code that was compiled from a definition."""
     if not isinstance(node, ast.Lambda):
-        return True
-    # Lambdas can share a line; the one that made this code has an instruction for its body.
-    body = node.body
-    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-    spans = [
-        ((line, column), (last_line, last_column))
-        for line, last_line, column, last_column in code.co_positions()
-        if last_column
-    ]
-    inside = [span for span in spans if start <= span[0] and span[1] <= end]  # type: ignore[operator]
-    whole = ((node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset))
-    return all(span in inside or span == whole for span in spans) and not any(
-        _is_compiled_from(code, inner) for inner in ast.walk(body) if isinstance(inner, ast.Lambda)
-    )
+        place = node.name, _first_line(node)
+        return (code for code in codes if (code.co_name, code.co_firstlineno) == place)
+    # Lambdas can share a line, but the instruction that loads each one spans it exactly.
+    span = node.lineno, node.end_lineno, node.col_offset, node.end_col_offset
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    return (s.argval for s in steps if isinstance(s.argval, CodeType) and s.positions == span)
 
 
 def _agree(twin: CodeType, code: CodeType, node: Definition) -> bool:

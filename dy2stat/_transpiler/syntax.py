@@ -5,11 +5,10 @@ from typing import Any
 
 import gast
 
+from dy2stat._transpiler.convert import OPERATORS
+
 # gast makes its classes at import time, so a type checker knows nothing about them.
 Node = Any
-
-OPERATORS = "_jit_"
-"""The name by which converted code reaches the `operators` package."""
 
 
 def generated(node: Node) -> Node:

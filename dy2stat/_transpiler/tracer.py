@@ -4,15 +4,14 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FunctionType, MethodType
 from typing import Any
 
+from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler import operators
-from dy2stat._transpiler.library import is_users
-from dy2stat._transpiler.operators.branches import defined, dispatch
-from dy2stat._transpiler.operators.unconverted import guard_operators, note_contents
+from dy2stat._transpiler.merging.raising import defer
+from dy2stat._transpiler.observer import Observer
+from dy2stat._transpiler.operators.branches import dispatch
 from dy2stat._transpiler.state.aliases import variables_in_use
-from dy2stat._transpiler.state.attributes import Observer
 from dy2stat._transpiler.state.places import Cursor
 from dy2stat._transpiler.state.session import Session
 from dy2stat.program.location import ConversionError
@@ -54,19 +53,11 @@ class Tracer(Session):
     def dispatch(self, choice: Any, use: Callable[[Any], Any]) -> Any:
         return dispatch(choice, use)
 
-    def meet(self, instance: Any) -> None:
-        with self._observer.paused():
-            self._observer.watch(instance)
-            guard_operators(self, instance)
+    def raise_if(self, failed: Tensor, error: Exception) -> None:
+        defer(self, error, self.cut(failed))
 
-    def lent(self, value: Any) -> Any:
-        function = value.__func__ if type(value) is MethodType else value
-        if type(function) is FunctionType:
-            return _Callback(self, value) if is_users(function) else value
-        if isinstance(value, dict | list):
-            note_contents(self, value)
-        self.guards.open(value)
-        return defined(value, AttributeError)
+    def meet(self, instance: Any) -> None:
+        self._observer.watch(instance)
 
     @contextmanager
     def deferred(self, what: str) -> Iterator[None]:
@@ -83,13 +74,3 @@ class Tracer(Session):
                     )
         finally:
             self.journal.undo()
-
-
-class _Callback:
-    """A function of the user's that library code has fetched, and may call."""
-
-    def __init__(self, tracer: Tracer, function: Any) -> None:
-        self._tracer, self.__wrapped__ = tracer, function
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._tracer.call(self.__wrapped__, *args, **kwargs)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
 from dy2stat._core import dtypes
@@ -158,7 +159,10 @@ def admit_call(tracer: Tracer, call: Call) -> None:
     for expression, name, value in named:
         guards.admit(expression, name, value)
         guards.open(value)
-    guards.admit("function", "self", call.function)
+    if isinstance(call.function, FunctionType):
+        guards.admit_constant(call.function)
+    else:
+        guards.admit("function", "self", call.function)
     guards.admit(f"{script.constant(state)}.grad_enabled", "no_grad()", state.grad_enabled)
     default = f"{script.constant(dtypes)}._default_float"
     script.miss_if(

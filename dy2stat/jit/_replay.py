@@ -13,6 +13,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol, TracedTensor
 from dy2stat._core.tracing import Input
 from dy2stat._core.writes import overwrite, storage_of, update
+from dy2stat._transpiler.convert import OPERATORS
 from dy2stat._transpiler.library import is_users
 from dy2stat._transpiler.merging.forms import Form, Freezer, Leaf, Stack, Tree, Union, rebuild
 from dy2stat._transpiler.merging.joining import leaves
@@ -20,7 +21,6 @@ from dy2stat._transpiler.merging.values import Unusable
 from dy2stat._transpiler.state.guards import BY_VALUE
 from dy2stat._transpiler.state.places import MISSING, Contents, Elements, Place, TensorState
 from dy2stat._transpiler.state.session import Session
-from dy2stat._transpiler.syntax import OPERATORS
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value
 from dy2stat.program.location import ConversionError, Location

@@ -199,7 +199,8 @@ class Layer:
 
     @property
     def _buffers(self) -> dict[str, Tensor]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        names = [name for name, value in vars(self).items() if isinstance(value, Tensor)]
+        return {name: getattr(self, name) for name in names}  # So that a trace sees the reads.
 
     # Walking
 

@@ -12,11 +12,13 @@ from dy2stat._transpiler.syntax import (
     Node,
     assign,
     at,
+    constant,
     generated,
     is_generated,
     load,
     operator,
     thunk,
+    words,
 )
 
 
@@ -56,6 +58,11 @@ class Access(Converter):
     def visit_NamedExpr(self, node: Node) -> Node:
         self._scope.merged.add(node.target.id)
         return operator("assign", thunk(load(node.target.id)), self.visit(node.value))
+
+    def visit_ImportFrom(self, node: Node) -> list[Node]:
+        module = constant("." * (node.level or 0) + (node.module or ""))
+        watch = operator("imported", thunk(module), words(alias.name for alias in node.names))
+        return [node, gast.Expr(watch)]
 
     def visit_ExceptHandler(self, node: Node) -> Node:
         node.body = self.block(node.body)

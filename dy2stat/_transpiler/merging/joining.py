@@ -21,7 +21,7 @@ from dy2stat._transpiler.merging.forms import (
     describe,
 )
 from dy2stat._transpiler.merging.values import Lost
-from dy2stat._transpiler.state.guards import BY_VALUE, alike
+from dy2stat._transpiler.state.guards import BY_VALUE, alike, item_label
 from dy2stat._transpiler.state.places import MISSING
 from dy2stat.program.ir import current_builder
 from dy2stat.program.location import user_location
@@ -237,7 +237,7 @@ def _join_layouts(a: Tree, b: Tree) -> Layout:
 
 def _labels(layout: Layout, count: int, label: str) -> list[str]:
     keys = range(count - len(layout.fields)) if layout.keys is None else layout.keys
-    return [f"item {key!r} of {label}" for key in keys] + [
+    return [item_label(label, key) for key in keys] + [
         f"`{name}` of {label}" for name in layout.fields
     ]
 

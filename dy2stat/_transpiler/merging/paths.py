@@ -22,6 +22,8 @@ from dy2stat._transpiler.state.session import Session
 from dy2stat.program.ir import Builder
 from dy2stat.program.location import ConversionError
 
+_DEEPEST = 48
+
 
 class Variables:
     """The locals that a statement may assign, by name, taken from the cells of its bodies."""
@@ -74,6 +76,11 @@ def explore(
     """Trace `run` into the builder. `roots` lead to all that it can reach."""
     journal, known = session.journal, list(variables.places.values())
     result, raised = NO_RESULT, None
+    if len(builder.visible) > _DEEPEST:
+        raise ConversionError(
+            "branches on tensors nest without end here: a function calls itself under one",
+            hint="write the recursion as a `while` loop, or bound it by a Python number",
+        )
     journal.open()
     try:
         for place in known:

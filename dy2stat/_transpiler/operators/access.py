@@ -5,6 +5,7 @@ A read is guarded and a write is noted. `at(x)` guards the whole of a container 
 """
 
 import functools
+import importlib
 from collections import defaultdict
 from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType
@@ -26,7 +27,7 @@ from dy2stat._transpiler.state.attributes import (
     lookup,
     note_attribute,
 )
-from dy2stat._transpiler.state.guards import CONTAINERS
+from dy2stat._transpiler.state.guards import CONTAINERS, item_label
 from dy2stat._transpiler.state.places import (
     MISSING,
     Attribute,
@@ -186,7 +187,7 @@ def set_item(container: Any, key: Any, value: Any = MISSING) -> None:
         raise TypeError(f"{type(container).__name__!r} object does not support item assignment")
     elif isinstance(container, dict) and not isinstance(method, FunctionType) and arguments:
         source = session.guards.source(container)
-        label = f"{source.label}[{key!r}]" if source else f"entry {key!r}"
+        label = item_label(source.label if source else "dict", key)
         session.note(Entry(container, key, label))
         container[key] = value
     elif (
@@ -285,3 +286,10 @@ def assign(reader: FunctionType, value: Any) -> Any:
     """`name := value`."""
     variable(reader).value = value
     return value
+
+
+def imported(module: FunctionType, names: str) -> None:
+    """`from module import names` inside a function reads attributes of that module."""
+    found = importlib.import_module(module(), module.__globals__.get("__package__"))
+    for name in names.split():
+        getattr(at(found), name)

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import (
     BuiltinMethodType,
     CellType,
@@ -16,7 +16,7 @@ from typing import Any
 from dy2stat import _ops
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
-from dy2stat._transpiler.convert import conversion_of, instantiate
+from dy2stat._transpiler.convert import OPERATORS, conversion_of, instantiate
 from dy2stat._transpiler.library import NOT_TO_STATIC, Origin, is_users, origin_of
 from dy2stat._transpiler.merging.values import Choice, Rows, is_dynamic, narrowed
 from dy2stat._transpiler.operators import lists, numbers, prelude
@@ -36,7 +36,6 @@ from dy2stat._transpiler.state.attributes import guard_class_attribute, is_ours,
 from dy2stat._transpiler.state.guards import CONTAINERS
 from dy2stat._transpiler.state.places import MISSING, Contents, Variable
 from dy2stat._transpiler.state.session import Session, current
-from dy2stat._transpiler.syntax import OPERATORS
 
 _BY_IDENTITY = {id(builtin): replacement for builtin, replacement in REPLACEMENTS.items()}
 _HIGHER_ORDER = frozenset(
@@ -225,6 +224,8 @@ def _container_method(method: Any, container: Any, /, *args: Any, **kwargs: Any)
 
 def _pure(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     session, name = current(), getattr(function, "__name__", "")
+    if args and _is_outside_world(args[0]):
+        raise impure(type(args[0]))
     if name in _HIGHER_ORDER:
         args = tuple(call(x) if callable(x) and not is_ours(x) else x for x in args)
         kwargs = {key: call(x) if key == "key" and x else x for key, x in kwargs.items()}
@@ -239,6 +240,11 @@ def _pure(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         note_contents(session, value)
     args = tuple(iterate(x) if isinstance(x, Iterator) else x for x in args)
     return function(*args, **kwargs)
+
+
+def _is_outside_world(value: Any) -> bool:
+    """Such as `os.environ`, whose methods come from a library that is otherwise pure."""
+    return isinstance(value, Collection) and origin_of(type(value)) is Origin.IMPURE
 
 
 def _with_converted_cells(function: Any) -> Any:

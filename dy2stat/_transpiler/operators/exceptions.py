@@ -10,9 +10,9 @@ import numpy as np
 from dy2stat._core.state import state
 from dy2stat._transpiler.merging.raising import is_caught, unexpected
 from dy2stat._transpiler.state.session import current
-from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, current_builder
 from dy2stat.program.location import ConversionError
+from dy2stat.program.primitives import linalg
 
 # What an op may raise at run time, for those that a program might well try and catch.
 _FAILURES: dict[str, type[Exception]] = {
@@ -72,13 +72,7 @@ class catching:
 
 
 def _failure(op: Op) -> type[Exception] | None:
-    if not op.primitive.can_fail or op.regions or op.primitive is prim.raise_:
-        return None
-    if (
-        "linalg" in op.primitive.numpy.__module__
-        if hasattr(op.primitive.numpy, "__module__")
-        else False
-    ):
+    if op.primitive.can_fail and any(op.primitive is each for each in vars(linalg).values()):
         return np.linalg.LinAlgError
     is_decided = all(value.is_float or value.constant is not None for value in op.operands)
     return None if is_decided else _FAILURES.get(op.primitive.name)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.tensor import Tensor
-from dy2stat._transpiler.library import Origin, is_users, name_of, origin_of
+from dy2stat._transpiler.convert import OPERATORS
+from dy2stat._transpiler.library import NOT_TO_STATIC, Origin, is_users, name_of, origin_of
 from dy2stat._transpiler.merging.values import Rows
 from dy2stat._transpiler.source import nested_code
 from dy2stat._transpiler.state.attributes import guard_attribute, is_ours, lookup
@@ -25,11 +26,8 @@ from dy2stat._transpiler.state.places import (
     slots_of,
 )
 from dy2stat._transpiler.state.session import Session, current
-from dy2stat._transpiler.syntax import OPERATORS
 from dy2stat.program.location import ConversionError
 
-_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor neg abs lt le gt ge"
-_IMPLICIT_METHODS = [f"__{side}{name}__" for name in _ARITHMETIC.split() for side in ("", "r", "i")]
 _WRITING_OPCODES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
 MUTATORS = frozenset(
     """__delitem__ __iadd__ __imul__ __ior__ __setitem__ add append appendleft clear
@@ -94,17 +92,21 @@ def expose(values: Iterable[Any]) -> None:
 
 def run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     _Reach(current(), everything=False).follow([function, *args, *kwargs.values()])
-    return function(*args, **kwargs)
-
-
-def guard_operators(session: Session, instance: Any) -> None:
-    """Python calls `__add__` and its kin without asking us."""
-    kinds = tuple(filter(is_users, type(instance).__mro__))
-    methods = [
-        method for name in _IMPLICIT_METHODS if (method := lookup(kinds, name)) is not MISSING
-    ]
-    if methods:
-        _Reach(session, everything=False).follow([*methods, instance])
+    try:
+        return function(*args, **kwargs)
+    except ConversionError as error:
+        if not error.reason.startswith(("bool()", "int()", "float()", "item()", "using it")):
+            raise
+        why = (
+            "is marked not_to_static"
+            if hasattr(function, NOT_TO_STATIC)
+            else "has no source that matches its code"
+        )
+        raise ConversionError(
+            f"{error.reason}; {function.__name__}() is not converted, because it {why}",
+            at=error.location,
+            hint="define it in a file or a notebook cell, without that mark, and import it again after an edit",
+        ) from None
 
 
 class _Reach:

@@ -5,20 +5,24 @@ That shows only when one of them is changed in place and another is still in use
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
 from dy2stat._core.tensor import Tensor
+from dy2stat._core.writes import storage_of
+from dy2stat._transpiler.convert import OPERATORS
 from dy2stat._transpiler.state.guards import Guards
 from dy2stat._transpiler.state.journal import Journal, reachable
 from dy2stat._transpiler.state.places import attributes_of
-from dy2stat._transpiler.syntax import OPERATORS
 from dy2stat.program.location import ConversionError
 
 
 class Aliases:
-    def __init__(self, guards: Guards, journal: Journal) -> None:
+    def __init__(
+        self, guards: Guards, journal: Journal, original: Callable[[Tensor], Tensor]
+    ) -> None:
+        self._original = original
         self._guards, self._journal = guards, journal
         self._origins: dict[int, set[int]] = defaultdict(set)
         self._copies: dict[int, set[int]] = defaultdict(set)
@@ -27,7 +31,9 @@ class Aliases:
     def record(self, copy: Any, origins: Iterable[Any]) -> None:
         for origin in origins:
             pairs = [(copy, origin)]
-            if not isinstance(copy, Tensor) and attributes_of(copy) is not None:
+            if isinstance(origin, Tensor):
+                pairs.append((copy, self._original(storage_of(origin))))
+            elif attributes_of(copy) is not None:
                 pairs.append((attributes_of(copy), attributes_of(origin)))
             for new, old in pairs:
                 self._kept += (new, old)

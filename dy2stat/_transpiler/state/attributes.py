@@ -1,11 +1,8 @@
 """Guards on attributes. They follow Python's lookup, and run none of the user's code."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
-from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler.library import Origin, is_users, origin_of, origin_of_module
 from dy2stat._transpiler.state.places import MISSING, Attribute, Member, Place, attributes_of
@@ -92,58 +89,11 @@ def note_attribute(session: Session, owner: Any, name: str) -> None:
 
 def is_ours(value: Any) -> bool:
     """Whether this is a layer, an optimizer or another object whose class derives from ours."""
-    return not isinstance(value, Tensor | type) and _our_base(type(value)) is not None
+    return not isinstance(value, Tensor | type) and our_base(type(value)) is not None
 
 
-def _our_base(kind: type) -> type | None:
+def our_base(kind: type) -> type | None:
     ours = [base for base in kind.__mro__ if origin_of(base) is Origin.OURS]
     is_internal = any("._transpiler" in base.__module__ or ".program" in base.__module__ for base in ours)  # fmt: skip
     is_internal |= hasattr(kind, "_stands_for_wrapped")
     return ours[-1] if ours and not is_internal and kind.__dictoffset__ else None
-
-
-class Observer:
-    """Library code is not converted, so its classes report attribute access while a trace runs."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._classes: set[type] = set()
-        self._is_busy = False
-
-    def watch(self, instance: Any) -> None:
-        base = _our_base(type(instance)) if is_ours(instance) else None
-        if base is None or base in self._classes or "__getattribute__" in vars(base):
-            return
-        self._classes.add(base)
-
-        def get(owner: Any, name: str) -> Any:
-            if self._is_busy or state.trace is not self._session or name == "__class__":
-                return object.__getattribute__(owner, name)
-            return self._read(owner, name)
-
-        base.__getattribute__ = get  # type: ignore[method-assign, assignment]
-
-    def close(self) -> None:
-        for base in self._classes:
-            del base.__getattribute__
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        was_busy, self._is_busy = self._is_busy, True
-        try:
-            yield
-        finally:
-            self._is_busy = was_busy
-
-    def _read(self, owner: Any, name: str) -> Any:
-        session = self._session
-        with self.paused():
-            guard_attribute(session, owner, name)
-            own = attributes_of(owner)
-            if own is not None:
-                if source := session.guards.source(owner):
-                    session.guards.attributes(source)
-                session.journal.lend(own)
-        value = object.__getattribute__(owner, name)
-        with self.paused():
-            return value if name == "__dict__" else session.lent(value)

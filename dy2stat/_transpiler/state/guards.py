@@ -6,6 +6,7 @@ not be the same objects, as long as the parts that were read are alike in turn.
 
 import enum
 import functools
+import inspect
 import math
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -53,6 +54,10 @@ def alike(a: Any, b: Any) -> bool:
 
 def all_alike(items: Iterable[Any], expected: list[Any]) -> bool:
     return all(a is b or alike(a, b) for a, b in zip(items, expected, strict=True))
+
+
+def item_label(container: str, key: Any) -> str:
+    return f"{container}[{repr(key) if type(key) in _PLAIN else '...'}]"
 
 
 @dataclass(eq=False)
@@ -126,9 +131,8 @@ class Guards:
             self._require_same(expression, value, label)
             if value is not None and value is not MISSING and not isinstance(value, bool):
                 self.admit_constant(value, label)
-                if isinstance(value, FunctionType) and not is_users(value) and vars(value):
-                    self.admit(f"{script.constant(value)}.__dict__", label, vars(value))
-                    self.read_entry(vars(value), "__wrapped__", label)
+                if _wraps_users_code(value):
+                    self.admit(f"{script.constant(value)}.__wrapped__", label, value.__wrapped__)
 
     def admit_constant(self, value: Any, label: str = "") -> Source:
         """Take an object that is always the same one as being from outside."""
@@ -210,13 +214,17 @@ class Guards:
         self.read_places.add(Entry(entries, key))
         self.identity_matters |= id(key) in self.sources
         value, index = source.original.get(key, MISSING), self.expression(key)
-        label = label or f"{source.label}[{key!r}]"
+        label = label or item_label(source.label, key)
+        is_plain = type(entries) is dict
         if value is MISSING:
-            self.script.miss_if(f"dict.__contains__({source.variable}, {index})", label)
-        elif type(entries) is dict:
+            keys = source.variable if is_plain else f"dict.keys({source.variable})"
+            self.script.miss_if(f"{index} in {keys}", label)
+        elif is_plain:
             self.admit(f"{source.variable}[{index}]", label, value)
         else:
-            self.admit(f"dict.get({source.variable}, {index}, {self.expression(MISSING)})", label, value)  # fmt: skip
+            self.admit(
+                f"dict.get({source.variable}, {index}, {self.expression(MISSING)})", label, value
+            )
 
     def read_item(self, source: Source, index: int) -> None:
         """One item of a list that the trace has not changed."""
@@ -247,19 +255,36 @@ class Guards:
             now = f"({variable}.dtype, {variable}.shape, {variable}.tobytes())"
             then = script.constant((value.dtype, value.shape, value.tobytes()))
             script.miss_if(f"{now} != {then}", f"the numpy array {label}")
+        elif type(value) is dict and all(type(key) is str for key in source.original):
+            self._open_named(source)
         elif isinstance(value, dict):
             base = script.constant(builtin_base(value))
             keys = list(source.original)
             script.miss_if(f"len({variable}) != {len(keys)}", f"the keys of {label}")
             self._admit_all(f"{base}.keys({variable})", [f"the keys of {label}"] * len(keys), keys)
-            labels = [f"{label}[{key!r}]" for key in keys]
+            labels = [item_label(label, key) for key in keys]
             self._admit_all(f"{base}.values({variable})", labels, [*source.original.values()])
         else:
             items = source.original
             script.miss_if(f"len({variable}) != {len(items)}", f"the length of {label}")
             if isinstance(value, deque):
                 script.miss_if(f"{variable}.maxlen != {value.maxlen}", label)
-            self._admit_all(variable, [f"{label}[{i}]" for i in range(len(items))], items)
+            is_plain = type(value) in (list, tuple)
+            iterable = (
+                variable
+                if is_plain
+                else f"{script.constant(builtin_base(value))}.__iter__({variable})"
+            )
+            self._admit_all(iterable, [f"{label}[{i}]" for i in range(len(items))], items)
+
+    def _open_named(self, source: Source) -> None:
+        """The usual kind of dict, of which each layer has several, with the fewest checks."""
+        script, variable, entries = self.script, source.variable, source.original
+        differs = f"[*{variable}] != {script.constant([*entries])}" if entries else variable
+        script.miss_if(differs, f"the keys of {source.label}")
+        for key, item in entries.items():
+            self.admit(f"{variable}[{script.constant(key)}]", item_label(source.label, key), item)
+            self.open(item)
 
     def read_slot(self, source: Source, name: str) -> None:
         if name not in source.known:
@@ -283,7 +308,7 @@ class Guards:
             check = f"{script.constant(all_alike)}({iterable}, {script.constant(items)})"
             script.miss_if(f"not {check}", labels[0].rpartition("[")[0])
         elif items:
-            variable = script.fetch(f"[*{iterable}]")
+            variable = iterable if iterable.isidentifier() else script.fetch(f"[*{iterable}]")
             for position, (label, item) in enumerate(zip(labels, items)):
                 self.admit(f"{variable}[{position}]", label, item)
                 self.open(item)
@@ -328,3 +353,9 @@ def _has_structure(value: Any) -> bool:
     # A class written in C may have state that we cannot guard, so only its own object will do.
     origins = {origin_of(kind) for kind in type(value).__mro__[:-1] if kind.__module__ not in ("abc", "typing")}  # fmt: skip
     return bool(origins) and origins <= {Origin.USER, Origin.OURS}
+
+
+def _wraps_users_code(value: Any) -> bool:
+    if not isinstance(value, FunctionType) or is_users(value) or "__wrapped__" not in vars(value):
+        return False
+    return not isinstance(inner := inspect.unwrap(value), FunctionType) or is_users(inner)

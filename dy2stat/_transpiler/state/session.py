@@ -52,7 +52,7 @@ class Session(Trace):
         """The tensors whose `stop_gradient` has been cleared at some point."""
         self.records = False
         """Whether any op has been recorded for gradients."""
-        self.aliases = Aliases(self.guards, self.journal)
+        self.aliases = Aliases(self.guards, self.journal, self.original)
 
     def note(self, place: Place) -> None:
         """Call before writing to a place."""
@@ -120,10 +120,6 @@ class Session(Trace):
     def meet(self, instance: Any) -> None:
         """Called with each instance that comes from outside or is made here."""
 
-    def lent(self, value: Any) -> Any:
-        """What library code gets in place of a value that it reads from one of our objects."""
-        return value
-
     # The seams of Trace
 
     def store(self, tensor: TracedTensor, field: str, new: Any) -> None:
@@ -158,8 +154,6 @@ class Session(Trace):
 
     def write(self, tensor: Tensor, new: Tensor, keep_history: bool) -> None:
         target = self.stand_in(tensor)
-        if target._view and target._symbol.value.block not in current_builder().visible:
-            return  # A view that was left behind in a closed region.
         self.aliases.check(self.original(target))
         self.overwritten[target] = self.overwritten.get(target, False) or not keep_history
         super().write(tensor, new, keep_history)

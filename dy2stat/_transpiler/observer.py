@@ -1,0 +1,111 @@
+"""Sees what happens to an object where no converted code is running.
+
+Our own classes are not converted, and Python calls methods such as `__add__` without asking. So
+while a trace runs, the classes of the objects that it meets are given methods that report to it.
+Other threads pass straight through them.
+"""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FunctionType, MethodType
+from typing import Any
+
+from dy2stat._core.state import state
+from dy2stat._transpiler.library import is_users
+from dy2stat._transpiler.operators.branches import defined
+from dy2stat._transpiler.operators.unconverted import note_contents
+from dy2stat._transpiler.state.attributes import (
+    guard_attribute,
+    guard_class_attribute,
+    is_ours,
+    our_base,
+)
+from dy2stat._transpiler.state.places import Member, attributes_of
+from dy2stat._transpiler.state.session import Session
+
+_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_OTHERS = "neg pos abs invert lt le gt ge eq ne iter getitem float int index array"
+_IMPLICIT_METHODS = {
+    *(f"__{side}{name}__" for name in _BINARY for side in ("", "r", "i")),
+    *(f"__{name}__" for name in _OTHERS.split()),
+}
+
+
+class Observer:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._met: set[type] = set()
+        self._replaced: dict[Member, Any] = {}
+        self._is_busy = False
+
+    def watch(self, instance: Any) -> None:
+        kind = type(instance)
+        if kind in self._met:
+            return
+        self._met.add(kind)
+        with self._paused():
+            if is_ours(instance):
+                self._report_reads(our_base(kind))
+            for base in filter(is_users, kind.__mro__):
+                for name in sorted(_IMPLICIT_METHODS & vars(base).keys()):
+                    self._convert_method(base, name)
+
+    def close(self) -> None:
+        for member, original in self._replaced.items():
+            member.set(original)
+
+    def _replace(self, member: Member, method: Any) -> None:
+        if member not in self._replaced:
+            self._replaced[member] = member.get()
+            member.set(method)
+
+    def _convert_method(self, kind: type, name: str) -> None:
+        original = vars(kind)[name]
+
+        def method(*args: Any) -> Any:
+            if state.trace is not self._session or self._is_busy:
+                return original(*args)
+            return self._session.call(original, *args)
+
+        if isinstance(original, FunctionType) and is_users(original):
+            guard_class_attribute(self._session, (kind,), name)
+            self._replace(Member(kind, name), method)
+
+    def _report_reads(self, kind: Any) -> None:
+        def get(owner: Any, name: str) -> Any:
+            if state.trace is not self._session or self._is_busy or name == "__class__":
+                return object.__getattribute__(owner, name)
+            return self._read(owner, name)
+
+        self._replace(Member(kind, "__getattribute__"), get)
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        was_busy, self._is_busy = self._is_busy, True
+        try:
+            yield
+        finally:
+            self._is_busy = was_busy
+
+    def _read(self, owner: Any, name: str) -> Any:
+        """Guard the attribute, and expect the object and what is read to be changed."""
+        session = self._session
+        with self._paused():
+            guard_attribute(session, owner, name)
+            own = attributes_of(owner)
+            if own is not None:
+                if source := session.guards.source(owner):
+                    session.guards.attributes(source)
+                session.journal.lend(own)
+        value = object.__getattribute__(owner, name)
+        if name == "__dict__":
+            return value
+        with self._paused():
+            session.guards.open(value)
+            if isinstance(value, dict | list):
+                note_contents(session, value)
+        function = getattr(value, "__func__", None) if type(value) is MethodType else value
+        if type(function) is FunctionType and is_users(function):
+            return functools.partial(session.call, value)
+        return defined(value, AttributeError)

@@ -1,0 +1,140 @@
+"""`print`, `assert` and `raise` happen when the call runs, on the path that it takes."""
+
+import sys
+import traceback
+
+import pytest
+
+import dy2stat as ds
+from tests.conversion.support import static, tensor
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+
+def test_print_shows_what_eager_mode_shows(capsys):
+    def report(x, n):
+        print("start", x, [x.sum(), {"n": n}], sep="|")
+        status = "none"
+        for i in range(n):
+            x = x * 1.5
+            if i % 2 == 0:
+                status = "even"
+                print(f"{i:03d}: {x.sum():.3f} {x.max().item()!r}", "%5.1f%% %d" % (x[0], i))  # noqa: UP031
+            else:
+                print(f"{i / 2} {x!s}" + "!", end=";", file=sys.stderr)
+        print(status, ", ".join(f"{v:.1f}" for v in x))
+        return ds.grad(x.sum() * x.sum(), x, create_graph=True)[0]
+
+    compiled = static(report)
+    for n in (3, 0):
+        printed = []
+        for function in (report, compiled):
+            function(tensor([1.0, 2.0]), tensor(n)).backward()
+            printed.append(capsys.readouterr())
+        assert printed[0] == printed[1]
+
+
+def test_a_formatted_string_is_returned():
+    label = static(lambda x: f"loss {x * 2:.2f}")
+    assert [label(tensor(value)) for value in (1.0, 2.5)] == ["loss 2.00", "loss 5.00"]
+
+
+class Diverged(ArithmeticError):
+    def __init__(self, step, size):
+        super().__init__(f"step {step} reached {size:.1f}")
+        self.step = step
+
+
+def test_the_users_own_exception_is_raised_at_its_line():
+    @static
+    def grow(x, n):
+        for step in range(n):
+            x = x * x
+            if x > 10:
+                raise Diverged(step, x)
+        return x
+
+    with pytest.raises(Diverged, match=r"^step 1 reached 16\.0") as caught:
+        grow(tensor(2.0), tensor(5))
+    assert caught.value.step == 1
+    assert traceback.extract_tb(caught.tb)[-1].line == "raise Diverged(step, x)"
+    assert float(grow(tensor(0.5), tensor(1))) == 0.25
+
+
+def test_assert_in_a_function_that_pytest_rewrote():
+    @static
+    def inverse(x):
+        assert x != 0, "zero has no inverse"
+        return 1 / x
+
+    assert float(inverse(tensor(4.0))) == 0.25
+    with pytest.raises(AssertionError, match="zero has no inverse"):
+        inverse(tensor(0.0))
+
+
+def test_every_path_but_one_raises():
+    @static
+    def checked(x):
+        if x > 0:
+            y = ds.log(x)
+        elif x == 0:
+            raise ZeroDivisionError
+        else:
+            raise ValueError("negative", x)
+        return y
+
+    assert float(checked(tensor(1.0))) == 0
+    with pytest.raises(ZeroDivisionError):
+        checked(tensor(0.0))
+    with pytest.raises(ValueError, match="negative") as caught:
+        checked(tensor(-2.0))
+    assert float(caught.value.args[1]) == -2
+
+
+def test_a_loop_that_runs_out_raises():
+    @static
+    def halve(x):
+        for _ in range(20):
+            x = x / 2
+            if x < 1:
+                return x
+        raise RuntimeError("no convergence")
+
+    assert float(halve(tensor(6.0))) == 0.75
+    with pytest.raises(RuntimeError, match="no convergence"):
+        halve(tensor(1e9))
+
+
+def unset_on_one_path(x):
+    if x > 0:
+        y = x
+    return y
+
+
+def none_on_one_path(x):
+    y = x if x > 0 else None
+    return y * 2
+
+
+def empty_on_one_path(x):
+    return ds.stack([v for v in [x] if v > 0])
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (unset_on_one_path, UnboundLocalError),
+        (none_on_one_path, TypeError),
+        (empty_on_one_path, ValueError),
+        (lambda x: 1 / int(x), ZeroDivisionError),
+        (lambda x: [x, x][int(x) - 3], IndexError),
+        (lambda x: {1: x}[int(x)], KeyError),
+        (lambda x: int(1 / x), (ValueError, OverflowError)),
+    ],
+)
+def test_what_python_would_raise_is_raised(function, error):
+    compiled = static(function)
+    assert float(compiled(tensor(1.0))) == float(function(tensor(1.0)))
+    for each in (function, compiled):
+        with pytest.raises(error):
+            each(tensor(0.0))
