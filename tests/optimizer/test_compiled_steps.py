@@ -1,0 +1,89 @@
+"""A whole training step as one program leaves everything as eager mode does."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import dy2stat as ds
+from dy2stat import nn
+from dy2stat.nn import functional as F
+
+RNG = np.random.default_rng(0)
+IMAGES, LABELS = ds.to_tensor(RNG.normal(size=(6, 1, 6, 6))), ds.to_tensor(RNG.integers(0, 3, 6))
+
+
+def classifier():
+    return nn.Sequential(
+        nn.Conv2D(1, 2, 3, bias_attr=False), nn.BatchNorm2D(2), nn.GELU(), nn.MaxPool2D(2),
+        nn.Flatten(), nn.Dropout(0.3), nn.utils.weight_norm(nn.Linear(8, 3)),
+    )  # fmt: skip
+
+
+def classification(net):
+    return F.cross_entropy(net(IMAGES), LABELS)
+
+
+def critic():
+    hidden = nn.utils.spectral_norm(nn.Linear(36, 4))
+    return nn.Sequential(nn.Flatten(), hidden, nn.LayerNorm(4), nn.Silu(), nn.Linear(4, 1))
+
+
+def gradient_penalty(net):
+    x = IMAGES + 0.1 * ds.randn(IMAGES.shape, "float64")
+    x.stop_gradient = False
+    (slope,) = ds.grad(net(x), x, create_graph=True)
+    return ((slope.flatten(1).norm(axis=1) - 1) ** 2).mean()
+
+
+def whole_step(net, loss_of, optimizer, scheduler):
+    loss = loss_of(net)
+    optimizer.clear_grad()
+    loss.backward()
+    nn.utils.clip_grad_norm_(net.parameters(), 0.5)
+    optimizer.step()
+    scheduler.step()
+    return loss
+
+
+def train(step, build, loss_of):
+    ds.seed(0)
+    net = build().astype("float64")
+    scheduler = ds.optimizer.lr.CosineAnnealingDecay(0.05, 8)
+    clip = nn.ClipGradByGlobalNorm(0.4)
+    optimizer = ds.optimizer.AdamW(scheduler, parameters=net.parameters(), grad_clip=clip)
+    losses = []
+    for mode in (True, True, True, False, True):
+        losses.append(step(net.train(mode), loss_of, optimizer, scheduler))
+    moments = optimizer.state_dict()
+    assert moments.pop("LR_Scheduler")["last_epoch"] == 5
+    return [*losses, *net.state_dict().values(), *moments.values(), ds.rand([])]
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "native"])
+@pytest.mark.parametrize(
+    ("build", "loss_of"), [(classifier, classification), (critic, gradient_penalty)]
+)
+def test_whole_step(build, loss_of, backend):
+    compiled = ds.jit.to_static(whole_step, full_graph=True, backend=backend)
+    results = zip(train(compiled, build, loss_of), train(whole_step, build, loss_of), strict=True)
+    for ours, eager in results:
+        assert_allclose(ours.numpy(), eager.numpy(), rtol=1e-7, atol=1e-9, strict=True)
+
+
+def test_rates_and_counts_are_inputs_of_one_program():
+    w = ds.create_parameter([], "float32", is_bias=True)
+    optimizer, scheduler = ds.optimizer.SGD(1.0, [w]), ds.optimizer.lr.StepDecay(1.0, 1)
+
+    @ds.jit.to_static(full_graph=True)
+    def step():
+        w.backward()
+        optimizer.step()
+        optimizer.clear_grad(False)
+        scheduler.step()
+
+    step()
+    program = step.concrete_program
+    optimizer.set_lr(0.25)
+    step()
+    assert (w.item(), w.dtype, scheduler.last_epoch) == (-1.25, ds.float32, 2)
+    assert step.concrete_program is program
