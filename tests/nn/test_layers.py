@@ -30,28 +30,13 @@ def instance_norm(layer, x):
     return F.instance_norm(x, weight=layer.scale, bias=layer.bias, eps=0.1)
 
 
+PLAIN_ACTIVATIONS = """ReLU ReLU6 GELU Tanh Sigmoid LogSigmoid Silu Swish Mish Softsign Tanhshrink
+    Hardsigmoid Hardswish GLU LogSoftmax SELU"""
 SIGNED, PAIR = [ROWS * 20 - 10], [ROWS, 1 - ROWS]
 LAYERS = [
     *[
         plain(getattr(nn, name), getattr(F, name.lower().replace("log", "log_")), SIGNED)
-        for name in [
-            "ReLU",
-            "ReLU6",
-            "GELU",
-            "Tanh",
-            "Sigmoid",
-            "LogSigmoid",
-            "Silu",
-            "Swish",
-            "Mish",
-            "Softsign",
-            "Tanhshrink",
-            "Hardsigmoid",
-            "Hardswish",
-            "GLU",
-            "LogSoftmax",
-            "SELU",
-        ]
+        for name in PLAIN_ACTIVATIONS.split()
     ],
     plain(nn.LeakyReLU, F.leaky_relu, SIGNED, 0.3),
     plain(nn.ELU, F.elu, SIGNED, 0.3),

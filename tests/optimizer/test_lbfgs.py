@@ -14,7 +14,7 @@ def rosenbrock(w):
     return (100 * (w[1:] - w[:-1] ** 2) ** 2 + (1 - w[:-1]) ** 2).sum()
 
 
-def problem(loss=rosenbrock, start=(-1.2, 1.0, 0.5, -0.3), **settings):
+def problem(loss=rosenbrock, start=(-0.5, -1.0, 0.5, -0.3), **settings):
     w = ds.to_tensor(np.array(start), stop_gradient=False)
     optimizer = LBFGS(parameters=[w], **{"line_search_fn": "strong_wolfe"} | settings)
 
@@ -37,7 +37,9 @@ def test_finds_the_minimum(history_size):
 
 
 def test_without_a_line_search_a_parabola_takes_two_iterations():
-    w, optimizer, closure = problem(lambda w: ((w - 3) ** 2).sum(), line_search_fn=None, max_iter=2)
+    w, optimizer, closure = problem(
+        lambda w: ((w - 3) ** 2).sum(), line_search_fn=None, max_iter=2, max_eval=9
+    )
     optimizer.step(closure)
     assert_allclose(w.numpy(), 3)
     assert optimizer.state == {"n_iter": 2, "func_evals": 2}

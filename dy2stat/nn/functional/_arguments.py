@@ -7,8 +7,9 @@ from typing import Any
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import invalid, shown
-from dy2stat._ops.extents import known, may_match
+from dy2stat._ops.extents import known
 from dy2stat._ops.layout import permuted, reshaped
+from dy2stat.program.types import may_equal
 
 Ints = int | Sequence[int]
 
@@ -25,7 +26,7 @@ def known_shape(x: Tensor) -> tuple[int | None, ...]:
 
 
 def check_shape(name: str, x: Tensor, expected: Sequence[Any]) -> None:
-    if not may_match(sizes(x), expected):
+    if not may_equal(known_shape(x), known(expected)):
         raise invalid(f"{name} must have shape {shown(expected)}, not {shown(x)}")
 
 
