@@ -23,7 +23,7 @@ from dy2stat.program.gradients.dependence import ops_between, param_masks, union
 from dy2stat.program.gradients.reach import decode_reach, with_reach
 from dy2stat.program.ir import GradientQuery, Independence, Program, current_builder
 from dy2stat.program.location import ConversionError, Location
-from dy2stat.program.primitives import detach
+from dy2stat.program.primitives import custom_vjp, detach
 from dy2stat.program.regions import Replay
 from dy2stat.program.types import Array
 
@@ -34,6 +34,7 @@ class ProgramFunction:
         self.executable = Executable(program, backend)
         # The executable that ran last: a call that records may need one with more results.
         self.latest = self.executable
+        self.has_custom_rules = any(op.primitive is custom_vjp for op in program.body.walk())
         self._possible = param_masks(program.body)
         self._certain = param_masks(program.body, certain=True)
         self._forwards: dict[int, _Forward] = {}
@@ -146,7 +147,12 @@ class _ProgramNode(MultiOutputNode):
         )
         results: Sequence[Gradient]
         if create_graph:
-            inputs = [wrap(array, edge) for array, edge in zip(self.arrays, self.edges)]
+            # Only a custom rule can make a gradient depend on an input that the call did not reach.
+            linked = -1 if self.function.has_custom_rules else reached
+            inputs = [
+                wrap(array, edge if linked >> i & 1 else None)
+                for i, (array, edge) in enumerate(zip(self.arrays, self.edges))
+            ]
             results = function([*inputs, *[grad[i] for i in seeded]])
         else:
             cotangents = [np.asarray(grad[i]) for i in seeded]

@@ -82,6 +82,8 @@ def _branch(node: Node, after: set[str], context: _Context) -> set[str]:
 
 def _loop(node: Node, after: set[str], context: _Context) -> set[str]:
     is_for = isinstance(node, gast.For)
+    if is_endless(node):
+        node.orelse = []  # It can never run.
     head = set() if is_endless(node) else _block(node.orelse, after, context)
     head |= names.read([node.target if is_for else node.test])
     flags = {*filter(None, (getattr(node, "stop", None), getattr(node, "skip", None)))}
