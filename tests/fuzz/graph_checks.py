@@ -1,0 +1,149 @@
+"""One example of each graph fuzzer, as a function of a seed and a size."""
+
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from dy2stat.executor.interpreter import Interpreter
+from dy2stat.executor.native.llvm.target import TARGETS, use_target
+from dy2stat.executor.native.runner import NativeRunner
+from dy2stat.executor.native.threads.count import get_num_threads, set_num_threads
+from dy2stat.program.gradients import gradients, in_cheapest_mode, vjp_program
+from dy2stat.program.gradients.reach import with_reach
+from dy2stat.program.ir import Builder, Program, literal
+from dy2stat.program.regions import Replay
+from dy2stat.program.simplify import simplify
+from dy2stat.program.types import TensorType, type_of
+from dy2stat.program.verifier import verify
+from tests.fuzz.agreement import Reference, check_slope, outcome
+from tests.fuzz.arrays import laid_out, random_array
+from tests.fuzz.graphs import Graph
+from tests.fuzz.moves import MOVES
+from tests.fuzz.networks import training_step
+from tests.program.support import build, total
+
+
+def check_graph(seed, size):
+    """Any ops in any order, and by chance what the passes make of them."""
+    g, program = generate(seed, size)
+    if g.chance(0.25):
+        program = _with_unknown_sizes(g, program)
+    reference = _check_back_ends(g, program, g.arrays)
+    if reference.fails:
+        return "agrees on an error"
+    if g.chance(0.15):
+        _check_reach(program, reference)
+    if size <= 6 and g.chance(0.25):
+        _check_back_ends(g, *_backward(g, program, reference))
+    return "agrees"
+
+
+def check_network(seed, size):
+    g, program = generate(seed, size, training_step)
+    cheapest = verified(in_cheapest_mode(program))
+    reference = _check_back_ends(g, cheapest, g.arrays)
+    if cheapest is not program:
+        Reference(program, g.arrays).check_where_finite("forward mode", reference.expected)
+    if reference.fails:
+        return "agrees on an error"
+    return "agrees" if cheapest is program else "agrees in forward mode"
+
+
+def check_derivatives(seed, size):
+    """Eager mode and programs share their rules, so only differences can show a wrong one."""
+    g, program = generate(seed, size, smooth=True)
+    if g.chance(0.3):
+        program = _with_unknown_sizes(g, program)
+    directions = [g.rng.normal(size=a.shape) if a.dtype.kind == "f" else None for a in g.arrays]
+
+    def derivatives(*inputs):
+        floats = [(x, d) for x, d in zip(inputs, directions) if d is not None]
+        results = [sum(map(g.summary, Replay().block(program.body, inputs)), literal(0.0))]
+        for _ in range(2):
+            grads = gradients(results[-1:], [x for x, _ in floats]) if floats else []
+            terms = [total(grad * d) for grad, (_, d) in zip(grads, floats) if grad]
+            results.append(sum(terms, literal(0.0)))
+        return results
+
+    series = build(derivatives, *[value.type for value in program.inputs])
+    run = Interpreter(verified(simplify(series, [type_of(array) for array in g.arrays])))
+    known = {}
+
+    def at(step):
+        if step not in known:
+            pairs = zip(g.arrays, directions)
+            known[step] = run(*[a if d is None else np.asarray(a + step * d) for a, d in pairs])
+        return known[step]
+
+    is_smooth = all(check_slope(lambda t, n=n: at(t)[n], at(0)[n + 1]) for n in range(2))
+    return "agrees" if is_smooth else "too rough"
+
+
+def _grown(g, size):
+    g.grow(size)
+    return g.results()
+
+
+def generate(seed, size, grow=_grown, smooth=False):
+    with Builder() as builder:
+        g = Graph(seed, builder.block, MOVES, smooth)
+        builder.block.results = grow(g, size)
+    return g, verified(Program(builder.block))
+
+
+def verified(program):
+    verify(program)
+    return program
+
+
+def _with_unknown_sizes(g, program):
+    types = [
+        TensorType(x.dtype, tuple(None if g.chance(0.4) else size for size in x.shape))
+        for x in program.inputs
+    ]
+    return _retyped(program, types)
+
+
+def _retyped(program, types):
+    """The same ops. A loop that makes no trip takes the shape of its outputs from their types."""
+    return build(lambda *inputs: Replay().block(program.body, inputs), *types)
+
+
+def _backward(g, program, reference):
+    wanted = [x.is_float and g.chance(0.8) for x in program.inputs]
+    seeded = [y.is_float and g.chance(0.8) for y in program.outputs]
+    outputs = [y for y, is_seeded in zip(reference.expected, seeded) if is_seeded]
+    cotangents = [random_array(g.rng, y.shape, y.dtype) for y in outputs]
+    return verified(vjp_program(program, wanted, seeded)), [*g.arrays, *cotangents]
+
+
+def _check_reach(program, reference):
+    inputs = sum(x.is_float << position for position, x in enumerate(program.inputs))
+    count = len(program.outputs)
+    extended = verified(with_reach(program, inputs, range(count)))
+    results = Interpreter(_retyped(extended, reference.inputs))(*reference.inputs)
+    reference.check("with_reach", results[:count])
+
+
+def _check_back_ends(g, program, arrays):
+    reference = Reference(_retyped(program, arrays), arrays)
+    simplified = verified(simplify(program, [type_of(array) for array in arrays]))
+    reference.check("the simplified program", outcome(Interpreter(simplified), *arrays))
+    inputs = [laid_out(g.random, array) for array in arrays]
+    with _any_machine(g):
+        runner = NativeRunner(simplified)
+        for _ in range(2):  # the second call finds the first one's leavings in its scratch memory
+            reference.check("native code", outcome(runner, *inputs))
+    assert [x.tobytes() for x in inputs] == [x.tobytes() for x in arrays], "an input was written"
+    return reference
+
+
+@contextmanager
+def _any_machine(g):
+    with ExitStack() as stack:
+        stack.callback(set_num_threads, get_num_threads())
+        set_num_threads(g.pick([1, 2, 2, 3]))
+        name = g.pick([None, None, "avx2", "sse2"])
+        if name and TARGETS[name].runs_here:
+            stack.enter_context(use_target(name))
+        yield

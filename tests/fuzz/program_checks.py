@@ -1,0 +1,91 @@
+"""One example of the fuzzer of Python programs: compiled forms against eager mode."""
+
+import runpy
+import tempfile
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+import dy2stat as ds
+from dy2stat.program.location import ConversionError
+from tests.fuzz.programs import random_source
+
+CALLS = 3  # on different inputs, so that one compiled program takes several paths
+# Native code takes several times as long, and the graphs test it harder.
+FORMS = [
+    *[["interpreter"]] * 5,
+    *[["interpreter", "loaded"]] * 3,
+    ["interpreter", "native"],
+    ["interpreter", "loaded native"],
+]
+
+
+def check_program(seed, size):
+    source = random_source(seed, size)
+    forms = Random(seed).choice(FORMS)
+    try:
+        check_source(source, forms, seed)
+    except ConversionError as error:
+        return f"refused: {error.reason}"
+    except Exception as error:
+        error.add_note(source[source.index("def function") :])
+        raise
+    return f"agrees: {', '.join(forms)}"
+
+
+def check_source(source, forms=("interpreter", "native", "loaded"), seed=0):
+    rng = np.random.default_rng(seed)
+    calls = [(*rng.uniform(-1, 1, (2, 3)), np.array(n)) for n in rng.permutation(4)[:CALLS]]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "fuzzed.py")
+        path.write_text(source)
+        module = runpy.run_path(str(path))
+        function, w = module["function"], module["w"]
+        expected = [_observe(function, w, *call) for call in calls]
+        for form in forms:
+            compiled, its_w = _compiled(form, function, w, Path(folder, "saved"))
+            for call, wanted in zip(calls, expected):
+                _compare(f"{form}, on {call}", _observe(compiled, its_w, *call), wanted)
+
+
+def _compiled(form, function, w, prefix):
+    """The function in that form, and what stands for `w` in it."""
+    backend = "native" if "native" in form else "interpreter"
+    if "loaded" not in form:
+        return ds.jit.to_static(function, backend=backend, full_graph=True), w
+    vector = ds.static.InputSpec([3], "float64", stop_gradient=False)
+    ds.jit.save(function, prefix, [vector, vector, ds.static.InputSpec([], "int64")])
+    loaded = ds.jit.load(prefix, backend=backend)
+    return loaded, next(iter(loaded.parameters()), w)
+
+
+def _observe(function, w, x, y, n):
+    """The result and its derivatives of first and second order, as far as they exist."""
+    x, y = (ds.to_tensor(array, stop_gradient=False) for array in (x, y))
+    try:
+        result = function(x, y, ds.to_tensor(n))
+    except AssertionError as error:
+        return {"error": str(error)}
+    seen, terms = {"result": result.numpy()}, [result]
+    for order in ("first", "second"):
+        terms = [ds.sin(term).sum() for term in terms if term is not None]
+        total = sum(terms, ds.zeros([], dtype="float64"))
+        grads = [None] * 3
+        if not total.stop_gradient:
+            grads = ds.grad(total, [x, y, w], create_graph=order == "first", allow_unused=True)
+        for name, grad in zip("xyw", grads):
+            seen[f"{order} derivative by {name}"] = None if grad is None else grad.numpy()
+        terms = grads
+    return seen
+
+
+def _compare(where, actual, expected):
+    assert actual.keys() == expected.keys(), f"{where}: {actual} is not {expected}"
+    for name, wanted in expected.items():
+        message = f"{name} ({where}): {actual[name]} is not {wanted}"
+        if isinstance(wanted, np.ndarray) and isinstance(actual[name], np.ndarray):
+            slack = 1e-9 * (1 + np.abs(wanted).max())
+            np.testing.assert_allclose(actual[name], wanted, 0, slack, err_msg=message, strict=True)
+        else:
+            assert type(actual[name]) is type(wanted) and actual[name] == wanted, message

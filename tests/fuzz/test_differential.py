@@ -1,0 +1,54 @@
+"""Random graphs and Python programs must mean the same however they are run.
+
+Set DY2STAT_FUZZ_EXAMPLES for a long run with fresh seeds. An example is a seed and a size, and
+`check_graph(seed, size)` or one of its like repeats it. Should one crash the process, its call
+is in the file `latest` in the test's temporary folder.
+"""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from dy2stat.program import primitives as prim
+from dy2stat.program.primitive import PRIMITIVES
+from tests.fuzz import graph_checks, program_checks
+
+EXAMPLES = int(os.environ.get("DY2STAT_FUZZ_EXAMPLES", 0))
+
+# Each fuzzer's largest size, its examples in a quick run, and the share that may prove nothing.
+FUZZERS = {
+    graph_checks.check_graph: (12, 50, 0),
+    graph_checks.check_network: (6, 15, 0),
+    graph_checks.check_derivatives: (6, 120, 0.15),
+    program_checks.check_program: (10, 25, 0.04),
+}
+
+
+@pytest.mark.parametrize("check", FUZZERS, ids=lambda check: check.__name__)
+def test_nothing_disagrees(check, tmp_path):
+    largest, quick, tolerated = FUZZERS[check]
+    verdicts = []
+
+    @settings(
+        max_examples=EXAMPLES or quick,
+        derandomize=not EXAMPLES,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(seed=st.integers(0, 2**32), size=st.integers(1, largest))
+    def example(seed, size):
+        (tmp_path / "latest").write_text(f"{check.__name__}({seed}, {size})")
+        verdicts.append(check(seed, size))
+
+    example()
+    inconclusive = [verdict for verdict in verdicts if not verdict.startswith("agrees")]
+    assert len(inconclusive) <= tolerated * len(verdicts), inconclusive
+
+
+def test_the_graphs_use_every_primitive():
+    programs = [graph_checks.generate(seed, 20)[1] for seed in range(150)]
+    used = {op.primitive for program in programs for op in program.body.walk()}
+    assert set(PRIMITIVES.values()) - used == {prim.print_}

@@ -1,0 +1,52 @@
+"""The fuzzers must find bugs that are planted for them."""
+
+import pytest
+
+from dy2stat._core import program_call
+from dy2stat.executor.native.tiling import part
+from dy2stat.executor.native.tiling.kernels import transfers
+from dy2stat.program import primitives as prim
+from dy2stat.program.simplify import rewriter
+from tests.fuzz.graph_checks import check_derivatives, check_graph, check_network
+from tests.fuzz.program_checks import check_program
+
+
+def assert_finds(check, size, symptom):
+    with pytest.raises(AssertionError, match=symptom):
+        for seed in range(200):
+            check(seed, size)
+
+
+def test_a_vjp_that_is_off_by_a_thousandth(monkeypatch):
+    monkeypatch.setattr(prim.tanh, "vjp", [lambda grad, out, _x: grad * (1.001 - out * out)])
+    assert_finds(check_derivatives, 4, "differences give")
+
+
+def test_a_vjp_that_is_wrong_only_at_second_order(monkeypatch):
+    rule = [lambda grad, out, _x: grad * (1 - out * prim.detach(out))]
+    monkeypatch.setattr(prim.tanh, "vjp", rule)
+    assert_finds(check_derivatives, 4, "differences give")
+
+
+def test_a_rewrite_that_forgets_a_sign(monkeypatch):
+    def drop_negation(op):
+        negation = op.operands[0].made_by(prim.neg)
+        return negation and negation.operands[0] * op.operands[1]
+
+    monkeypatch.setitem(rewriter._RULES, prim.mul, [drop_negation])
+    assert_finds(check_graph, 8, "the simplified program")
+
+
+def test_a_tile_that_loses_its_last_row(monkeypatch):
+    def emit_short_load(tile, node):
+        count, tile.count = tile.count, tile.count - 1
+        transfers.emit_load(tile, node)
+        tile.count = count
+
+    monkeypatch.setitem(part._EMITTERS, transfers.Load, emit_short_load)
+    assert_finds(check_network, 2, "native code")
+
+
+def test_zeros_in_place_of_a_missing_gradient(monkeypatch):
+    monkeypatch.setattr(program_call, "decode_reach", lambda words: 0b1111)
+    assert_finds(check_program, 3, "is not None")
