@@ -1,7 +1,9 @@
 """Decides which rowwise ops are worth tiling, and in which round over the rows each can run."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 from dy2stat.executor.native.tiling.rows import Rowwise, find_rowwise, size_of
 from dy2stat.program import primitives as prim
@@ -40,6 +42,34 @@ class Chains:
     def is_needed_whole(self, op: Op) -> bool:
         return not all(self.streams_into(op.result, user) for user in self.users[op.result])
 
+    def totals(self) -> dict[Value, list[Op]]:
+        """Each sum over rows, with the one op that computes it."""
+        return {op.result: [op] for op, fit in self.tiled.items() if fit.is_total}
+
+    def delayed(self) -> Self:
+        """A copy in which each op runs in the last round that it can, with no round added."""
+        passes = {(self.round[op], fit.rows) for op, fit in self.tiled.items()}
+        last = max(self.round.values()) + 1
+        later = copy.copy(self)
+        later.round = rounds = dict(self.round)
+        for op in reversed(rounds):
+            rounds[op] = min(
+                (
+                    rounds[user] - self._waits(result, user)
+                    for result in op.results
+                    for user in self.users[result]
+                    if user in rounds
+                ),
+                default=last,
+            )
+            while op in self.tiled and (rounds[op], self.tiled[op].rows) not in passes:
+                rounds[op] -= 1
+        return later
+
+    def _waits(self, value: Value, user: Op) -> bool:
+        """Whether `user` has to wait until `value` is there for all rows."""
+        return value.producer in self.tiled and not self.streams_into(value, user)
+
     def _connected(self) -> Iterator[list[Op]]:
         neighbours: dict[Op, list[Op]] = defaultdict(list)
         for op in self.tiled:
@@ -72,14 +102,10 @@ class Chains:
     def _number_rounds(self, ops: Sequence[Op]) -> dict[Op, int]:
         rounds: dict[Op, int] = {}
         for op in ops:
-            rounds[op] = max(
-                (
-                    rounds[x.producer] + (x.producer in self.tiled and not self.streams_into(x, op))
-                    for x in op.operands
-                    if x.producer in rounds
-                ),
-                default=0,
+            earliest = (
+                rounds[x.producer] + self._waits(x, op) for x in op.operands if x.producer in rounds
             )
+            rounds[op] = max(earliest, default=0)
         return rounds
 
 

@@ -14,6 +14,7 @@ from dy2stat.program.ir import Block, Op, Value
 _CHEAP_TO_REPEAT = 32  # operations per element, against a store and a load of it
 _MOST_KEPT_BYTES = 16 << 20  # between stages; any more would have to come back from main memory
 _MOST_REPEATED_WORK = 2  # times the work without repeats
+_MOST_REPEATING_STAGES = 16
 
 
 @dataclass
@@ -38,11 +39,30 @@ def find_stages(block: Block) -> list[Stage]:
         ops = list(run)
         chains = Chains(ops, users)
         if chains.tiled:
+            chains = _better_timing(chains)
             ops, totals = gather_terms(ops, chains)
             stages += _cheapest_division(chains, totals)
         ordered += ops
     block.ops[:] = ordered
     return stages
+
+
+def _better_timing(chains: Chains) -> Chains:
+    """Where gradients wait for a count, say, the loss had better wait too and share their stage."""
+    if not any(chains.round[op] for op in chains.tiled):
+        return chains
+    totals, keeps = chains.totals(), _costly(chains).__contains__
+
+    def cost(option: Chains) -> int:
+        stages = _divide(option, totals, keeps)
+        stored = sum(size_of(x) for stage in stages for x in stage.stored)
+        return _total_work(stages) + _CHEAP_TO_REPEAT * stored
+
+    return min(chains, chains.delayed(), key=cost)
+
+
+def _total_work(stages: list[Stage]) -> int:
+    return sum(stage.rows * work(op, stage.rows) for stage in stages for op in stage.ops)
 
 
 def _cheapest_division(chains: Chains, totals: dict[Value, list[Op]]) -> list[Stage]:
@@ -51,14 +71,11 @@ def _cheapest_division(chains: Chains, totals: dict[Value, list[Op]]) -> list[St
     kept = [x for stage in keeping for x in stage.stored if not _is_result(x, chains)]
     if sum(size_of(x) * x.dtype.itemsize for x in kept) <= _MOST_KEPT_BYTES:
         return keeping
-    if len(keeping) > 16:
+    if len(keeping) > _MOST_REPEATING_STAGES:
         return keeping  # the repeats grow with the square of the number of stages
     repeating = _divide(chains, totals, lambda op: _is_compared(op, chains))
-    before, after = (
-        sum(stage.rows * work(op, stage.rows) for stage in stages for op in stage.ops)
-        for stages in (keeping, repeating)
-    )
-    return repeating if after <= _MOST_REPEATED_WORK * before else keeping
+    is_affordable = _total_work(repeating) <= _MOST_REPEATED_WORK * _total_work(keeping)
+    return repeating if is_affordable else keeping
 
 
 def _is_result(value: Value, chains: Chains) -> bool:
@@ -89,7 +106,7 @@ def _costly(chains: Chains) -> set[Op]:
 def _divide(
     chains: Chains, totals: dict[Value, list[Op]], keeps: Callable[[Op], bool]
 ) -> list[Stage]:
-    """Give each result to the earliest stage that can compute it, along with what it needs."""
+    """Give each result to the stage of its round, along with what it needs."""
     stages: dict[tuple[int, int], Stage] = {}
     roots: dict[tuple[int, int], list[Op]] = defaultdict(list)
 

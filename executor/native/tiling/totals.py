@@ -14,7 +14,7 @@ def gather_terms(ops: Sequence[Op], chains: Chains) -> tuple[list[Op], dict[Valu
 
     Returns the ops in their new order, and for each sum of totals the ops that it adds up.
     """
-    totals = {op.result: [op] for op, fit in chains.tiled.items() if fit.is_total}
+    totals = chains.totals()
     seen: set[Op] = set()
     moved: dict[Op, list[Op]] = {}  # what stands in the place of an op
     for root in reversed(ops):

@@ -264,6 +264,18 @@ def test_a_mean_over_rows_splits_the_chain(room, monkeypatch):
     assert ((300, 9) in kept) == bool(room)
 
 
+def test_a_weighted_mean_runs_the_network_once():
+    def weighted(x, weights, w0, w1):
+        shares = prim.exp(weights)
+        loss = total(dot(prim.tanh(dot(x, w0)), w1) * shares) / total(shares)
+        return [loss, *gradients([loss], [w0, w1])]
+
+    arrays = normal((300, 2), (300, 1), (2, 9), (9, 1))
+    check(weighted, *arrays, stages=2)
+    first, _ = steps_of(weighted, *arrays)
+    assert prim.matmul not in {op.primitive for op in first.stage.ops}
+
+
 def test_a_value_may_be_both_rows_and_weight():
     def square(x, v):
         y, u = prim.tanh(dot(x, column(prim.transpose(x, perm=(1, 0)), 0, 5))), prim.exp(v)
