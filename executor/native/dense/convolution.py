@@ -43,7 +43,9 @@ class _Convolution(Kernel):
         output: Shape,
     ) -> None:
         super().__init__(dtype, target, threads, math.prod(output) * math.prod(weight[1:]))
-        self.geometry, self.groups = geometry, geometry.groups
+        # A stride that is never taken may be any size, and must not set that of the scratch memory.
+        stride = tuple(step if size > 1 else 1 for step, size in zip(geometry.stride, output[2:]))
+        self.geometry, self.groups = geometry._replace(stride=stride), geometry.groups
         self.batch, self.channels, self.filters = image[0], weight[1], weight[0] // self.groups
         self.image, self.kernel = image[2:], weight[2:]
         self.lines, self.width = output[2:]

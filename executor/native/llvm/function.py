@@ -131,7 +131,7 @@ class Function(Body):
 
     def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
         """`a * b + c` for floats, rounded once where the target can."""
-        return intrinsic("fmuladd", a, b, c)
+        return intrinsic("fma" if self.target.has_fma else "fmuladd", a, b, c)
 
     def select(self, condition: Value, yes: Any, no: Any) -> Any:
         """`yes` in the lanes where `condition` holds. One of the two may be a Python number."""

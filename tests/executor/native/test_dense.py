@@ -1,4 +1,6 @@
+import ctypes
 import itertools
+import mmap
 
 import numpy as np
 import pytest
@@ -17,8 +19,6 @@ from dy2stat.program.ir import Builder
 from dy2stat.program.primitives.convolution import ConvGeometry
 from dy2stat.program.types import type_of
 
-MARGIN = 256
-
 
 def plan(primitive, arrays, attrs, threads=2):
     with Builder() as builder:
@@ -34,8 +34,15 @@ def kernel_module(kernel, operand_count):
 
 
 def fenced(size, dtype):
-    """NaN all over, and on both sides: a stray write erases one and a stray read spreads one."""
-    return np.full(size + 2 * MARGIN, np.nan, dtype)
+    """An array with NaN before it, which a stray write erases, and an unreadable page after it."""
+    start = -size * dtype.itemsize % mmap.PAGESIZE + mmap.PAGESIZE
+    end = start + size * dtype.itemsize
+    pages = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), "uint8")
+    fence = ctypes.c_void_p(pages.ctypes.data + end)
+    assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    numbers = pages[:end].view(dtype)
+    numbers[:] = np.nan
+    return numbers[:-size], numbers[-size:]
 
 
 def check(primitive, arrays, threads=2, **attrs):
@@ -48,13 +55,12 @@ def check(primitive, arrays, threads=2, **attrs):
     with np.errstate(invalid="ignore"):
         expected = primitive.numpy(*arrays, **attrs)
     sizes = [expected.size, kernel.scratch_bytes // expected.itemsize, *(a.size for a in arrays)]
-    buffers = [fenced(size, expected.dtype) for size in sizes]
-    inner = [buffer[MARGIN:-MARGIN] for buffer in buffers]
+    margins, inner = zip(*(fenced(size, expected.dtype) for size in sizes))
     for view, array in zip(inner[2:], arrays):
         view[:] = array.ravel()
     compile_module(module).function("main")(*(view.ctypes.data for view in inner))
     np.testing.assert_array_equal(inner[0].reshape(expected.shape), expected)
-    assert all(np.isnan(b[:MARGIN]).all() and np.isnan(b[-MARGIN:]).all() for b in buffers)
+    assert all(np.isnan(margin).all() for margin in margins)
 
 
 def integers(shape, dtype="float32"):
@@ -105,6 +111,7 @@ def test_small_thin_empty_and_integer_products_are_declined():
     ("image", "weight", "settings"),
     [
         ((1, 1, 1, 1), (1, 1, 1, 1), {}),
+        ((2, 2, 5, 6), (3, 2, 2, 2), {"stride": (10**9, 10**9)}),
         ((5, 3, 32, 32), (21, 3, 4, 4), {"stride": (2, 2), "padding": (1, 1, 1, 1)}),
         ((2, 6, 9, 23), (4, 3, 3, 2), {"stride": (2, 3), "dilation": (3, 2), "groups": 2}),
         ((2, 5, 7, 7), (5, 1, 3, 3), {"padding": (4, 0, 2, 5), "groups": 5, "spoil": True}),
