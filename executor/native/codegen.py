@@ -4,15 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from dy2stat.executor.native.fallback import Rerun
-from dy2stat.executor.native.llvm import Callee
-from dy2stat.executor.native.memory import Place, byte_size
-from dy2stat.executor.native.site import Handler, Site, Unit
+from dy2stat.executor.native.memory import Located, Place, byte_size
+from dy2stat.executor.native.site import Buffer, Call, Handler, Site, Unit
 from dy2stat.executor.native.step import Schedule, Step
 from dy2stat.program.ir import Value
-from dy2stat.program.types import TensorType
-
-Call = tuple[Callee, list[int]]  # a function and its record
-Goal = tuple[Place, TensorType]
+from dy2stat.program.types import DTYPES, TensorType
 
 _CALLS_PER_FUNCTION = 64  # LLVM takes more than linear time over a long function
 
@@ -21,10 +17,10 @@ def emit_block(
     site: Site,
     schedule: Schedule,
     arguments: Sequence[Place],
-    goals: Sequence[Goal | None],
+    goals: Sequence[Located | None],
     overwritable: Collection[Value] = (),
-) -> list[Place]:
-    """Run a block, and return the places of its results. They last until the next allocation.
+) -> list[Located]:
+    """Run a block, and return where its results are. They last until the next allocation.
 
     A result is computed straight into its goal where that can be done. The memory of the
     `overwritable` params may be written to.
@@ -39,14 +35,20 @@ def emit_block(
     return layout.finish()
 
 
-def deliver(site: Site, result: Value, place: Place, goal: Goal, handler: Handler) -> None:
-    """Copy a result to its goal, unless it is there already."""
-    if place != goal[0]:
-        site.buffer_at(*goal).assign(site.buffer_at(place, result.type), handler)
+def deliver(site: Site, goal: Located, result: Located, no_memory: Handler) -> None:
+    """Copy a result to a goal whose type admits it, unless it is there already."""
+    if result.place != goal.place:
+        site.call_shared(_copy, no_memory, [goal, result])
+
+
+def _copy(site: Site, goal: Buffer, source: Buffer) -> None:
+    if not goal.type.is_static:
+        goal.allocate(source.shape())
+    site.f.copy(goal.bytes(), source.bytes(), source.byte_size())
 
 
 def _bundle(unit: Unit, calls: Sequence[Call]) -> Call:
-    site = Site(unit, "steps", [])
+    site = Site(unit, "steps")
     site.f.is_glue = True
     for call in calls:
         site.call(*call)
@@ -61,14 +63,14 @@ class _Layout:
         unit: Unit,
         schedule: Schedule,
         arguments: Sequence[Place],
-        goals: Sequence[Goal | None],
+        goals: Sequence[Located | None],
         overwritable: Collection[Value],
     ) -> None:
         self.unit = unit
         self.schedule = schedule
         self.places = dict(zip(schedule.block.params, arguments, strict=True))
         self.overwritable = set(overwritable)
-        self.allocated: dict[Value, Place] = {}
+        self.allocated: dict[Value, Located] = {}
         self.goals: dict[Value, Place] = {}
         self.last_step = {
             schedule.home(value)[0]: step
@@ -78,19 +80,19 @@ class _Layout:
         for result, goal in zip(schedule.block.results, goals, strict=True):
             home = schedule.home(result)[0]
             self.last_step.pop(home, None)
-            if goal and _fills(home.type, goal[1]):
-                self.goals.setdefault(home, goal[0])
+            if goal and _fills(home.type, goal.type):
+                self.goals.setdefault(home, goal.place)
         self.finished: dict[Step, list[Value]] = defaultdict(list)
         for value, step in self.last_step.items():
             self.finished[step].append(value)
 
-    def place(self, value: Value) -> Place:
+    def locate(self, value: Value) -> Located:
         home, offset = self.schedule.home(value)
         if home not in self.places:
             assert home.constant is not None
             self.places[home] = self.unit.memory.constant(home.constant)
         slot, start = self.places[home]
-        return Place(slot, start + offset)
+        return Located(Place(slot, start + offset), value.type)
 
     def call(self, step: Step) -> Call:
         memory = self.unit.memory
@@ -98,20 +100,20 @@ class _Layout:
             for value in step.outputs:
                 if value not in self.goals:
                     self.allocated[value] = memory.allocate(value.type)
-                self.places[value] = self.goals.get(value) or self.allocated[value]
-        scratch = memory.allocate_bytes(step.scratch_bytes) if step.scratch_bytes else Place(0)
+                self.places[value] = self.goals.get(value) or self.allocated[value].place
+        scratch = memory.allocate(TensorType(DTYPES["uint8"], (step.scratch_bytes,)))
         call = self._emit(step, scratch)
-        if step.scratch_bytes:
-            memory.release(scratch)
-        for value in self.finished[step]:
-            if value in self.allocated:
-                memory.release(self.allocated.pop(value))
+        dead = [
+            self.allocated.pop(value) for value in self.finished[step] if value in self.allocated
+        ]
+        for array in (scratch, *dead):
+            memory.release(array)
         return call
 
-    def finish(self) -> list[Place]:
-        for place in self.allocated.values():
-            self.unit.memory.release(place)
-        return [self.place(result) for result in self.schedule.block.results]
+    def finish(self) -> list[Located]:
+        for array in self.allocated.values():
+            self.unit.memory.release(array)
+        return [self.locate(result) for result in self.schedule.block.results]
 
     def _overwrite(self, step: Step) -> bool:
         """Give the output the memory of an input that this step is the last to read."""
@@ -129,16 +131,16 @@ class _Layout:
             self.allocated[output] = self.allocated.pop(home)
         return True
 
-    def _emit(self, step: Step, scratch: Place) -> Call:
-        unit, values = self.unit, [*step.inputs, *step.outputs]
-        places = [self.place(value) for value in values]
-        start = unit.record(Rerun(step, places), scratch, places)
-        if step.key not in unit.emitted or step.key is None:
-            site = Site(unit, type(step).__name__, start, values)
+    def _emit(self, step: Step, scratch: Located) -> Call:
+        values = [*step.inputs, *step.outputs]
+        arrays = [self.locate(value) for value in values]
+
+        def emit(site: Site) -> None:
+            site.values = {value: number for number, value in enumerate(values)}
             step.emit(site)
-            unit.emitted[step.key] = site.finish(), site.record[len(start) :]
-        callee, numbers = unit.emitted[step.key]
-        return callee, start + numbers
+
+        name = type(step).__name__
+        return self.unit.function(name, step.key, emit, Rerun(step, arrays), [*arrays, scratch])
 
 
 def _fills(value: TensorType, goal: TensorType) -> bool:

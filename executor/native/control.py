@@ -1,18 +1,18 @@
-"""Branches and loops."""
+"""Branches and loops. Their own code is little more than calls, since it is seldom shared."""
 
+import math
 from collections.abc import Sequence
 
 from dy2stat.executor.native.codegen import deliver, emit_block
 from dy2stat.executor.native.fallback import missing_item, out_of_memory
 from dy2stat.executor.native.llvm import Value
-from dy2stat.executor.native.memory import Place
+from dy2stat.executor.native.memory import Located, Place
 from dy2stat.executor.native.runtime import frame
-from dy2stat.executor.native.site import Handler, Site
+from dy2stat.executor.native.site import Buffer, Handler, Site
 from dy2stat.executor.native.step import OpStep, Schedule
 from dy2stat.executor.native.tapes import RaggedTape, Tape
 from dy2stat.program import ir
 from dy2stat.program import primitives as prim
-from dy2stat.program.types import FLAG, TensorType
 
 
 def estimate_work(block: ir.Block) -> int:
@@ -21,13 +21,16 @@ def estimate_work(block: ir.Block) -> int:
     for op in block.walk():
         sizes = [value.type.size for value in (*op.operands, *op.results)]
         work += sum(frame.FULL_TANK if size is None else size for size in sizes)
-    return min(work, frame.FULL_TANK)
+        if work >= frame.FULL_TANK:
+            return frame.FULL_TANK
+    return work
 
 
 class RegionStep(OpStep):
     def __init__(self, op: ir.Op, regions: Sequence[Schedule]) -> None:
         super().__init__(op)
         self.regions = regions
+        self.no_memory = out_of_memory(op.location)
 
     def describe(self) -> str:
         return f"native {self.op.primitive.name} at line {self.op.location.line}"
@@ -36,26 +39,23 @@ class RegionStep(OpStep):
 class Cond(RegionStep):
     def emit(self, site: Site) -> None:
         predicate, *captured = self.op.operands
-        arguments = [site.place(value) for value in captured]
-        goals = [(site.place(value), value.type) for value in self.outputs]
+        arguments = [site.located(value).place for value in captured]
+        goals = [site.located(value) for value in self.outputs]
         branch = site.f.branch(site.address(predicate)[0])
         for arm, region in zip((branch.then, branch.otherwise), self.regions):
             with arm():
-                places = emit_block(site, region, arguments, goals)
-                for result, place, goal in zip(region.block.results, places, goals):
-                    deliver(site, result, place, goal, out_of_memory(self.op.location))
+                for goal, result in zip(goals, emit_block(site, region, arguments, goals)):
+                    deliver(site, goal, result, self.no_memory)
 
 
 class Loop(RegionStep):
     def emit(self, site: Site) -> None:
-        op, f, no_memory = self.op, site.f, out_of_memory(self.op.location)
+        op, f = self.op, site.f
         initial = prim.loop_inputs(op, op.operands[2:]).carries
         trips, finals, stacks = prim.loop_outputs(op, op.results)
-        carries = [_Carry(site, start, end, no_memory) for start, end in zip(initial, finals)]
-        tapes = [
-            (Tape if prim.item_type(stack.type).is_static else RaggedTape)(site, stack, no_memory)
-            for stack in stacks
-        ]
+        carries = [_Carry(site, start, end, self.no_memory) for start, end in zip(initial, finals)]
+        kinds = [Tape if prim.item_type(stack.type).is_static else RaggedTape for stack in stacks]
+        tapes = [kind(site, stack, self.no_memory) for kind, stack in zip(kinds, stacks)]
         limit, proceed = (site.address(value)[0] for value in op.operands[:2])
         with f.while_([f.const(0), proceed]) as loop:
             count, proceed = loop.carried
@@ -75,32 +75,33 @@ class Loop(RegionStep):
         op, (body,) = self.op, self.regions
         _, sequences, invariants = prim.loop_inputs(op, op.operands[2:])
         arguments = [
-            *(carry.current for carry in carries),
+            *(carry.current.place for carry in carries),
             *(self._item(site, sequence, position) for sequence in sequences),
-            *map(site.place, invariants),
+            *(site.located(value).place for value in invariants),
         ]
-        goals = [None, *((carry.following, carry.type) for carry in carries), *[None] * len(tapes)]
-        places = emit_block(site, body, arguments, goals, body.block.params[: len(carries)])
-        control, following, items = prim.loop_outputs(op, list(zip(body.block.results, places)))
-        proceed = site.buffer_at(control[1], FLAG).data()[0]
-        for tape, (item, place) in zip(tapes, items):
-            tape.write(position, site.buffer_at(place, item.type))
-        moved = [carry for carry, result in zip(carries, following) if carry.receive(*result)]
+        goals = [None, *(carry.following for carry in carries), *[None] * len(tapes)]
+        results = emit_block(site, body, arguments, goals, body.block.params[: len(carries)])
+        control, following, items = prim.loop_outputs(op, results)
+        proceed = site.buffer_at(control).data()[0]
+        for tape, item in zip(tapes, items):
+            tape.write(position, item)
+        moved = [carry for carry, result in zip(carries, following) if carry.receive(result)]
         for carry in moved:
             carry.advance()
         site.spend_fuel(estimate_work(body.block))
         return proceed
 
     def _item(self, site: Site, sequence: ir.Value, position: Value) -> Place:
-        type, whole = prim.item_type(sequence.type), site.buffer(sequence)
-        length, *shape = whole.shape()
-        site.give_up_if(position >= length, missing_item(self.op.location), [position, length])
-        place = site.unit.memory.slot(type)
-        offset = position * type.dtype.itemsize
-        for size in shape:
-            offset *= size
-        site.buffer_at(place, type).point_at(whole.bytes() + offset, shape)
-        return place
+        item = site.unit.memory.slot(prim.item_type(sequence.type))
+        handler = missing_item(self.op.location)
+        site.call_shared(_select_item, handler, [item, site.located(sequence)], position)
+        return item.place
+
+
+def _select_item(site: Site, item: Buffer, sequence: Buffer, position: Value) -> None:
+    length, *shape = sequence.shape()
+    site.give_up_if(position >= length, details=[position, length])
+    item.point_at(sequence.bytes() + position * math.prod(shape) * item.type.dtype.itemsize, shape)
 
 
 class _Carry:
@@ -108,32 +109,39 @@ class _Carry:
 
     def __init__(self, site: Site, initial: ir.Value, final: ir.Value, no_memory: Handler) -> None:
         self.site, self.final, self.no_memory = site, final, no_memory
-        self.type: TensorType = final.type
-        self._buffers = [site.unit.memory.allocate(self.type) for _ in range(2)]
-        self.current, self.following = map(self._slot_for, self._buffers)
-        site.buffer_at(self.current, self.type).assign(site.buffer(initial), no_memory)
+        memory = site.unit.memory
+        self._buffers = [memory.allocate(final.type) for _ in range(2)]
+        self.current, self.following = self._buffers
+        if final.type.is_static:  # a piece of the arena has no slot of its own
+            self.current, self.following = slots = [memory.slot(final.type) for _ in range(2)]
+            site.call_shared(_point_both, no_memory, [*slots, *self._buffers])
+        deliver(site, self.current, site.located(initial), no_memory)
 
-    def _slot_for(self, buffer: Place) -> Place:
-        if not self.type.is_static:
-            return buffer
-        site, slot = self.site, self.site.unit.memory.slot(self.type)
-        site.buffer_at(slot, self.type).point_at(site.buffer_at(buffer, self.type).bytes(), ())
-        return slot
-
-    def receive(self, result: ir.Value, place: Place) -> bool:
+    def receive(self, result: Located) -> bool:
         """Take the next trip's value. Returns False if it is where the current one was."""
-        if place == self.current and result.type.is_static == self.type.is_static:
+        if result.place == self.current.place:
             return False
-        deliver(self.site, result, place, (self.following, self.type), self.no_memory)
+        deliver(self.site, self.following, result, self.no_memory)
         return True
 
     def advance(self) -> None:
-        a, b = (self.site.buffer_at(p, self.type).slot for p in (self.current, self.following))
-        for word in range(1 if self.type.is_static else frame.SHAPE + self.type.ndim):
-            a[word], b[word] = b[word], a[word]
+        pair = [self.current, self.following]
+        if self.final.type.is_static:
+            _swap(self.site, *map(self.site.buffer_at, pair))
+        else:
+            self.site.call_shared(_swap, self.no_memory, pair)
 
     def finish(self) -> None:
-        site = self.site
-        site.buffer(self.final).assign(site.buffer_at(self.current, self.type), self.no_memory)
+        deliver(self.site, self.site.located(self.final), self.current, self.no_memory)
         for buffer in self._buffers:
-            site.unit.memory.release(buffer)
+            self.site.unit.memory.release(buffer)
+
+
+def _point_both(_: Site, first: Buffer, second: Buffer, *targets: Buffer) -> None:
+    for slot, target in zip((first, second), targets):
+        slot.point_at(target.bytes(), ())
+
+
+def _swap(_: Site, a: Buffer, b: Buffer) -> None:
+    for word in range(1 if a.type.is_static else frame.SHAPE + a.type.ndim):
+        a.slot[word], b.slot[word] = b.slot[word], a.slot[word]

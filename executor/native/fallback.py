@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dy2stat.executor.interpreter import run_kernel
-from dy2stat.executor.native.memory import Place, byte_size
+from dy2stat.executor.native.memory import Located, Place, byte_size
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.cpython import python_function
 from dy2stat.executor.native.runtime.library import reserve_function
@@ -42,25 +42,25 @@ class Interpreted(OpStep):
 
 
 class Rerun:
-    """Runs a step in the interpreter, on the places of its inputs and then of its outputs."""
+    """Runs a step in the interpreter, given where its inputs and then its outputs are."""
 
-    def __init__(self, step: Step, places: Sequence[Place]) -> None:
+    def __init__(self, step: Step, arrays: Sequence[Located]) -> None:
         self.step = step
-        self.places = places
+        self.located = arrays
 
     @cached_property
     def ops(self) -> list[Op]:
         return self.step.equivalent_ops()
 
     def __call__(self, address: int) -> None:
-        places = iter(self.places)
+        located = iter(self.located)
         # Copies, since a traceback or an effect may keep them after the workspace has gone.
-        arrays = {v: _view(address, next(places), v.type).copy() for v in self.step.inputs}
+        arrays = {value: _view(address, *next(located)).copy() for value in self.step.inputs}
         try:
             for op in self.ops:
                 arrays.update(zip(op.results, run_kernel(op, [arrays[v] for v in op.operands])))
             for value in self.step.outputs:
-                _write(address, next(places), value.type, arrays[value])
+                _write(address, *next(located), arrays[value])
         except Exception as error:
             locate(error, op.location)
             raise

@@ -18,6 +18,11 @@ class Place(NamedTuple):
     offset: int = 0
 
 
+class Located(NamedTuple):
+    place: Place
+    type: TensorType
+
+
 def byte_size(type: TensorType) -> int:
     """The bytes that a value takes, if each unknown dimension is 1."""
     return math.prod(size for size in type.shape if size is not None) * type.dtype.itemsize
@@ -38,29 +43,26 @@ class Memory:
         self.arena_bytes = 0
         self.growing_slots: list[int] = []
         self._holes: list[tuple[int, int]] = []  # start and end, in order
-        self._ends: dict[int, int] = {}
         self._idle_slots: dict[int, list[Place]] = defaultdict(list)
-        self._ranks: dict[Place, int] = {}
         self._constants: dict[int, tuple[int, Array]] = {}
         self._constant_bytes = 0
 
-    def slot(self, type: TensorType) -> Place:
+    def slot(self, type: TensorType) -> Located:
         """Words of the frame that can point at a value of `type`, and own no memory."""
         place = Place(self.frame_words)
         self.frame_words += 1 if type.is_static else frame.SHAPE + type.ndim
-        return place
+        return Located(place, type)
 
-    def allocate(self, type: TensorType) -> Place:
+    def allocate(self, type: TensorType) -> Located:
         if type.is_static:
-            return self.allocate_bytes(byte_size(type))
+            return Located(self._allocate_bytes(byte_size(type)), type)
         if idle := self._idle_slots[type.ndim]:
-            return idle.pop()
-        place = self.slot(type)
-        self.growing_slots.append(place.slot)
-        self._ranks[place] = type.ndim
-        return place
+            return Located(idle.pop(), type)
+        growing = self.slot(type)
+        self.growing_slots.append(growing.place.slot)
+        return growing
 
-    def allocate_bytes(self, size: int) -> Place:
+    def _allocate_bytes(self, size: int) -> Place:
         """The first hole that fits, so that the memory in use stays together in cache."""
         size, holes = aligned(max(size, 1)), self._holes
         index = next((i for i, (start, end) in enumerate(holes) if end - start >= size), None)
@@ -71,14 +73,15 @@ class Memory:
             at_top = holes and holes[-1][1] == self.arena_bytes
             start = holes.pop()[0] if at_top else self.arena_bytes
             self.arena_bytes = start + size
-        self._ends[start] = start + size
         return Place(frame.ARENA, start)
 
-    def release(self, place: Place) -> None:
-        if place.slot != frame.ARENA:
-            self._idle_slots[self._ranks[place]].append(place)
+    def release(self, allocated: Located) -> None:
+        place, type = allocated
+        if not type.is_static:
+            self._idle_slots[type.ndim].append(place)
             return
-        start, end, holes = place.offset, self._ends.pop(place.offset), self._holes
+        start, holes = place.offset, self._holes
+        end = start + aligned(max(byte_size(type), 1))
         index = bisect.bisect(holes, (start, end))
         if index < len(holes) and holes[index][0] == end:
             end = holes.pop(index)[1]

@@ -67,16 +67,16 @@ class Translation:
         memory = Memory(len(program.inputs) + len(program.outputs))
         self.unit = Unit(Module(), memory, threads)
         self.schedule = schedule(program.body, threads)
-        inputs = [(memory.slot(value.type), value.type) for value in program.inputs]
+        inputs = [memory.slot(value.type) for value in program.inputs]
         goals = [
-            ((memory.slot if value.type.is_static else memory.allocate)(value.type), value.type)
+            memory.slot(value.type) if value.type.is_static else memory.allocate(value.type)
             for value in program.outputs
         ]
         self.ports = [(place.slot, type) for place, type in (*inputs, *goals)]
-        site = Site(self.unit, MAIN.name, [])
-        places = emit_block(site, self.schedule, [place for place, _ in inputs], goals)
-        for result, place, goal in zip(program.outputs, places, goals):
-            deliver(site, result, place, goal, out_of_memory(location))
+        site = Site(self.unit, MAIN.name)
+        results = emit_block(site, self.schedule, [array.place for array in inputs], goals)
+        for goal, result in zip(goals, results):
+            deliver(site, goal, result, out_of_memory(location))
         site.finish()
         self.record = np.array(site.record, np.int64)
 

@@ -13,24 +13,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from dy2stat.executor.native.llvm import Callee, Module, Pointer, Value
-from dy2stat.executor.native.memory import Memory, Place
+from dy2stat.executor.native.memory import Located, Memory
 from dy2stat.executor.native.runtime import frame, services
 from dy2stat.executor.native.runtime.entry import MAIN
 from dy2stat.executor.native.runtime.library import link
 from dy2stat.executor.native.threads import parallel
 from dy2stat.program import ir
 from dy2stat.program.primitive import merge_sizes
-from dy2stat.program.types import Array, TensorType
+from dy2stat.program.types import TensorType
 
 Size = Any  # an int, or an int64 Value
 Condition = Any  # a bool, or a bool Value
 Handler = Callable[[int], None]  # Python that native code calls, with the address of the frame
+Call = tuple[Callee, list[int]]  # a function and its record
 
 _LARGEST_IN_CODE = 256
-_HANDLER, _SCRATCH, _PLACES = 0, 1, 2  # the start of a record
+_HANDLER, _PLACES = 0, 1  # the start of a record
 
 
 @dataclass
@@ -41,29 +40,45 @@ class Unit:
     memory: Memory
     threads: int
     handlers: list[Handler] = field(default_factory=list)
-    emitted: dict[Hashable, tuple[Callee, list[int]]] = field(default_factory=dict)
+    emitted: dict[Hashable, Call] = field(default_factory=dict)
 
-    def handler_word(self, handler: Handler) -> int:
+    def function(
+        self,
+        name: str,
+        key: Hashable,
+        emit: Callable[[Site], None],
+        handler: Handler,
+        arrays: Sequence[Located],
+    ) -> Call:
+        """The function that `emit` writes, with a record for using it on `arrays`.
+
+        `handler` takes over when it gives up. `emit` is not asked again for a `key` it has seen.
+        """
         self.handlers.append(handler)
-        return id(handler)
-
-    def record(self, handler: Handler, scratch: Place, places: Sequence[Place]) -> list[int]:
-        """The start of a step's record. `handler` takes over when the step gives up."""
-        words = [word for place in places for word in place]
-        return [self.handler_word(handler), scratch.offset, *words]
+        start = [id(handler), *(word for array in arrays for word in array.place)]
+        if key is None or key not in self.emitted:
+            site = Site(self, name, start, arrays)
+            emit(site)
+            self.emitted[key] = site.finish(), site.record[len(start) :]
+        callee, numbers = self.emitted[key]
+        return callee, start + numbers
 
 
 class Site:
-    """A function under construction, `f`, and its `record`."""
+    """A function under construction, `f`, and its `record`.
+
+    A step's `arrays` are its `values`, and then its scratch memory.
+    """
 
     def __init__(
-        self, unit: Unit, name: str, record: Sequence[int], values: Sequence[ir.Value] = ()
+        self, unit: Unit, name: str, record: Sequence[int] = (), arrays: Sequence[Located] = ()
     ) -> None:
         self.unit = unit
         self.f = unit.module.function(name, MAIN.params, export=name == MAIN.name)
         self.record = list(record)
+        self.arrays = arrays
+        self.values: dict[ir.Value, int] = {}
         self._words, self.frame = self.f.params
-        self._positions = {value: _PLACES + 2 * i for i, value in enumerate(values)}
         self._can_fail = name == MAIN.name
         self._has_flag = False
 
@@ -81,19 +96,22 @@ class Site:
         return self.buffer(value).data()
 
     def buffer(self, value: ir.Value) -> Buffer:
-        position = self._positions[value]
-        return Buffer(self, self._words[position], self._words[position + 1], value.type)
+        return self._buffer(self.values[value])
 
-    def place(self, value: ir.Value) -> Place:
-        position = self._positions[value]
-        return Place(*self.record[position : position + 2])
+    def located(self, value: ir.Value) -> Located:
+        return self.arrays[self.values[value]]
 
-    def buffer_at(self, place: Place, type: TensorType) -> Buffer:
-        return Buffer(self, self.number(place.slot), self.number(place.offset), type)
+    def buffer_at(self, array: Located) -> Buffer:
+        return Buffer(
+            self, self.number(array.place.slot), self.number(array.place.offset), array.type
+        )
 
     def scratch(self) -> Pointer:
-        start: Pointer = self.frame[frame.ARENA].to_pointer() + self._words[_SCRATCH]
-        return start
+        return self._buffer(len(self.arrays) - 1).bytes()
+
+    def _buffer(self, number: int) -> Buffer:
+        slot, offset = (self._words[_PLACES + 2 * number + word] for word in range(2))
+        return Buffer(self, slot, offset, self.arrays[number].type)
 
     def number(self, number: int) -> Value:
         """An int64 that reaches the code as data."""
@@ -105,11 +123,6 @@ class Site:
         """A small number in the code, where it makes loops exact, and a large one as data."""
         return number if abs(number) <= _LARGEST_IN_CODE else self.number(number)
 
-    def table(self, array: Array) -> Pointer:
-        """A read-only array that reaches the code as data."""
-        place = self.unit.memory.constant(np.array(array))
-        return self.buffer_at(place, TensorType(array.dtype, array.shape)).data()
-
     def sizes(self, op: ir.Op) -> list[Size]:
         """The op's attr `sizes`, with the run-time entries filled in."""
         entries = merge_sizes(op.operands, op.attrs)[1]["sizes"]
@@ -117,12 +130,30 @@ class Site:
 
     # Calls
 
-    def call(self, callee: Callee, record: Sequence[int]) -> None:
+    def call(self, callee: Callee, record: Sequence[int], *numbers: Value) -> None:
         """Run another function, whose record becomes a part of this one."""
-        succeeded = self.f.call(callee, self._words + len(self.record), self.frame)
+        succeeded = self.f.call(callee, self._words + len(self.record), self.frame, *numbers)
         self.record += record
         if succeeded is not None:
             self._propagate(succeeded)
+
+    def call_shared(
+        self,
+        body: Callable[..., None],
+        handler: Handler,
+        arrays: Sequence[Located],
+        *numbers: Value,
+    ) -> None:
+        """Run `body(site, *buffers, *numbers)`, as a function that all arrays like these share."""
+
+        def emit(site: Site) -> None:
+            params = [site.f.param(number.type) for number in numbers]
+            body(site, *map(site._buffer, range(len(arrays))), *params)
+
+        key = body, *(array.type for array in arrays)
+        self.call(
+            *self.unit.function(body.__name__.strip("_"), key, emit, handler, arrays), *numbers
+        )
 
     def service(self, service: Callee, *arguments: Any) -> Value:
         succeeded: Value = self.f.call(link(self.unit.module, service), *arguments)
@@ -161,22 +192,19 @@ class Site:
         with self.f.when(wrong.reduce("or"), rare=True):
             self.fault_flag().store(1)
 
-    def give_up(self, handler: Handler | None = None, details: Sequence[Size] = ()) -> None:
-        """Leave the step to Python. By default the interpreter runs it, and raises if it must."""
+    def give_up(self, details: Sequence[Size] = ()) -> None:
+        """Leave the rest to the handler. A step's runs it in the interpreter, which may raise."""
         for position, detail in enumerate(details):
             self.frame[frame.DETAILS + position] = detail
-        word = self.number(self.unit.handler_word(handler)) if handler else self._words[_HANDLER]
         self._can_fail = True
-        self.f.return_early(self.service(services.CALL_HANDLER, self.frame, word))
+        self.f.return_early(self.service(services.CALL_HANDLER, self.frame, self._words[_HANDLER]))
 
-    def give_up_if(
-        self, condition: Condition, handler: Handler | None = None, details: Sequence[Size] = ()
-    ) -> None:
+    def give_up_if(self, condition: Condition, details: Sequence[Size] = ()) -> None:
         if isinstance(condition, Value):
             with self.f.when(condition, rare=True):
-                self.give_up(handler, details)
+                self.give_up(details)
         elif condition:
-            self.give_up(handler, details)
+            self.give_up(details)
 
     def require_equal(self, sizes: Sequence[Size], others: Sequence[Size]) -> None:
         differ = False
@@ -186,8 +214,7 @@ class Site:
 
     def _propagate(self, succeeded: Value) -> None:
         self._can_fail = True
-        with self.f.when(~succeeded, rare=True):
-            self.f.return_early(succeeded)
+        self.f.return_unless(succeeded)
 
 
 class Buffer:
@@ -224,29 +251,21 @@ class Buffer:
             for axis, size in enumerate(shape):
                 self.slot[frame.SHAPE + axis] = size
 
-    def allocate(self, shape: Sequence[Size], handler: Handler | None = None) -> Pointer:
+    def allocate(self, shape: Sequence[Size]) -> Pointer:
         """Room for `shape`, keeping what was there. Gives up if the shape is wrong or too large."""
         f, invalid = self.site.f, False
         for size, known in zip(shape, self.type.shape, strict=True):
             invalid |= size < 0 if known is None else size != self.site.count(known)
         if self.type.is_static:
-            self.site.give_up_if(invalid, handler)
+            self.site.give_up_if(invalid)
             return self.data()
         # Floats cannot overflow unnoticed. An empty array may not have absurd sides either.
         bound = f.const(self.type.dtype.itemsize, "float64")
         for size in shape:
             bound *= f.maximum(f.const(1), size).cast("float64")
-        self.site.give_up_if(invalid | (bound > frame.LARGEST_BYTES), handler)
-        self.reserve(math.prod(shape) * self.type.dtype.itemsize, handler)
+        self.site.give_up_if(invalid | (bound > frame.LARGEST_BYTES))
+        size = math.prod(shape) * self.type.dtype.itemsize
+        with f.when(self.slot[frame.CAPACITY] <= size, rare=True):
+            self.site.give_up_if(~self.site.service(services.RESERVE, self.slot, size))
         self.set_shape(shape)
         return self.data()
-
-    def reserve(self, size: Size, handler: Handler | None = None) -> None:
-        with self.site.f.when(self.slot[frame.CAPACITY] <= size, rare=True):
-            self.site.give_up_if(~self.site.service(services.RESERVE, self.slot, size), handler)
-
-    def assign(self, source: Buffer, handler: Handler) -> None:
-        """Become a copy of `source`, whose type this one admits."""
-        if not self.type.is_static:
-            self.allocate(source.shape(), handler)
-        self.site.f.copy(self.bytes(), source.bytes(), source.byte_size())

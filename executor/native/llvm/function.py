@@ -70,6 +70,7 @@ class Function(Body):
         self.is_glue = False  # it only calls others, so compile it quickly rather than well
         self._name = name
         self._export = export
+        self._has_false_exit = False
         self._stack: list[str] = []
 
     def param(self, spec: TypeLike) -> Any:
@@ -80,6 +81,8 @@ class Function(Body):
     def finish(self, result: Register | None = None) -> Callee:
         """Return `result` and add the function to its module, unless its twin is there already."""
         self.lines.append("ret void" if result is None else f"ret {result}")
+        if self._has_false_exit:
+            self.lines += ["false_exit:", "ret i1 false"]
         types = tuple(param.type for param in self.params)
         callee = Callee(self._name, types, None if result is None else result.type)
         code = "\n".join([*self._stack, *self.lines])
@@ -214,6 +217,12 @@ class Function(Body):
     def return_early(self, result: Register | None = None) -> None:
         self.lines.append("ret void" if result is None else f"ret {result}")
         self.start_block(self.fresh())
+
+    def return_unless(self, condition: Value) -> None:
+        """Return false unless `condition` holds. All such exits share one block."""
+        rest, self._has_false_exit = self.fresh(), True
+        self.lines.append(f"br {condition}, label %{rest}, label %false_exit")
+        self.start_block(rest)
 
     def _int64(self, number: Value | int) -> Value:
         return number if isinstance(number, Value) else self.const(number)

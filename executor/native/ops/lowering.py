@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from dy2stat.executor.native import dense, math
 from dy2stat.executor.native.fallback import Interpreted
-from dy2stat.executor.native.ops import broadcasting, indexing, scans, windows
+from dy2stat.executor.native.ops import indexing, scans, unsized, windows
 from dy2stat.executor.native.ops.products import Product
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep, Step
@@ -30,9 +30,10 @@ _KERNELS: dict[Primitive, Kernel] = {
     prim.recurrence: scans.recurrence,
     prim.argmax: scans.position_of_extreme,
     prim.argmin: scans.position_of_extreme,
-    prim.broadcast: broadcasting.broadcast,
-    prim.sum_to: broadcasting.sum_to,
-    prim.sum_: broadcasting.sum_,
+    prim.broadcast: unsized.broadcast,
+    prim.transpose: unsized.transpose,
+    prim.sum_to: unsized.sum_to,
+    prim.sum_: unsized.sum_,
 }
 
 
@@ -76,7 +77,7 @@ def lower(op: Op, threads: int) -> Step:
     if primitive in _KERNELS:
         return General(op, _KERNELS[primitive])
     if primitive.elementwise and math.supports(primitive, [value.dtype for value in values]):
-        return General(op, broadcasting.elementwise)
+        return General(op, unsized.elementwise)
     if not all(value.type.is_static for value in values):
         return Interpreted(op, "a size is known only at run time")
     is_empty = not all(value.type.size for value in values)

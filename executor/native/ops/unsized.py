@@ -1,4 +1,4 @@
-"""Elementwise ops and sums where a size is known only at run time, as on the tape of a loop."""
+"""Simple ops where a size is known only at run time, as on the tape of a loop."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -34,6 +34,16 @@ def elementwise(site: Site, op: Op) -> None:
 
 def broadcast(site: Site, op: Op) -> None:
     _map(site, op, [site.buffer(op.operands[0])], site.sizes(op), lambda values: values[0])
+
+
+def transpose(site: Site, op: Op) -> None:
+    x, perm = site.buffer(op.operands[0]), op.attrs["perm"]
+    shape, strides = (
+        [each[axis] for axis in perm] for each in (x.shape(), row_major_strides(x.shape()))
+    )
+    source, goal = x.data(), site.buffer(op.result).allocate(shape)
+    with each_index(site.f, shape) as index:
+        goal[offset_of(index, row_major_strides(shape))] = source[offset_of(index, strides)]
 
 
 def sum_to(site: Site, op: Op) -> None:
