@@ -41,9 +41,13 @@ class Executable:
         self.latest: Runner | None = None
         self._runners: dict[tuple[object, ...], Runner] = {}
         self._lock = threading.Lock()
+        # There is then just one runner, which checks the types of its inputs faster than we can.
+        self._is_fixed = self.backend == "native" and all(x.type.is_static for x in program.inputs)
 
     def runner(self, inputs: Sequence[Array]) -> Runner:
-        """The runner for inputs like these. A caller whose types never change can keep it."""
+        """The runner for inputs like these."""
+        if self._is_fixed and self.latest is not None:
+            return self.latest
         key = tuple([(array.dtype, array.shape) for array in inputs])
         runner = self._runners.get(key)
         if runner is None:

@@ -50,13 +50,10 @@ def check_operands(primitive: Primitive, *operands: Tensor) -> None:
 
 def power(x: Any, y: Any) -> Tensor:
     """`x ** y`. A whole-number exponent has finite derivatives at 0 to every order."""
-    if (
-        is_number(y)
-        and not isinstance(y, Tensor)
-        and abs(y) < _LARGEST_INTEGER_POWER
-        and y == int(y)
-    ):
-        x, _ = promote(x, int(y) if isinstance(y, bool) else y, floating=y < 0)
+    is_known = is_number(y) and not isinstance(y, Tensor)
+    if is_known and abs(y) < _LARGEST_INTEGER_POWER and y == int(y):
+        if type(x) is not Tensor or x.dtype.kind != "f":
+            x, _ = promote(x, int(y) if isinstance(y, bool) else y, floating=y < 0)
         return bind(prim.integer_pow, (x,), {"exponent": int(y)})
     x, y = promote(x, y)
     if x.dtype.kind == "f":

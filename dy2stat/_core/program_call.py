@@ -1,7 +1,7 @@
 """A Program as a function of tensors: one node of the eager graph, differentiable to any order."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from dy2stat._core.graph.node import (
     Edges,
     Gradient,
     MultiOutputNode,
+    Node,
     released_error,
 )
 from dy2stat._core.graph.traversal import ancestors
@@ -19,7 +20,7 @@ from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.tracing import Trace
 from dy2stat.executor.run import Executable, run_program
 from dy2stat.program.gradients import vjp_program
-from dy2stat.program.gradients.dependence import ops_between, param_masks, union
+from dy2stat.program.gradients.dependence import ops_between, param_masks, positions, union
 from dy2stat.program.gradients.reach import decode_reach, with_reach
 from dy2stat.program.ir import GradientQuery, Independence, Program, current_builder
 from dy2stat.program.location import ConversionError, Location
@@ -38,21 +39,29 @@ class ProgramFunction:
         self._possible = param_masks(program.body)
         self._certain = param_masks(program.body, certain=True)
         self._forwards: dict[int, _Forward] = {}
-        self._backwards: dict[tuple[int, int], ProgramFunction] = {}
+        self._backwards: dict[tuple[int, int], _Backward] = {}
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Raises ConversionError, before anything runs, if the inputs break an assumption."""
         if state.trace is not None:
             return self._inline(state.trace, tensors)
-        arrays = [tensor._data for tensor in tensors]
-        edges: list[Any] = [None if t._stopped else t._node or edge_to(t) for t in tensors]
-        for assumption in self.program.assumptions:
-            _check_independent(assumption, edges)
-        tracked = 0
-        if state.grad_enabled:
-            for position, edge in enumerate(edges):
-                if edge is not None:
-                    tracked |= 1 << position
+        arrays, tracked, bit, has_history = [], 0, 1, False
+        edges: list[Node | None] = []
+        for tensor in tensors:
+            arrays.append(tensor._data)
+            edge = None if tensor._stopped else tensor._node or edge_to(tensor)
+            edges.append(edge)
+            if edge is not None:
+                tracked |= bit
+                if edge.edges:
+                    has_history = True
+            bit <<= 1
+        assumptions = self.program.assumptions
+        if assumptions and (has_history or len({None, *edges}) <= tracked.bit_count()):
+            for assumption in assumptions:
+                _check_independent(assumption, edges)
+        if not state.grad_enabled:
+            tracked = 0
 
         forward = self._forwards.get(tracked) or self._plan_forward(tracked)
         self.latest = forward.executable
@@ -63,7 +72,7 @@ class ProgramFunction:
             for position, words in zip(forward.undecided, results[len(reach) :]):
                 reach[position] = decode_reach(words)
         if not forward.records:
-            return [wrap(array) for array in results]
+            return [*map(wrap, results)]
         node = _ProgramNode(self, arrays, edges, reach)
         return [
             node.output(position, results[position]) if mask else wrap(results[position])
@@ -82,7 +91,7 @@ class ProgramFunction:
             tracked, _Forward(executable, reach, undecided, any(reach))
         )
 
-    def backward_function(self, wanted: int, seeded: int) -> "ProgramFunction":
+    def backward_function(self, wanted: int, seeded: int) -> "_Backward":
         """The gradients of the inputs in one mask, given cotangents of the outputs in the other."""
         if (wanted, seeded) not in self._backwards:
             program = vjp_program(
@@ -90,7 +99,8 @@ class ProgramFunction:
                 [bool(wanted >> i & 1) for i in range(len(self.program.inputs))],
                 [bool(seeded >> i & 1) for i in range(len(self.program.outputs))],
             )
-            self._backwards[wanted, seeded] = ProgramFunction(program, self.executable.backend)
+            function = ProgramFunction(program, self.executable.backend)
+            self._backwards[wanted, seeded] = _Backward(function, [*positions(wanted)])
         return self._backwards[wanted, seeded]
 
     def _inline(self, trace: Trace, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -120,6 +130,11 @@ class _Forward(NamedTuple):
     records: bool
 
 
+class _Backward(NamedTuple):
+    function: ProgramFunction
+    targets: list[int]  # the input whose gradient each of its results is
+
+
 class _ProgramNode(MultiOutputNode):
     """Keeps the inputs alone: the gradient program recomputes the rest, tile by tile."""
 
@@ -137,14 +152,16 @@ class _ProgramNode(MultiOutputNode):
         if self.arrays is None:
             raise released_error()
         seeded = sorted(grad)
-        reached = union([self.reach[position] for position in seeded])
-        targets = [i for i, edge in enumerate(wanted) if edge is not None and reached >> i & 1]
+        seeded_mask = reached = 0
+        for position in seeded:
+            seeded_mask |= 1 << position
+            reached |= self.reach[position]
+        if wanted is not self.edges:
+            reached &= union(1 << i for i, edge in enumerate(wanted) if edge is not None)
+        if not reached:
+            return ()
+        function, targets = self.function.backward_function(reached, seeded_mask)
         grads: list[Gradient] = [None] * len(wanted)
-        if not targets:
-            return grads
-        function = self.function.backward_function(
-            sum([1 << i for i in targets]), sum([1 << i for i in seeded])
-        )
         results: Sequence[Gradient]
         if create_graph:
             # Only a custom rule can make a gradient depend on an input that the call did not reach.

@@ -126,8 +126,7 @@ class Tensor:
     def name(self, name: str) -> None:
         self._name = name
 
-    def __hash__(self) -> int:
-        return id(self) >> 4
+    __hash__ = object.__hash__  # by identity, although `==` is elementwise
 
     if TYPE_CHECKING:
         # Stands for the methods that `tensor_method` attaches.

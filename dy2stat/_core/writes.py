@@ -7,18 +7,19 @@ its elements. The same code serves eager mode and traces, so the two agree.
 import math
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.graph.node import clock
 from dy2stat._core.state import recording, state
-from dy2stat._core.tensor import Tensor
+from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.program import primitives as prim
 
 Selector = Callable[[Tensor], Tensor]
 
 
-class _View(NamedTuple):
+@dataclass(slots=True)
+class _View:
     """How a tensor's elements are picked from another's."""
 
     base: "Tensor | weakref.ref[Tensor]"
@@ -38,7 +39,9 @@ def view(base: Tensor, select: Selector) -> Tensor:
 
 def detached_view(base: Tensor) -> Tensor:
     """The same elements, with no history."""
-    return _link(prim.detach(base), base._current(), (), detached=True)
+    if state.trace is None:
+        return _link(wrap(base._data), base, (), True)
+    return _link(prim.detach(base), base._current(), (), True)
 
 
 def _link(result: Tensor, base: Tensor, steps: tuple[Selector, ...], detached: bool) -> Tensor:
@@ -47,9 +50,10 @@ def _link(result: Tensor, base: Tensor, steps: tuple[Selector, ...], detached: b
     # A detached tensor must not keep the graph that it was cut from alive.
     holds_graph = detached and base._node is not None and bool(base._node.edges)
     result._view = _View(weakref.ref(base) if holds_graph else base, steps, detached)
-    if base._views is None:
-        base._views = set()
-    base._views.add(weakref.ref(result, base._views.discard))
+    views = base._views
+    if views is None:
+        views = base._views = set()
+    views.add(weakref.ref(result, views.discard))
     return result
 
 

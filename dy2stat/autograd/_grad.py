@@ -15,7 +15,7 @@ from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor, tensor_method, wrap
 from dy2stat.autograd._traced import traced_backward, traced_grad
 from dy2stat.program import primitives as prim
-from dy2stat.program.types import format_shape, may_equal
+from dy2stat.program.types import Array, format_shape, may_equal
 
 Tensors = Tensor | Sequence[Tensor]
 Cotangents = Tensor | Sequence[Tensor | None] | None
@@ -77,7 +77,10 @@ def _backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: boo
 
     It starts from `grad_tensor`, or from ones, and releases the graph unless `retain_graph`.
     """
-    backward([self], [grad_tensor], retain_graph)
+    if state.trace is None and grad_tensor is None and retain_graph is False:  # nothing to check
+        propagate(_seeds([self], [None]))
+    else:
+        backward([self], [grad_tensor], retain_graph)
 
 
 tensor_method(_backward, "backward")
@@ -108,10 +111,14 @@ def _eager_grad(
 
 def _seeds(roots: list[Tensor], cotangents: list[Tensor | None]) -> list[tuple[Node, Tensor]]:
     return [
-        (node, wrap(np.ones(node.shape, root._data.dtype)) if given is None else given)
+        (node, _ones_like(root._data) if given is None else given)
         for root, given in zip(roots, cotangents)
         if (node := edge_to(root))
     ]
+
+
+def _ones_like(array: Array) -> Tensor:
+    return wrap(np.ones(array.shape, array.dtype) if array.ndim else np.asarray(1, array.dtype))
 
 
 def _require(condition: bool, message: str) -> None:

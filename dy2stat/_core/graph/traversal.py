@@ -66,7 +66,10 @@ def propagate(
                         found[node] = as_tensor(grad)
                         if not any(wanted):
                             continue
-                for edge, each in zip(wanted, node.backward(grad, wanted, create_graph)):
+                passed_on = node.backward(grad, wanted, create_graph)
+                if not passed_on:
+                    continue
+                for edge, each in zip(wanted, passed_on):
                     if each is not None and edge is not None:
                         grads[edge] = grads[edge] + each if edge in grads else each
                 if not retain_graph:
