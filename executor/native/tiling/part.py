@@ -1,13 +1,16 @@
 """Emits the function that runs one part of the rows, tile by tile, on one thread."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
-from dy2stat.executor.native.llvm import Callee, Function, Module, Pointer, Value, pointer
+from dy2stat.executor.native.llvm import Callee, Function, Pointer, Value, pointer
+from dy2stat.executor.native.site import Site
+from dy2stat.executor.native.threads import parallel
 from dy2stat.executor.native.tiling import graph
 from dy2stat.executor.native.tiling.kernels import features, loops, products, sums, transfers
 from dy2stat.executor.native.tiling.kernels.tile import ceil_div
 from dy2stat.executor.native.tiling.layout import Layout
+from dy2stat.executor.native.tiling.rows import shape_of, size_of
 from dy2stat.executor.native.tiling.schedule import Task
 from dy2stat.program import ir
 from dy2stat.program.types import DType
@@ -24,28 +27,50 @@ _EMITTERS: dict[type[graph.Node], Callable[..., None]] = {
 }
 
 
+class Shares(NamedTuple):
+    """Where in the scratch the first part keeps each total, and the bytes from part to part."""
+
+    offsets: dict[ir.Value, int]
+    stride: int
+
+
 class PartEmitter:
-    """Sizes and addresses reach the code in a frame of int64 words, so any row count shares it.
+    """Sizes and addresses reach the code in an array of words, so any row count shares it."""
 
-    `words` names them in order, each by a method of the step and the argument for that method.
-    """
-
-    def __init__(self, module: Module, layout: Layout) -> None:
-        self.module = module
+    def __init__(self, site: Site, layout: Layout, shares: Shares) -> None:
+        self.site = site
         self.layout = layout
-        self.words: dict[tuple[str, ir.Value | None], int] = {}
+        self.shares = shares
         self.kernels: dict[Hashable, Callee] = {}
+        self._positions: dict[Hashable, int] = {}
+        self._words: list[Pointer | Value] = []
 
-    def emit(self, tasks: Sequence[Task], totals: Sequence[ir.Value]) -> Callee:
-        """The function `(part, thread, frame, scratch, parts)`."""
-        f = self.module.function("part", ["int64", "int64", pointer("int64"), pointer(), "int64"])
+    def position(self, key: Hashable, word: Callable[[], Pointer | Value]) -> int:
+        """Where a word is passed. On first use, `word` computes it in the step's own function."""
+        if key not in self._positions:
+            self._positions[key] = len(self._words)
+            self._words.append(word())
+        return self._positions[key]
+
+    def launch(self, tasks: Sequence[Task], rows: int, parts: Value, threads: int) -> None:
+        site, run_part = self.site, self._part(tasks)
+        words = site.f.stack("int64", len(self._words))
+        for position, word in enumerate(self._words):
+            words[position] = word
+        parallel(
+            site.f, run_part, [words, site.scratch(), site.number(rows), parts], parts, threads
+        )
+
+    def _part(self, tasks: Sequence[Task]) -> Callee:
+        f = self.site.f.module.function(
+            "part", ["int64", "int64", pointer("int64"), pointer(), "int64", "int64"]
+        )
         f.is_glue = True
-        part, thread, frame, scratch, parts = f.params
+        part, thread, words, scratch, rows, parts = f.params
         layout, height = self.layout, self.layout.geometry.height
-        own = _Tile(self, f, frame, scratch + thread * layout.size, part)
-        for value in totals:
-            f.zero(own.total(value), own.word("size", value).load())
-        rows = own.word("rows").load()
+        own = _Tile(self, f, words, scratch + thread * layout.size, part)
+        for value in self.shares.offsets:
+            f.zero(own.total(value), own.number(("size", value), size_of(value)))
         tiles = ceil_div(rows, height)
         begin, end = tiles * part // parts, tiles * (part + 1) // parts
         run_tile = self._tile(tasks)
@@ -53,13 +78,15 @@ class PartEmitter:
             f.zero(own.memory + layout.sums, layout.size - layout.sums)
             with f.loop(f.minimum(batch.index + _TILES_PER_DRAIN, end), start=batch.index) as tile:
                 first = tile.index * height
-                f.call(run_tile, frame, own.memory, part, first, f.minimum(rows - first, height))
+                f.call(run_tile, words, own.memory, part, first, f.minimum(rows - first, height))
             for value, accumulator in layout.accumulators.items():
                 sums.emit_drain(own, value, accumulator)
         return f.finish()
 
     def _tile(self, tasks: Sequence[Task]) -> Callee:
-        f = self.module.function("tile", [pointer("int64"), pointer(), "int64", "int64", "int64"])
+        f = self.site.f.module.function(
+            "tile", [pointer("int64"), pointer(), "int64", "int64", "int64"]
+        )
         f.is_glue = True
         tile = _Tile(self, f, *f.params[:3])
         tile.first, tile.count = f.params[3:]
@@ -82,19 +109,22 @@ class _Tile:
     count: Value
 
     def __init__(
-        self, emitter: PartEmitter, f: Function, frame: Pointer, memory: Pointer, part: Value
+        self, emitter: PartEmitter, f: Function, words: Pointer, memory: Pointer, part: Value
     ) -> None:
         self.f = f
         self.memory = memory
         self.geometry = emitter.layout.geometry
         self._emitter = emitter
+        self._site = emitter.site
         self._layout = emitter.layout
-        self._frame = frame
+        self._words = words
         self._part = part
 
-    def word(self, name: str, value: ir.Value | None = None) -> Pointer:
-        words = self._emitter.words
-        return self._frame + words.setdefault((name, value), len(words))
+    def number(self, key: Hashable, number: int) -> Value:
+        return self._words[self._emitter.position(key, lambda: self._site.number(number))]
+
+    def _pointer(self, key: Hashable, word: Callable[[], Pointer]) -> Pointer:
+        return (self._words + self._emitter.position(key, word)).load_pointer()
 
     def slot(self, node: graph.Node) -> Pointer:
         return (self.memory + self._layout.slots[node]).cast(node.dtype)
@@ -103,20 +133,23 @@ class _Tile:
         return (self.memory + self._layout.staging).cast(dtype)
 
     def address(self, value: ir.Value) -> Pointer:
-        return self.word("address", value).load_pointer(value.dtype)
+        return self._pointer(value, lambda: self._site.address(value)).cast(value.dtype)
 
     def length(self, value: ir.Value) -> Value:
-        return self.word("length", value).load()
+        return self.number(("length", value), shape_of(value)[0])
 
     def accumulator(self, target: ir.Value) -> Pointer:
         return (self.memory + self._layout.offsets[target]).cast(target.dtype)
 
     def total(self, target: ir.Value) -> Pointer:
-        shares = self.word("shares", target).load_pointer()
-        return (shares + self._part * self.word("share_bytes").load()).cast(target.dtype)
+        site, (offsets, stride) = self._site, self._emitter.shares
+        first = self._pointer(
+            ("share", target), lambda: site.scratch() + site.number(offsets[target])
+        )
+        return (first + self._part * self.number("stride", stride)).cast(target.dtype)
 
     def fault_flag(self) -> Pointer:
-        return self.word("fault_flag").load_pointer("int64")
+        return self._pointer("fault", self._site.fault_flag).cast("int64")
 
     def call(self, kernel: Callable[..., None], *arguments: Any, **fixed: Hashable) -> None:
         kernels = self._emitter.kernels

@@ -1,17 +1,17 @@
 """A stage as one step of the compiled program."""
 
+import itertools
 import math
 
 from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target, pointer
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import Step
-from dy2stat.executor.native.threads import parallel
 from dy2stat.executor.native.tiling.graph import Load, Node, Product, Uniform
 from dy2stat.executor.native.tiling.kernels.tile import ceil_div
 from dy2stat.executor.native.tiling.layout import Layout, whole_lines
 from dy2stat.executor.native.tiling.lowering import lower
-from dy2stat.executor.native.tiling.part import PartEmitter
-from dy2stat.executor.native.tiling.rows import shape_of, size_of, work
+from dy2stat.executor.native.tiling.part import PartEmitter, Shares
+from dy2stat.executor.native.tiling.rows import size_of, work
 from dy2stat.executor.native.tiling.schedule import schedule
 from dy2stat.executor.native.tiling.stages import Stage, find_stages
 from dy2stat.program import ir
@@ -38,12 +38,10 @@ class TiledStep(Step):
         self.tasks = schedule(nodes)
         self.layout = Layout(self.tasks, current_target())
         self.parts = self._count_parts()
-        self.share_bytes = 0
-        self.shares: dict[ir.Value, int] = {}
-        for value in stage.totals:
-            self.shares[value] = threads * self.layout.size + self.share_bytes
-            self.share_bytes += whole_lines(size_of(value) * value.dtype.itemsize)
-        self.scratch_bytes = threads * self.layout.size + self.parts * self.share_bytes
+        sizes = [whole_lines(size_of(value) * value.dtype.itemsize) for value in stage.totals]
+        offsets = itertools.accumulate(sizes, initial=threads * self.layout.size)
+        self.shares = Shares(dict(zip(stage.totals, offsets)), sum(sizes))
+        self.scratch_bytes = threads * self.layout.size + self.parts * self.shares.stride
 
     def describe(self) -> str:
         return (
@@ -53,17 +51,12 @@ class TiledStep(Step):
         )
 
     def emit(self, site: Site) -> None:
-        f = site.f
-        emitter = PartEmitter(f.module, self.layout)
-        run_part = emitter.emit(self.tasks, list(self.stage.totals))
-        frame = f.stack("int64", len(emitter.words))
-        for position, (name, value) in enumerate(emitter.words):
-            frame[position] = self._word(site, name, value)
-        parts, stride = site.number(self.parts), site.number(self.share_bytes)
-        parallel(f, run_part, [frame, site.scratch(), parts], parts, self.threads)
-        for value in self.stage.totals:
-            shares, size = self._word(site, "shares", value), site.number(size_of(value))
-            _add_shares(f, site.address(value), shares, size, parts, stride)
+        parts, stride = site.number(self.parts), site.number(self.shares.stride)
+        emitter = PartEmitter(site, self.layout, self.shares)
+        emitter.launch(self.tasks, self.stage.rows, parts, self.threads)
+        for value, offset in self.shares.offsets.items():
+            first, size = site.scratch() + site.number(offset), site.number(size_of(value))
+            _add_shares(site.f, site.address(value), first, size, parts, stride)
 
     def _count_parts(self) -> int:
         rows = self.stage.rows
@@ -75,16 +68,6 @@ class TiledStep(Step):
         each = min(total // (threads * _WORK_PER_SUM * summed + 1), _PARTS_PER_THREAD)
         tiles: int = ceil_div(rows, self.layout.geometry.height)
         return 1 if threads == 1 else min(threads * max(each, 1), tiles)
-
-    def _word(self, site: Site, name: str, value: ir.Value | None) -> Pointer | Value:
-        if value is None:
-            numbers = {"rows": self.stage.rows, "share_bytes": self.share_bytes}
-            return site.fault_flag() if name == "fault_flag" else site.number(numbers[name])
-        if name == "address":
-            return site.address(value)
-        if name == "shares":
-            return site.scratch() + site.number(self.shares[value])
-        return site.number(size_of(value) if name == "size" else shape_of(value)[0])
 
 
 def _array_read_by(node: Node) -> ir.Value | None:
