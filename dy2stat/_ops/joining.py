@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dy2stat._core.dispatch import apply, bind, sizes
-from dy2stat._core.promotion import as_tensor, convert, result_dtype
+from dy2stat._core.promotion import as_tensor, promote
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import (
     ShapeLike,
@@ -32,10 +32,7 @@ def _pieces(x: Sequence[Tensor]) -> list[Tensor]:
     pieces = [as_tensor(piece) for piece in x]
     if not pieces:
         raise invalid("needs at least one tensor")
-    if len({piece.dtype for piece in pieces}) > 1:
-        dtype = result_dtype(*pieces)
-        return [convert(piece, dtype) for piece in pieces]
-    return pieces
+    return promote(*pieces) if len({piece.dtype for piece in pieces}) > 1 else pieces
 
 
 @public

@@ -20,7 +20,7 @@ from dy2stat._ops.arguments import (
 )
 from dy2stat._ops.calling import method
 from dy2stat._ops.extents import known, may_match, product
-from dy2stat._ops.joining import stack, unbind
+from dy2stat._ops.joining import stack, unstack
 from dy2stat._ops.layout import flattened, permuted, reshaped, stretched, with_axis
 from dy2stat._ops.reductions import sum
 from dy2stat.program import primitives as prim
@@ -47,14 +47,20 @@ def _product(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tens
     return bind(prim.matmul, (x, y), {"transpose_a": transpose_x, "transpose_b": transpose_y})
 
 
+def _are_plain_matrices(x: TensorLike, y: TensorLike) -> bool:
+    """Whether an eager product needs no preparation."""
+    if state.trace is not None or not isinstance(x, Tensor) or not isinstance(y, Tensor):
+        return False
+    a, b = x._data, y._data
+    return a.ndim == 2 == b.ndim and a.dtype is b.dtype and a.dtype.kind == "f"
+
+
 @method
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     """The matrix product over the last two axes. The others broadcast; a vector has none."""
     transpose_x, transpose_y = bool(transpose_x), bool(transpose_y)
-    if state.trace is None and isinstance(x, Tensor) and isinstance(y, Tensor):
-        a, b = x._data, y._data
-        if a.ndim == 2 == b.ndim and a.dtype is b.dtype and a.dtype.kind == "f":
-            return _product(x, y, transpose_x, transpose_y)
+    if _are_plain_matrices(x, y):
+        return _product(x, y, transpose_x, transpose_y)
     x, y = _operands(x, y)
     if x.ndim == 0 or y.ndim == 0:
         raise _misfit(x, y)
@@ -84,7 +90,7 @@ def _batched_product(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool)
 
 @tensor_method
 def __matmul__(x: Tensor, y: TensorLike) -> Tensor:
-    return matmul(x, y)
+    return _product(x, y, False, False) if _are_plain_matrices(x, y) else matmul(x, y)
 
 
 @tensor_method
@@ -166,8 +172,7 @@ def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_AXIS_OF_THREE) -> Tens
     axis = as_axis(axis, len(shape))
     if not may_match(shape[axis : axis + 1], [3]):
         raise invalid(f"needs an axis of size 3, not shapes {shown(x)} and {shown(y)}")
-    shape = (*shape[:axis], 3, *shape[axis + 1 :])
-    (a, b, c), (p, q, r) = (unbind(stretched(each, shape), axis) for each in (x, y))
+    (a, b, c), (p, q, r) = (unstack(stretched(each, shape), axis, 3) for each in (x, y))
     return stack([b * r - c * q, c * p - a * r, a * q - b * p], axis)
 
 

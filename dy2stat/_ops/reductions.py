@@ -43,7 +43,7 @@ def _reduce(primitive: Primitive, x: Tensor, axis: Axes, keepdim: bool) -> Tenso
 
 def _count(x: Tensor, axis: Axes) -> Size:
     shape = sizes(x)
-    return product([shape[each] for each in _reduced_axes(x, axis)])
+    return product(shape if axis is None else [shape[each] for each in _reduced_axes(x, axis)])
 
 
 def _widened(x: Tensor, dtype: DTypeLike | None) -> Tensor:
@@ -101,7 +101,7 @@ def var(
 ) -> Tensor:
     """The variance, with a divisor of the count less `correction`, or less `unbiased` if given."""
     x = as_float(x)
-    squares = sum((x - mean(x, axis, keepdim=True)) ** 2, axis, keepdim=keepdim)
+    squares = sum((x - mean(x, axis, keepdim=True)).square(), axis, keepdim=keepdim)
     lost = correction if unbiased is None else int(unbiased)
     return _divided(squares, greatest(_count(x, axis) - lost, 0) if lost else _count(x, axis))
 

@@ -256,6 +256,6 @@ def logaddexp(x: TensorLike, y: TensorLike) -> Tensor:
 
 def root(total: Tensor, degree: float) -> Tensor:
     """`total ** (1 / degree)`, with every derivative 0 where it would be infinite."""
-    is_zero = total == 0
+    is_zero = apply(prim.eq, total, 0)
     safe = apply(prim.where, is_zero, 1, total)
     return apply(prim.where, is_zero, 0, sqrt(safe) if degree == 2 else safe ** (1 / degree))

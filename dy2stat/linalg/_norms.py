@@ -34,7 +34,7 @@ def vector_norm(
     x = convert(x, dtype_or(dtype, x.dtype))
     result: Tensor
     if p == 2:
-        result = root((x**2).sum(axis, keepdim=keepdim), 2)
+        result = root(x.square().sum(axis, keepdim=keepdim), 2)
     elif p in (0, 1):
         result = abs(x if p else prim.sign(x)).sum(axis, keepdim=keepdim)
     elif math.isinf(p):
