@@ -244,10 +244,10 @@ def detach(x: Tensor) -> Tensor:
 
 
 @tensor_method
-@at_once()
 def set_value(x: Tensor, value: TensorLike) -> None:
     """Replace the elements by others of the same shape. No gradient is recorded."""
-    writes.overwrite(x, fitted(as_values(value, x.dtype), x))
+    with at_once():
+        writes.overwrite(x, fitted(as_values(value, x.dtype), x))
 
 
 @tensor_method
