@@ -13,6 +13,7 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, tensor_method
 from dy2stat._core.traced import TracedNumber
 from dy2stat.program import primitives as prim
+from dy2stat.program.ir import current_builder
 from dy2stat.program.primitive import Primitive
 from dy2stat.program.types import BOOL, FLOAT64, INT64, type_of
 
@@ -84,8 +85,17 @@ def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor:
     if name in ("truediv", "floordiv", "mod") and (isinstance(y, Tensor) or y == 0):
         assert state.trace is not None
         state.trace.raise_if(prim.eq(convert(y, dtype), 0), ZeroDivisionError("division by zero"))
+    if dtype == INT64 and name in ("mul", "pow") and current_builder().parent is not None:
+        _check_overflow(compute(convert(x, FLOAT64), convert(y, FLOAT64)))
     exponent_is_known = name == "pow" and not isinstance(y, Tensor)
     return as_number(compute(convert(x, dtype), y if exponent_is_known else convert(y, dtype)))
+
+
+def _check_overflow(estimate: Tensor) -> None:
+    """A product in a loop, such as a factorial, soon outgrows what Python's ints would hold."""
+    assert state.trace is not None
+    error = OverflowError("a compiled int has 64 bits, and this needs more; start from a float")
+    state.trace.raise_if(prim.abs_(estimate) >= 2.0**63, error)
 
 
 def as_number(scalar: Any) -> TracedNumber:
@@ -102,8 +112,11 @@ def _define(name: str, how: Primitive | Binary, reflects: bool = True) -> None:
         if type(x) is not Tensor or type(y) is not Tensor:
             if not (isinstance(x, _OPERANDS) and isinstance(y, _OPERANDS)):
                 return NotImplemented
-            if state.trace is not None and is_number(x) and is_number(y):
-                return _as_python_would(compute, x, y, name)
+            if state.trace is not None and TracedNumber in (type(x), type(y)):
+                if is_number(x) and is_number(y):
+                    return _as_python_would(compute, x, y, name)
+                if isinstance(x, list | tuple) or isinstance(y, list | tuple):
+                    return NotImplemented  # `[0] * n` repeats the list.
         return compute(x, y)
 
     def reflected(y: Any, x: Any) -> Any:

@@ -107,6 +107,9 @@ class Trace:
     def can_see(self, tensor: Tensor) -> bool:
         return self.stand_in(tensor)._symbol.value.block in current_builder().visible
 
+    def check_query(self, outputs: Sequence[Value], targets: Sequence[Value]) -> None:
+        """Refuse a gradient that the program would get wrong."""
+
     # Ops
 
     def operand(self, tensor: Tensor) -> Value:
@@ -227,7 +230,7 @@ class Trace:
 
     # The user's code, called by ours
 
-    def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
     @contextmanager

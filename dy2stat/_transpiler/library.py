@@ -17,11 +17,12 @@ _PURE_MODULES = frozenset(
     fractions functools heapq inspect itertools json math numbers numpy operator posixpath re scipy
     statistics string struct textwrap types typing unicodedata warnings""".split()  # noqa: SIM905
 )
+_STATELESS_MODULES = ("abc", "collections.abc", "contextlib", "typing")
 _IMPURE_BUILTINS = frozenset(
     "breakpoint eval exec exit globals input locals open print quit".split()  # noqa: SIM905
 )
 _IMPURE_NAMES = frozenset(
-    """dump fromfile genfromtxt load loadmat loadtxt memmap rvs save savemat savetxt savez
+    """barrier dump fromfile genfromtxt load loadmat loadtxt memmap rvs save savemat savetxt savez
     savez_compressed set_default_dtype set_num_threads tofile""".split()  # noqa: SIM905
 )
 
@@ -53,7 +54,7 @@ def is_users(callee: Any) -> bool:
 def origin_of_module(name: str) -> Origin:
     root = name.partition(".")[0]
     if root == "dy2stat":
-        return Origin.OURS
+        return Origin.IMPURE if name.startswith("dy2stat.io") else Origin.OURS
     if root not in ("numpy", "scipy") and not _is_standard(root):
         return Origin.USER
     is_pure = root.lstrip("_") in _PURE_MODULES or root in ("_collections_abc", "_sre")
@@ -89,6 +90,12 @@ def _module_of(callee: Any) -> str:
     if isinstance(callee, types.BuiltinFunctionType):
         return callee.__module__ or "builtins"
     return type(callee).__module__
+
+
+def origins_of_class(kind: type) -> set[Origin]:
+    """Where a class and its bases come from, leaving out those that hold no state."""
+    bases = kind.__mro__[:-1]
+    return {origin_of(base) for base in bases if base.__module__ not in _STATELESS_MODULES}
 
 
 def name_of(callee: Any) -> str:

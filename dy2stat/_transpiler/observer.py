@@ -12,6 +12,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from dy2stat._core.state import state
+from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler.library import is_users
 from dy2stat._transpiler.operators.branches import defined
 from dy2stat._transpiler.operators.unconverted import note_contents
@@ -47,6 +48,8 @@ class Observer:
         with self._paused():
             if is_ours(instance):
                 self._report_reads(our_base(kind))
+            elif isinstance(instance, Tensor):
+                self._report_settings(kind)
             for base in filter(is_users, kind.__mro__):
                 for name in sorted(_IMPLICIT_METHODS & vars(base).keys()):
                     self._convert_method(base, name)
@@ -79,6 +82,18 @@ class Observer:
             return self._read(owner, name)
 
         self._replace(Member(kind, "__getattribute__"), get)
+
+    def _report_settings(self, kind: type) -> None:
+        """A parameter carries settings for the optimizer beside its data."""
+
+        def get(owner: Any, name: str) -> Any:
+            is_setting = not name.startswith("_") and not hasattr(Tensor, name)
+            if is_setting and state.trace is self._session and not self._is_busy:
+                return self._read(owner, name)
+            return object.__getattribute__(owner, name)
+
+        if kind is not Tensor:
+            self._replace(Member(kind, "__getattribute__"), get)
 
     @contextmanager
     def _paused(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,8 +12,9 @@ from dy2stat._transpiler.merging.raising import defer
 from dy2stat._transpiler.observer import Observer
 from dy2stat._transpiler.operators.branches import dispatch
 from dy2stat._transpiler.state.aliases import variables_in_use
-from dy2stat._transpiler.state.places import Cursor
 from dy2stat._transpiler.state.session import Session
+from dy2stat.program.gradients.dependence import ops_between
+from dy2stat.program.ir import Value
 from dy2stat.program.location import ConversionError
 
 
@@ -56,6 +57,15 @@ class Tracer(Session):
     def raise_if(self, failed: Tensor, error: Exception) -> None:
         defer(self, error, self.cut(failed))
 
+    def check_query(self, outputs: Sequence[Value], targets: Sequence[Value]) -> None:
+        for target in filter(self.taken_from.__contains__, targets):
+            others = _same_tensors(self.taken_from[target])
+            if ops_between(outputs, others, frozenset([target]))[1]:
+                raise ConversionError(
+                    "an input of this grad() is an item of a list whose length a tensor decides",
+                    hint="call grad() inside the loop that builds the list",
+                )
+
     def meet(self, instance: Any) -> None:
         self._observer.watch(instance)
 
@@ -65,12 +75,21 @@ class Tracer(Session):
         try:
             with super().deferred(what):
                 yield
-            written = self.journal.written()
-            for place in self.older_places(variables_in_use(), ()):
-                if not place.holds(written[place]) and not isinstance(place, Cursor):
-                    raise ConversionError(
-                        f"{what} changes {place.label}, which a compiled gradient cannot do",
-                        hint="return the value from the function, or use grad() to look at it",
-                    )
+            for place in self.changes(variables_in_use()):
+                raise ConversionError(
+                    f"{what} changes {place.label}, which a compiled gradient cannot do",
+                    hint="return the value from the function, or use grad() to look at it",
+                )
         finally:
             self.journal.undo()
+
+
+def _same_tensors(stack: Value) -> list[Value]:
+    """The values under which the program may also know the items of a stack."""
+    found = [stack]
+    for value in found:
+        if (op := value.producer) and op.primitive.name in ("concat", "reshape", "slice", "put"):
+            found += [x for x in op.operands if x.is_float and x not in found]
+        elif op and op.regions:
+            found += [x for x in op.results if x not in found]
+    return found

@@ -87,6 +87,7 @@ def _gradients(
     targets = [_value(trace, x) for x in inputs if is_tracked(x)]
     if not seeds or not targets:
         return [None] * len(inputs)
+    trace.check_query([_value(trace, y) for y, _ in seeds], targets)
     grads = iter(
         gradients(
             [_value(trace, y) for y, _ in seeds],

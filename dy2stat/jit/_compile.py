@@ -11,7 +11,7 @@ from dy2stat._core.program_call import ProgramFunction
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._transpiler.merging.forms import Form, Freezer, rebuild
-from dy2stat._transpiler.merging.raising import defer, traced_leaves, unexpected
+from dy2stat._transpiler.merging.raising import defer, may_be_ours, traced_leaves, unexpected
 from dy2stat._transpiler.tracer import Tracer
 from dy2stat.jit._input_spec import InputSpec, described, map_nest
 from dy2stat.jit._replay import Replay
@@ -182,9 +182,9 @@ def run_converted(tracer: Tracer, call: Call) -> tuple[Any, bool]:
     except Exception as error:
         if tracer.refusal is not None:
             raise tracer.refusal from None
-        if not any(error is each for each in tracer.deliberate):
-            if tracer.has_merged and isinstance(error, TypeError | AttributeError):
-                raise unexpected(error) from error
+        if may_be_ours(tracer, error):
+            raise unexpected(error) from error
+        if not tracer.is_deliberate(error):
             raise
         is_early = any(op.has_effect for op in tracer.program.body.ops)
         if not is_early and not traced_leaves(Freezer(tracer)(error)):

@@ -77,7 +77,7 @@ def _known_specs(target: Any) -> Sequence[Any]:
             args, kwargs = static._latest.signature
             return _positional(static, args, kwargs)[is_bound:]
     raise ValueError(
-        "the types of the arguments are unknown: pass input_spec, or call the compiled function once"
+        "the types of the arguments are unknown: pass input_spec, or call the function once"
     )
 
 
@@ -135,17 +135,17 @@ def _trace(tracer: Tracer, call: Call) -> Exported:
 
 def _check_forgets_nothing(tracer: Tracer, call: Call) -> None:
     """A saved program has no Python objects, so state that the next call would read is refused."""
-    for place in tracer.journal.written():
-        is_read = place in tracer.guards.read_places and not place.holds(
-            tracer.journal.written()[place]
+    for place, old in tracer.journal.written().items():
+        is_grad = isinstance(place, TensorState) and place.key == "_grad"
+        is_read = (
+            tracer.outside(place.owner) is not None
+            if is_grad
+            else place in tracer.guards.read_places
         )
-        if is_read or (
-            isinstance(place, TensorState)
-            and place.key == "_grad"
-            and tracer.outside(place.owner) is not None
-        ):
+        if is_read and not place.holds(old):
+            what = "a `.grad`" if is_grad else place.label or f"`{place.key}`"
             raise ConversionError(
-                f"each call changes {place.label if is_read else 'a gradient'} for the next, which a saved program cannot do",
+                f"each call changes {what} for the next, which a saved program cannot do",
                 at=call.location,
                 hint="pass that state in and return it, or keep it in a buffer and use set_value()",
             )

@@ -1,5 +1,6 @@
 """`print`, `assert` and `raise` happen when the call runs, on the path that it takes."""
 
+import math
 import sys
 import traceback
 
@@ -138,3 +139,16 @@ def test_what_python_would_raise_is_raised(function, error):
     for each in (function, compiled):
         with pytest.raises(error):
             each(tensor(0.0))
+
+
+def test_an_int_that_outgrows_64_bits_raises():
+    @static
+    def factorial(n):
+        product = 1
+        for k in range(2, n + 1):
+            product *= k
+        return product
+
+    assert factorial(tensor(20)) == math.factorial(20)
+    with pytest.raises(OverflowError, match="64 bits"):
+        factorial(tensor(21))

@@ -1,5 +1,6 @@
 """What no static program can express is refused at the user's line, or run eagerly."""
 
+import collections
 import io
 import logging
 import os
@@ -108,6 +109,42 @@ def gradient_over_earlier_iterations(x):
     return total
 
 
+def iterator_used_after_a_break(x):
+    steps = iter([1, 2, 3])
+    for _, step in enumerate(steps):
+        if x * step > 1:
+            break
+    return sum(steps)
+
+
+def generator_with_effects_and_a_break(x):
+    def steps():
+        for step in range(3):
+            seen.append(step)
+            yield step
+
+    seen = []
+    for step in steps():
+        if x * step > 0:
+            break
+    return len(seen)
+
+
+def deque_that_grows(x):
+    items = collections.deque()
+    while len(items) < x:
+        items.append(x)
+    return len(items)
+
+
+def gradient_for_an_item_of_a_grown_list(x):
+    items = []
+    while x < 3:
+        x = x * 2
+        items.append(x)
+    return ds.grad(x * x, items[0], allow_unused=True)
+
+
 REFUSED = [
     (lambda x: x * x.numpy(), "needs the data"),
     (lambda x: np.sin(x), "needs the data"),
@@ -135,6 +172,11 @@ REFUSED = [
     (iterator_in_a_loop, "iterator"),
     (array_written_in_a_branch, "ndarray"),
     (hook_that_records, "a hook changes"),
+    (lambda x: [1.0] * int(x), "needs the data"),
+    (iterator_used_after_a_break, "iterator"),
+    (generator_with_effects_and_a_break, "side effects"),
+    (deque_that_grows, "deque"),
+    (gradient_for_an_item_of_a_grown_list, "item of a list"),
     (unequal_items, "alike"),
     (recursion_on_a_tensor, "calls itself"),
     (gradient_over_earlier_iterations, "reaches back"),

@@ -235,3 +235,32 @@ def test_a_failed_step_changes_nothing():
     assert (w.tolist(), w.grad, log) == ([1.0, 2.0], None, [])
     assert not any(slot.numpy().any() for slot in optimizer.state_dict().values() if slot.ndim)
     assert float(step(tensor(0))) == pytest.approx(0.9)
+
+
+@scenario
+def test_settings_of_a_parameter(decorate):
+    net = nn.Linear(1, 1)
+    optimizer = ds.optimizer.SGD(0.1, parameters=net.parameters())
+
+    @decorate
+    def step():
+        net(ds.ones([1, 1])).sum().backward()
+        optimizer.step()
+        optimizer.clear_grad(set_to_zero=False)
+
+    for net.weight.optimize_attr["learning_rate"] in (1.0, 1.0, 0.5):
+        step()
+        yield net.weight
+
+
+@scenario
+def test_write_to_a_view_of_an_outside_array(decorate):
+    table = np.zeros(6).reshape(2, 3)
+
+    @decorate
+    def mark():
+        table[1][2] += 1
+
+    for _ in range(2):
+        mark()
+        yield table.copy()

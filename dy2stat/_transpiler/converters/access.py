@@ -47,6 +47,18 @@ class Access(Converter):
 
     visit_Subscript = visit_Attribute
 
+    def visit_Assign(self, node: Node) -> Node:
+        self.generic_visit(node)
+        target = node.targets[0]
+        if len(node.targets) == 1 and hasattr(target, "elts") and not hasattr(node.value, "elts"):
+            count = len(target.elts)
+            star = next(
+                (i for i, x in enumerate(target.elts) if isinstance(x, gast.Starred)), count
+            )
+            after = None if star == count else count - star - 1
+            node.value = operator("unpacked", node.value, constant(star), constant(after))
+        return node
+
     def visit_AugAssign(self, node: Node) -> Node:
         target = node.target
         target.is_updated = True

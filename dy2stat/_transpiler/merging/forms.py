@@ -15,7 +15,7 @@ import numpy as np
 from dy2stat._core.promotion import number_dtype
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol, TracedNumber
-from dy2stat._transpiler.library import is_users
+from dy2stat._transpiler.library import Origin, origins_of_class
 from dy2stat._transpiler.merging.values import (
     NO_RESULT,
     Choice,
@@ -194,15 +194,15 @@ def _is_record(value: Any) -> bool:
     """Whether an object is no more than the values in it."""
     if isinstance(value, (tuple, *_FILLED, SimpleNamespace, Exception)):
         return True
-    kinds = [kind for kind in type(value).__mro__[:-1] if kind.__module__ not in ("abc", "typing")]
-    return bool(kinds) and not isinstance(value, type) and all(map(is_users, kinds))
+    return not isinstance(value, type) and origins_of_class(type(value)) == {Origin.USER}
 
 
 def _take_apart(value: Any) -> tuple[Layout, list[Any]]:
+    option: Any
     keys, option, items = None, None, []
     if isinstance(value, dict):
         base = OrderedDict if isinstance(value, OrderedDict) else dict
-        keys, items = tuple(base.keys(value)), list(base.values(value))  # type: ignore[arg-type]
+        keys, items = tuple(base.keys(value)), list(base.values(value))
         option = value.default_factory if isinstance(value, defaultdict) else None
     elif isinstance(value, tuple | list | deque):
         items, option = list(value), value.maxlen if isinstance(value, deque) else None

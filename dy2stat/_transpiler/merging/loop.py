@@ -126,7 +126,7 @@ class Loop:
             path.builder.check_visible(block.results)
         block.params = [index, *(x for part in carried for x in entry[part]), *items]
         initial = [literal(np.int64(0)), *(x for part in carried for x in pack(part, first[part]))]
-        _, finals, stacked = append_loop(*control, initial, self.sequences, block)
+        _, finals, stacked = append_loop(control[0], control[1], initial, self.sequences, block)
 
         _check_rectangular(self.session, stacked[len(outputs) :])
         values = distribute(carried, finals[1:])
@@ -138,10 +138,10 @@ class Loop:
 
 
 def _only_appended(block: Block, entry: dict[Form, list[Value]], last: Matches) -> list[Form]:
-    """The runs that the body never reads and adds a fixed number of items to. They need no carry."""
+    """Runs that the body never reads, and adds a fixed number of items to, need no carry."""
     used = {value for op in block.ops for value in op.operands}
     passed = [x for given in last.values() if isinstance(given, list) for x in given]
-    found = []
+    found: list[Form] = []
     for part, columns in entry.items():
         given = last[part]
         if isinstance(part, Stack) and given is not NOTHING and len(given) > 1:

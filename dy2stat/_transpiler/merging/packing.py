@@ -15,6 +15,9 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value, literal
 from dy2stat.program.types import COUNT, TensorType
 
+UNKNOWN_GRAD: Any = object()
+"""The `.grad` of a merged tensor that may be one with a gradient of its own."""
+
 
 def open_parts(forms: Iterable[Form]) -> list[Form]:
     """The leaves, stacks and unions that need values, each once, in the order of packing."""
@@ -180,9 +183,16 @@ class Unpacker:
             return TracedNumber(Symbol(values[0]))
         is_cut = form.stop_gradient or not values[0].is_float
         tensor = TracedTensor(Symbol(values[0], form.stop_gradient, form.is_leaf, is_cut))
-        if form.is_leaf and not is_cut:
+        if any(map(self._may_have_grad, form.origins)):
+            tensor._grad = UNKNOWN_GRAD
+        elif form.is_leaf and not is_cut:
             self._session.leaves[tensor] = None
         return tensor
+
+    def _may_have_grad(self, origin: Any) -> bool:
+        if self._session.guards.is_outside(origin):
+            return bool(origin.is_leaf and not origin.stop_gradient)
+        return origin._grad is not None
 
 
 def distribute(parts: Iterable[Form], values: Iterable[Value]) -> dict[Form, list[Value]]:

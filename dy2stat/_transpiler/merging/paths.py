@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dy2stat._core.state import state
 from dy2stat._transpiler.merging.forms import NOTHING, Form, Freezer
 from dy2stat._transpiler.merging.raising import defer, unexpected
-from dy2stat._transpiler.merging.values import NO_RESULT, Choice, Unusable
+from dy2stat._transpiler.merging.values import NO_RESULT, Choice, Lost, is_dynamic
 from dy2stat._transpiler.state.journal import Writes
 from dy2stat._transpiler.state.places import (
     MISSING,
@@ -29,11 +30,11 @@ class Variables:
     """The locals that a statement may assign, by name, taken from the cells of its bodies."""
 
     def __init__(self, names: str = "", *bodies: Any) -> None:
-        cells = {}
+        cells: dict[str, Any] = {}
         for body in bodies:
             cells.update(zip(body.__code__.co_freevars, body.__closure__ or ()))
         self.places = {name: Variable(cells[name], None, _label(name)) for name in names.split()}
-        self._all = set(self.places.values())
+        self._all: set[Place] = set(self.places.values())
 
     def __contains__(self, place: Place) -> bool:
         return place in self._all
@@ -75,7 +76,7 @@ def explore(
 ) -> Path:
     """Trace `run` into the builder. `roots` lead to all that it can reach."""
     journal, known = session.journal, list(variables.places.values())
-    result, raised = NO_RESULT, None
+    result, raised, was_recording = NO_RESULT, None, state.grad_enabled
     if len(builder.visible) > _DEEPEST:
         raise ConversionError(
             "branches on tensors nest without end here: a function calls itself under one",
@@ -91,9 +92,14 @@ def explore(
             except ConversionError:
                 raise
             except Exception as error:
-                if not any(error is each for each in session.deliberate):
+                if not session.is_deliberate(error):
                     raise unexpected(error) from error
                 defer(session, raised := error)
+        if state.grad_enabled != was_recording:
+            raise ConversionError(
+                "a tensor decides whether gradients are recorded from here on",
+                hint="use a `with` block inside the branch or the loop",
+            )
         older = session.older_places(roots, known)
         written = journal.written()
         changed = [place for place in older if not place.holds(written[place])]
@@ -122,8 +128,15 @@ def settle(session: Session, place: Place, value: Any, variables: Variables) -> 
     if place in variables:
         # The statement around this one, if there is any, has noted the variable itself.
         place.set(value)
-    elif isinstance(value, Unusable) and isinstance(place, Contents | TensorState):
+    elif isinstance(value, Lost) and (
+        isinstance(place, Contents) or place == TensorState(place.owner, "_symbol")
+    ):
         raise value.refusal()
+    elif isinstance(place, Contents) and type(place.owner) is not list and is_dynamic(value):
+        raise ConversionError(
+            f"a tensor decides the length of this {type(place.owner).__name__}",
+            hint="use a plain list",
+        )
     elif (
         isinstance(value, Choice)
         and isinstance(place, Entry)

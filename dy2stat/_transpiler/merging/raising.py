@@ -35,12 +35,14 @@ def defer(session: Session, error: BaseException, failed: Value | None = None) -
     location = location_of(error)
     if is_caught(session, type(error)):
         raise ConversionError(
-            f"a tensor decides whether this {type(error).__name__} is raised, and a `try` catches it",
+            f"a tensor decides if this {type(error).__name__} is raised, and a `try` catches it",
             at=location,
             hint="test the condition with `if` in place of catching the exception",
         )
     form = Freezer(session)(error)
-    site = f"{type(error).__qualname__} at {location.function}:{location.line} #{len(session.exceptions)}"
+    site = (
+        f"{type(error).__name__} {len(session.exceptions)} in {location.function}:{location.line}"
+    )
     session.exceptions[site] = form
     kind = next(k.__name__ for k in type(error).__mro__ if prim.exception_class(k.__name__) is k)
     with originating(Origin(location)):
@@ -84,7 +86,13 @@ def location_of(error: BaseException) -> Location:
     return user_location()
 
 
-def unexpected(error: Exception) -> ConversionError:
+def may_be_ours(session: Session, error: BaseException) -> bool:
+    """Whether an error may come of a stand-in for a Python value, and so not occur eagerly."""
+    is_suspect = session.has_merged and isinstance(error, TypeError | AttributeError)
+    return is_suspect and not session.is_deliberate(error)
+
+
+def unexpected(error: BaseException) -> ConversionError:
     return ConversionError(
         f"this line fails while it is compiled, with {type(error).__name__}: {error}",
         at=location_of(error),

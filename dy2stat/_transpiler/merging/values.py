@@ -132,10 +132,14 @@ class Rows(Unusable):
     """For each tensor or number in an item, all of them stacked."""
 
     def refusal(self) -> ConversionError:
-        return ConversionError(
-            "a tensor decides the length of this list, and it cannot be used in this way",
-            hint="index it, loop over it, or pass it to stack() or concat()",
-        )
+        return dynamic_length_error()
+
+
+def dynamic_length_error() -> ConversionError:
+    return ConversionError(
+        "a tensor decides the length of this list, and it cannot be used in this way",
+        hint="index it, loop over it, or pass it to stack() or concat()",
+    )
 
 
 def is_dynamic(items: Any) -> bool:

@@ -8,7 +8,7 @@ import functools
 import importlib
 from collections import defaultdict
 from collections.abc import Callable
-from types import FunctionType, MemberDescriptorType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from dy2stat._transpiler.library import is_users
 from dy2stat._transpiler.merging.values import Choice, Unusable, is_dynamic, number
 from dy2stat._transpiler.operators import lists, prelude
 from dy2stat._transpiler.operators.branches import defined, dispatch
+from dy2stat._transpiler.operators.counted import has_unknown_length
+from dy2stat._transpiler.operators.loops import iterate
 from dy2stat._transpiler.operators.unconverted import note_contents, read_global
 from dy2stat._transpiler.state.attributes import (
     guard_attribute,
@@ -42,6 +44,11 @@ _MOST_ARMS = 16
 
 
 def get_attribute(owner: Any, name: str) -> Any:
+    return defined(find_attribute(owner, name), AttributeError)
+
+
+def find_attribute(owner: Any, name: str) -> Any:
+    """The attribute, which may be a `Choice` of a value and MISSING."""
     session = current()
     if type(owner) is Choice:
         return dispatch(owner, lambda option: get_attribute(option, name))
@@ -61,7 +68,7 @@ def get_attribute(owner: Any, name: str) -> Any:
     inherited = lookup(type(owner).__mro__, name)
     if isinstance(owner, CONTAINERS) and not (callable(inherited) or _is_metadata(owner, name)):
         session.guards.open(owner)
-    return defined(_fetch(owner, name, inherited), AttributeError)
+    return _fetch(owner, name, inherited)
 
 
 def _is_metadata(owner: Any, name: str) -> bool:
@@ -86,7 +93,16 @@ def _fetch(owner: Any, name: str, inherited: Any) -> Any:
             return session.call(fallback, owner, name)
     if is_ours(owner) and (is_own or isinstance(inherited, FunctionType)):
         return object.__getattribute__(owner, name)  # We have guarded it more finely already.
-    return getattr(owner, name)
+    value, source = getattr(owner, name), session.guards.source(owner)
+    if source and _is_computed_unseen(owner, inherited) and name != "__dict__":
+        fetch = session.guards.script.attribute(source.variable, name)
+        session.guards.admit(fetch, f"{source.label}.{name}", value)
+    return value
+
+
+def _is_computed_unseen(owner: Any, inherited: Any) -> bool:
+    is_property = isinstance(inherited, property | GetSetDescriptorType)
+    return is_property and not is_ours(owner) and not isinstance(owner, (*CONTAINERS, Tensor))
 
 
 def set_attribute(owner: Any, name: str, value: Any = MISSING) -> None:
@@ -131,7 +147,7 @@ def get_item(container: Any, key: Any) -> Any:
     if isinstance(container, np.ndarray) and isinstance(key, Tensor):
         session.guards.open(container)
         picked = session.constant(container.copy())[key]
-        return number(picked._symbol.value) if picked.ndim == 0 else picked  # type: ignore[attr-defined]
+        return number(picked._symbol.value) if picked.ndim == 0 else picked
     if is_ours(container) and isinstance(key, Tensor) and not is_users(method):
         return _get_element(list(container), key)
     return container[key] if method is MISSING else session.call(method, container, key)
@@ -167,7 +183,11 @@ def _get_element(items: Any, key: Any) -> Any:
 
 
 def _is_unchanged_at(items: Any, original: list[Any], index: int) -> bool:
-    return len(items) == len(original) and -len(items) <= index < len(items) and items[index] is original[index]  # fmt: skip
+    return (
+        len(items) == len(original)
+        and -len(items) <= index < len(items)
+        and items[index] is original[index]
+    )
 
 
 def _has_tensor(window: slice) -> bool:
@@ -197,6 +217,23 @@ def set_item(container: Any, key: Any, value: Any = MISSING) -> None:
         lists.put(container, key, value)
     else:
         session.call(method, container, key, *arguments)
+
+
+def unpacked(value: Any, before: int, after: int | None) -> Any:
+    """What is assigned to `before` targets, and then to a starred one and `after` more."""
+    if type(value) is Choice:
+        return dispatch(value, lambda option: tuple(unpacked(option, before, after)))
+    if not has_unknown_length(value):
+        return iterate(value)
+    items = value if is_dynamic(value) else current().call(prelude.listed, value)
+    count = lists.length(items)
+    misfit = count != before if after is None else count < before + after
+    current().raise_if(misfit, ValueError("the number of values does not fit the targets"))
+    rest = [] if after is None else lists.get(items, slice(before, -after or None))
+    ends = [
+        [lists.get(items, i) for i in span] for span in (range(before), range(-(after or 0), 0))
+    ]
+    return [*ends[0], *rest, *ends[1]]
 
 
 def _opened(value: Any) -> Any:

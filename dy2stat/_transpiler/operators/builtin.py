@@ -5,17 +5,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from dy2stat import _ops
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedNumber
-from dy2stat._transpiler.merging.values import Text, is_dynamic, join_text, number
+from dy2stat._transpiler.merging.values import Choice, Text, is_dynamic, join_text, number
 from dy2stat._transpiler.operators import access, lists, prelude, text
-from dy2stat._transpiler.operators.branches import truth
+from dy2stat._transpiler.operators.branches import defined, dispatch, truth
+from dy2stat._transpiler.operators.comparisons import compare
 from dy2stat._transpiler.operators.counted import (
     COMBINATORS,
     Counted,
     has_unknown_length,
     range_,
 )
+from dy2stat._transpiler.operators.foreign import call_pure
 from dy2stat._transpiler.operators.loops import iterate
 from dy2stat._transpiler.operators.numbers import NUMERIC
 from dy2stat._transpiler.operators.unconverted import expose
@@ -53,19 +56,27 @@ def _isinstance(value: Any, classes: Any) -> bool:
 
 
 def _getattr(owner: Any, name: str, default: Any = MISSING) -> Any:
-    try:
+    if default is MISSING:
         return getattr(access.at(owner), name)
+    try:
+        value = access.find_attribute(owner, name)
     except AttributeError:
-        if default is MISSING:
-            raise
         return default
+    current().guards.open(value)
+    if type(value) is Choice:
+        options = [default if option is MISSING else option for option in value.options]
+        value = dispatch(Choice(value.tag, options, value.label), lambda option: option)
+    return defined(value)
 
 
-def _hasattr(owner: Any, name: str) -> bool:
+def _hasattr(owner: Any, name: str) -> Any:
     if type(owner) is TracedNumber:
         return hasattr(_type(owner), name)
-    absent = object()
-    return _getattr(owner, name, absent) is not absent
+    try:
+        value = access.find_attribute(owner, name)
+    except AttributeError:
+        return False
+    return type(value) is not Choice or compare(value, "is not", MISSING)
 
 
 def _id(value: Any) -> int:
@@ -111,12 +122,7 @@ def _combine(builtin: Any, *arguments: Any, **options: Any) -> Any:
 def _numeric(builtin: Any, *arguments: Any, **options: Any) -> Any:
     if any(isinstance(argument, Tensor) for argument in arguments):
         return NUMERIC[builtin](*arguments, **options)
-    expose(arguments)
-    return builtin(*map(_consumable, arguments), **options)
-
-
-def _consumable(value: Any) -> Any:
-    return iterate(value) if hasattr(type(value), "__next__") else value
+    return call_pure(builtin, *arguments, **options)
 
 
 def _join(separator: str, items: Any) -> Any:
@@ -140,6 +146,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     hasattr: _hasattr,
     id: _id,
     isinstance: _isinstance,
+    _ops.is_tensor: lambda x: _isinstance(x, Tensor),
     iter: lambda value, *end: iter(value, *end) if end else iter(iterate(value)),
     len: _len,
     list: partial(_sequence, list),

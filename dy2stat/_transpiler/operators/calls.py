@@ -2,10 +2,9 @@
 
 import functools
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 from types import (
     BuiltinMethodType,
-    CellType,
     FunctionType,
     MethodType,
     MethodWrapperType,
@@ -18,37 +17,27 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler.convert import OPERATORS, conversion_of, instantiate
 from dy2stat._transpiler.library import NOT_TO_STATIC, Origin, is_users, origin_of
-from dy2stat._transpiler.merging.values import Choice, Rows, is_dynamic, narrowed
+from dy2stat._transpiler.merging.values import Choice, dynamic_length_error, is_dynamic, narrowed
 from dy2stat._transpiler.operators import lists, numbers, prelude
 from dy2stat._transpiler.operators.access import set_plainly
 from dy2stat._transpiler.operators.branches import dispatch
 from dy2stat._transpiler.operators.builtin import REPLACEMENTS
-from dy2stat._transpiler.operators.loops import iterate
+from dy2stat._transpiler.operators.foreign import (
+    call_container_method,
+    call_pure,
+    with_converted_cells,
+)
 from dy2stat._transpiler.operators.unconverted import (
-    MUTATORS,
     admit_function,
-    expose,
     impure,
-    note_contents,
     run_unconverted,
 )
 from dy2stat._transpiler.state.attributes import guard_class_attribute, is_ours, lookup
 from dy2stat._transpiler.state.guards import CONTAINERS
-from dy2stat._transpiler.state.places import MISSING, Contents, Variable
+from dy2stat._transpiler.state.places import MISSING
 from dy2stat._transpiler.state.session import Session, current
 
 _BY_IDENTITY = {id(builtin): replacement for builtin, replacement in REPLACEMENTS.items()}
-_HIGHER_ORDER = frozenset(
-    "accumulate dropwhile filter filterfalse groupby map reduce sort sorted starmap takewhile".split()  # noqa: SIM905
-)
-# These keep their arguments, or hand them on, without looking inside.
-_HOLDERS = frozenset(
-    """OrderedDict SimpleNamespace __new__ _make _replace callable cast defaultdict deque dict
-    issubclass partial slice wraps""".split()  # noqa: SIM905
-)
-_WRITERS = frozenset(
-    "copyto fill_diagonal heapify heappop heappush heappushpop heapreplace insort place put".split()  # noqa: SIM905
-)
 
 
 def call(callee: Any) -> Any:
@@ -128,7 +117,7 @@ def _decided(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _only_stores(function: Any) -> bool:
-    return getattr(function, "func", None) is _container_method
+    return getattr(function, "func", None) is call_container_method
 
 
 def _cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -149,7 +138,7 @@ def _cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     session = current()
     if kind is Tensor:
-        return _ops.to_tensor(*args[:1], **dict(zip(["stop_gradient"], args[1:])), **kwargs)
+        return _new_tensor(*args, **kwargs)
     create = lookup(type(kind).__mro__, "__call__")
     if isinstance(create, FunctionType):
         return call(create)(kind, *args, **kwargs)
@@ -165,6 +154,10 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
+def _new_tensor(value: Any, stop_gradient: bool = True, name: str = "") -> Tensor:
+    return _ops.to_tensor(value, stop_gradient=stop_gradient)
+
+
 def _library(callee: Any) -> Callable[..., Any]:
     origin, name = origin_of(callee), getattr(callee, "__name__", "")
     if origin is Origin.IMPURE:
@@ -174,8 +167,8 @@ def _library(callee: Any) -> Callable[..., Any]:
     if origin is Origin.OURS:
         return functools.partial(_ours, callee)
     if issubclass(getattr(callee, "__objclass__", object), CONTAINERS):
-        return functools.partial(_container_method, callee)
-    return functools.partial(_pure, _with_converted_cells(callee))
+        return functools.partial(call_container_method, callee)
+    return functools.partial(call_pure, with_converted_cells(callee))
 
 
 def _ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -185,7 +178,9 @@ def _ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(map(is_dynamic, [*args, *kwargs.values()])) and not (args and is_ours(args[0])):
         if name in ("stack", "concat"):
             return getattr(lists, name)(*args, **kwargs)
-        raise Rows(None, []).refusal()
+        if name == "to_tensor":
+            return function(lists.as_data(args[0]), *args[1:], **kwargs)
+        raise dynamic_length_error()
     if args and is_ours(args[0]):
         return function(*args, **kwargs)
     return function(*map(_callback, args), **{k: _callback(v) for k, v in kwargs.items()})
@@ -194,68 +189,3 @@ def _ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _callback(value: Any) -> Any:
     """A function for library code to call back. Those that it keeps go through `Tracer.call`."""
     return call(value) if type(value) is FunctionType and is_users(value) else value
-
-
-def _container_method(method: Any, container: Any, /, *args: Any, **kwargs: Any) -> Any:
-    session, name = current(), method.__name__
-    source = session.guards.source(container)
-    if method is list.append or method is list.extend:
-        # Appending reads nothing, so a growing log need not be guarded.
-        session.note(Contents(container, label=source.label if source else "a list"))
-        return method(container, *(args if method is list.append else [call(list)(*args)]))
-    if method is dict.get:
-        session.guards.read_entry(container, args[0])
-    elif name in MUTATORS:
-        note_contents(session, container)
-    else:
-        session.guards.open(container)
-    if is_dynamic(container) and name not in ("clear", "copy"):
-        if method is list.pop:
-            return lists.pop(container, *args)
-        if method is not list.insert or args[0] != 0:
-            raise Rows(None, []).refusal()
-    if name in ("index", "count", "remove"):
-        expose([container, *args])
-    if name == "sort":
-        return _pure(method, container, *args, **kwargs)
-    args = tuple(iterate(x) if isinstance(x, Iterator) else x for x in args)
-    return method(container, *args, **kwargs)
-
-
-def _pure(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    session, name = current(), getattr(function, "__name__", "")
-    if args and _is_outside_world(args[0]):
-        raise impure(type(args[0]))
-    if name in _HIGHER_ORDER:
-        args = tuple(call(x) if callable(x) and not is_ours(x) else x for x in args)
-        kwargs = {key: call(x) if key == "key" and x else x for key, x in kwargs.items()}
-    owner = getattr(function, "__objclass__", function)
-    is_exception = isinstance(owner, type) and issubclass(owner, BaseException)
-    is_manager = getattr(function, "__module__", "") == "contextlib"
-    if name not in _HOLDERS and not is_exception and not is_manager:
-        given = [*args, *kwargs.values()]
-        expose(x for x in given if not (name in _HIGHER_ORDER and callable(x)))
-    written = [*args[: name in _WRITERS or name in MUTATORS or name == "at"], kwargs.get("out")]
-    for value in written:
-        note_contents(session, value)
-    args = tuple(iterate(x) if isinstance(x, Iterator) else x for x in args)
-    return function(*args, **kwargs)
-
-
-def _is_outside_world(value: Any) -> bool:
-    """Such as `os.environ`, whose methods come from a library that is otherwise pure."""
-    return isinstance(value, Collection) and origin_of(type(value)) is Origin.IMPURE
-
-
-def _with_converted_cells(function: Any) -> Any:
-    """A library's wrapper, such as `contextmanager`'s, around the converted form of the user's."""
-    if not isinstance(function, FunctionType) or not hasattr(function, "__wrapped__"):
-        return function
-    wrapped = function.__wrapped__
-    cells = tuple(
-        CellType(call(wrapped)) if Variable(cell).get() is wrapped else cell
-        for cell in function.__closure__ or ()
-    )
-    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin

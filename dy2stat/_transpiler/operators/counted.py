@@ -1,6 +1,5 @@
 """Iterables whose length is known only at run time, and the builtins that make them."""
 
-import builtins
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -99,4 +98,8 @@ def reversed_(iterable: Any) -> Counted:
     return Counted(inner.length, columns, lambda index, rows: inner.item(last - index, rows))
 
 
-COMBINATORS = {builtins.enumerate: enumerate_, builtins.zip: zip_, builtins.reversed: reversed_}
+COMBINATORS: dict[Any, Callable[..., Counted]] = {
+    enumerate: enumerate_,
+    zip: zip_,
+    reversed: reversed_,
+}

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.state import state
-from dy2stat._transpiler.merging.raising import is_caught, unexpected
+from dy2stat._transpiler.merging.raising import is_caught, may_be_ours, unexpected
 from dy2stat._transpiler.state.session import current
-from dy2stat.program.ir import Op, current_builder
+from dy2stat.program.ir import Block, Op, current_builder
 from dy2stat.program.location import ConversionError
 from dy2stat.program.primitives import linalg
 
@@ -52,15 +52,14 @@ class catching:
         session = self._session
         refusal = error if isinstance(error, ConversionError) else self._uncatchable()
         # An error that we may have caused must not send the user's code down another path.
-        is_ours = isinstance(error, TypeError | AttributeError) and session.has_merged
-        if refusal is None and is_ours and not any(error is x for x in session.deliberate):
-            refusal = unexpected(error)  # type: ignore[arg-type]
+        if refusal is None and error is not None and may_be_ours(session, error):
+            refusal = unexpected(error)
         session.handlers.remove(self._classes)
         session.refusal = session.refusal or refusal
 
     def _uncatchable(self) -> ConversionError | None:
         outer = self._ops[self._start :]
-        for op in [*outer, *(x for op in outer for region in op.regions for x in region.walk())]:
+        for op in Block(ops=outer).walk():
             kind = _failure(op)
             if kind is not None and is_caught(self._session, kind):
                 return ConversionError(

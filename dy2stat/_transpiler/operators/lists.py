@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from dy2stat._core.dtypes import default_float
 from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler.merging.forms import Freezer, Leaf
 from dy2stat._transpiler.merging.joining import stacked
 from dy2stat._transpiler.merging.packing import pack, unpack
 from dy2stat._transpiler.merging.raising import defer
-from dy2stat._transpiler.merging.values import Rows, number, scalar
+from dy2stat._transpiler.merging.values import Rows, dynamic_length_error, number, scalar
 from dy2stat._transpiler.state.places import Contents
 from dy2stat._transpiler.state.session import current
 from dy2stat.program import primitives as prim
@@ -46,6 +47,7 @@ def as_rows(items: Sequence[Any]) -> Rows:
 
 
 def from_row(rows: Rows, values: Sequence[Value]) -> Any:
+    current().taken_from.update(zip(values, rows.columns))
     return unpack(current(), [rows.item], values)[0]
 
 
@@ -63,7 +65,7 @@ def get(items: Sequence[Any], index: Any) -> Any:
 def _sliced(rows: Rows, window: slice) -> Rows:
     session = current()
     columns = [session.result(column, recorded=True)[window] for column in rows.columns]
-    return Rows(rows.item, [column._symbol.value for column in columns])  # type: ignore[attr-defined]
+    return Rows(rows.item, [column._symbol.value for column in columns])
 
 
 def put(items: list[Any], index: Any, value: Any) -> None:
@@ -91,7 +93,7 @@ def unrolled(rows: Rows) -> list[Any]:
 
 def pop(items: list[Any], index: Any = -1) -> Any:
     if not isinstance(index, int) or index not in (0, -1):
-        raise next(item for item in items if type(item) is Rows).refusal()
+        raise dynamic_length_error()
     item = get(items, index)
     if type(items[index]) is Rows:
         items[:] = get(items, slice(1, None) if index == 0 else slice(-1))
@@ -114,6 +116,17 @@ def stack(x: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:
     tensor = session.result(column, recorded=not rows.item.stop_gradient)
     result: Tensor = prim.transpose(tensor, perm=tuple(order))
     return result
+
+
+def as_data(items: Sequence[Any]) -> Tensor:
+    """The list as `to_tensor` would read it."""
+    rows = as_rows(items)
+    if not isinstance(rows.item, Leaf):
+        raise rows.refusal()
+    (column,) = rows.columns
+    if rows.item.is_number and column.is_float:
+        column = prim.cast(column, dtype=default_float())
+    return current().result(prim.detach(column), recorded=False)
 
 
 def concat(x: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """`while`, `for` and comprehensions. They run in Python until a tensor has a say."""
 
 import builtins
+import gc
 import itertools
 from collections.abc import Callable, Iterator
 from types import CellType
@@ -14,9 +15,9 @@ from dy2stat._transpiler.merging.paths import Variables
 from dy2stat._transpiler.merging.values import Choice, is_dynamic, scalar
 from dy2stat._transpiler.operators.branches import and_, dispatch, not_, select, truth
 from dy2stat._transpiler.operators.counted import Counted, counted, has_unknown_length, progression
-from dy2stat._transpiler.state.places import Contents, Cursor, Place, Variable
+from dy2stat._transpiler.state.places import MISSING, Contents, Cursor, Place, Variable
 from dy2stat._transpiler.state.session import current
-from dy2stat.program.ir import Value
+from dy2stat.program.ir import Value, current_builder
 from dy2stat.program.location import ConversionError
 from dy2stat.program.regions import UNLIMITED
 
@@ -105,7 +106,7 @@ class _For:
             self._unroll(rest)
 
     def _unroll(self, items: Any) -> None:
-        for position, item in enumerate(items):
+        for position, item in enumerate(_taken_early(iter(items))):
             if position == _MOST_GUARDED_ITEMS:
                 raise ConversionError(
                     "a tensor decides when this loop ends, and its items seem to have no end",
@@ -131,6 +132,32 @@ class _For:
 
         loop = Loop(current(), step, self._variables, self._live[0], [self._body], items.columns)
         loop.run(_is_running(self._flag), items.length)
+
+
+def _taken_early(items: Iterator[Any]) -> Iterator[Any]:
+    """Items that eager mode may never ask for, so that asking must leave no mark."""
+    session, ops = current(), current_builder().block.ops
+    while True:
+        start = len(ops)
+        with session.journal.tentatively():
+            item = next(items, MISSING)
+            if session.changes([items]) or any(op.has_effect for op in ops[start:]):
+                raise ConversionError(
+                    "a tensor decides when this loop ends, and its generator has side effects",
+                    hint="move them into the body of the loop",
+                )
+        if item is MISSING:
+            break
+        yield item
+    spent = [items]
+    for iterator in spent:
+        session.spent[id(iterator)] = iterator
+        held = [
+            x
+            for part in gc.get_referents(iterator)
+            for x in (part if type(part) is tuple else [part])
+        ]
+        spent += [x for x in held if isinstance(x, Iterator) and id(x) not in session.spent]
 
 
 def iterate(iterable: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2stat._core.promotion import is_number
 from dy2stat._transpiler.merging.raising import defer
 from dy2stat._transpiler.merging.values import number, scalar
 from dy2stat._transpiler.state.session import current
@@ -14,7 +15,8 @@ from dy2stat.program.ir import Value
 from dy2stat.program.primitive import PRIMITIVES
 from dy2stat.program.types import BOOL, FLOAT64, INT64, DType
 
-_SAME_NAME = "acos acosh asin asinh atan atanh cos cosh erf exp expm1 lgamma log1p sin sinh sqrt tan tanh"  # fmt: skip
+_SAME_NAME = """acos acosh asin asinh atan atanh cos cosh erf exp expm1 lgamma log1p sin sinh
+sqrt tan tanh"""
 
 
 def _single(x: Any, dtype: DType | None = None) -> Value:
@@ -71,6 +73,15 @@ def _real(compute: Callable[..., Value]) -> Callable[..., Any]:
     return function
 
 
+def _ufunc(name: str) -> Callable[..., Any]:
+    def function(*operands: Any) -> Any:
+        if not all(map(is_number, operands)):
+            return getattr(np, name)(*operands)  # Numpy asks for the data, and is refused.
+        return number(PRIMITIVES[name](*[_single(x, FLOAT64) for x in operands]))
+
+    return function
+
+
 def _test(compute: Callable[[Value], Value]) -> Callable[[Any], Any]:
     return lambda x: number(compute(_single(x, FLOAT64)))
 
@@ -93,5 +104,6 @@ NUMERIC: dict[Any, Callable[..., Any]] = {
     math.log10: _real(lambda x: prim.log(x) / math.log(10)),
     math.hypot: _real(lambda x, y: prim.sqrt(x * x + y * y)),
     **{getattr(math, name): _real(PRIMITIVES[name]) for name in _SAME_NAME.split()},
+    **{getattr(np, name): _ufunc(name) for name in ("cos", "exp", "log", "sin", "sqrt", "tanh")},
 }
 """What takes the place of each function when an argument is a tensor."""

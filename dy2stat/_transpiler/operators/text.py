@@ -20,6 +20,7 @@ from dy2stat.program.location import ConversionError
 from dy2stat.program.types import FLOAT64, INT64
 
 _CONVERSIONS = {"s": str, "r": repr, "a": ascii}
+_BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")"), dict: ("{", "}")}
 _PERCENT = re.compile(r"%([-+ 0#]*)(\d*(?:\.\d+)?)([a-zA-Z%])")
 
 
@@ -49,7 +50,7 @@ def field(value: Any, conversion: str, spec: Any) -> str | Text:
 
 
 def _displayed(items: Any) -> Iterator[str | Text]:
-    opening, closing = {list: "[]", tuple: "()", dict: "{}"}[type(items)]
+    opening, closing = _BRACKETS[type(items)]
     yield opening
     for position, item in enumerate(items):
         yield ", " if position else ""

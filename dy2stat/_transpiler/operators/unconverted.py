@@ -54,9 +54,12 @@ def note_contents(session: Session, container: Any) -> None:
     elif isinstance(container, SEQUENCES):
         session.note(Contents(container, label=_label(session, container)))
     elif isinstance(container, np.ndarray):
-        while isinstance(container.base, np.ndarray) and not session.guards.source(container):
-            container = container.base
         session.note(Elements(container))
+        for source in list(session.guards.sources.values()):
+            if isinstance(source.value, np.ndarray) and np.may_share_memory(
+                source.value, container
+            ):
+                session.note(Elements(source.value, label=source.label))
 
 
 def _label(session: Session, container: Any) -> str:
@@ -82,7 +85,7 @@ def read_global(session: Session, function: FunctionType, name: str) -> Any:
     namespace = function.__globals__
     session.guards.fixed(namespace, "globals()")
     session.guards.read_entry(namespace, name, f"`{name}`")
-    return namespace.get(name, function.__builtins__.get(name, MISSING))  # type: ignore[attr-defined]
+    return namespace.get(name, function.__builtins__.get(name, MISSING))
 
 
 def expose(values: Iterable[Any]) -> None:
@@ -105,7 +108,7 @@ def run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any
         raise ConversionError(
             f"{error.reason}; {function.__name__}() is not converted, because it {why}",
             at=error.location,
-            hint="define it in a file or a notebook cell, without that mark, and import it again after an edit",
+            hint="define it unmarked in a file or a notebook cell, and reload it after an edit",
         ) from None
 
 

@@ -94,6 +94,8 @@ def is_ours(value: Any) -> bool:
 
 def our_base(kind: type) -> type | None:
     ours = [base for base in kind.__mro__ if origin_of(base) is Origin.OURS]
-    is_internal = any("._transpiler" in base.__module__ or ".program" in base.__module__ for base in ours)  # fmt: skip
+    is_internal = any(
+        "._transpiler" in base.__module__ or ".program" in base.__module__ for base in ours
+    )
     is_internal |= hasattr(kind, "_stands_for_wrapped")
     return ours[-1] if ours and not is_internal and kind.__dictoffset__ else None

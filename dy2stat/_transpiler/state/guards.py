@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.tensor import Tensor
-from dy2stat._transpiler.library import Origin, is_users, origin_of
+from dy2stat._transpiler.library import Origin, is_users, origins_of_class
 from dy2stat._transpiler.state.places import (
     MISSING,
     SEQUENCES,
@@ -168,6 +168,7 @@ class Guards:
         flag = tensor._stopped
         self._require_same(f"{variable}._stopped", flag, f"{label}.stop_gradient")
         self._add(tensor, variable, label)
+        self._on_arrival(tensor)
 
     def _admit_callable(self, variable: str, label: str, value: Any, parts: list[str]) -> None:
         self._require_same(f"type({variable})", type(value), label)
@@ -351,7 +352,7 @@ def _has_structure(value: Any) -> bool:
     if isinstance(value, type | enum.Enum | ModuleType):
         return False
     # A class written in C may have state that we cannot guard, so only its own object will do.
-    origins = {origin_of(kind) for kind in type(value).__mro__[:-1] if kind.__module__ not in ("abc", "typing")}  # fmt: skip
+    origins = origins_of_class(type(value))
     return bool(origins) and origins <= {Origin.USER, Origin.OURS}
 
 

@@ -83,6 +83,18 @@ class Journal:
         finally:
             self.undo()
 
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """A level whose writes stand, and count as those of the level around it."""
+        self.open()
+        try:
+            yield
+        finally:
+            written = self.written()
+            self._levels.pop()
+            for place, old in written.items():
+                self._levels[-1].setdefault(place, old)
+
     def stored(self, is_outside: Callable[[Any], bool]) -> list[Any]:
         """What the trace has put into objects that were there before it."""
         places = (place for level in self._levels for place in level)

@@ -50,15 +50,24 @@ class Session(Trace):
         """The tensors written in place, and whether gradients flow through what was written."""
         self.cleared: set[TracedTensor] = set()
         """The tensors whose `stop_gradient` has been cleared at some point."""
+        self.taken_from: dict[Value, Value] = {}
+        """For each item taken from a list of run-time length, the stack that holds them all."""
+        self.spent: dict[int, Any] = {}
+        """The iterators that a loop has emptied although a tensor may have ended it earlier."""
         self.records = False
         """Whether any op has been recorded for gradients."""
         self.aliases = Aliases(self.guards, self.journal, self.original)
+
+    def is_deliberate(self, error: BaseException) -> bool:
+        return any(error is each for each in self.deliberate)
 
     def note(self, place: Place) -> None:
         """Call before writing to a place."""
         guards, owner = self.guards, place.owner
         if isinstance(place, Cursor) and guards.is_outside(owner):
             raise Cursor.refusal("outside the compiled function")
+        if isinstance(place, Cursor) and id(owner) in self.spent:
+            raise Cursor.refusal("before a loop that a tensor may have ended")
         if isinstance(place, Variable):
             guards.cell(owner)
         if source := guards.source(owner):
@@ -113,6 +122,11 @@ class Session(Trace):
         outside = self.outside(tensor) if type(tensor) is TracedTensor else None
         return tensor if outside is None else outside
 
+    def changes(self, roots: Iterable[Any]) -> list[Place]:
+        """The older places whose value the open region has changed, iterators aside."""
+        written, older = self.journal.written(), self.older_places(roots, ())
+        return [x for x in older if not isinstance(x, Cursor) and not x.holds(written[x])]
+
     def dispatch(self, choice: Any, use: Callable[[Any], Any]) -> Any:
         """Apply a function to whichever option of a `Choice` holds at run time."""
         raise choice.refusal()
@@ -150,7 +164,19 @@ class Session(Trace):
             self.guards.admit(
                 f"{source.variable}._grad", f"{source.label}.grad", source.value._grad
             )
-        return super().read_grad(tensor)
+        grad: Any = super().read_grad(tensor)
+        if not isinstance(grad, Tensor | None):
+            raise ConversionError(
+                "a tensor decides which gradient this tensor has, or whether it has one",
+                hint="give it a gradient of zeros beforehand, as clear_grad() leaves one",
+            )
+        return grad
+
+    def write_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
+        target = self.stand_in(tensor)
+        if not isinstance(target._grad, Tensor | None):
+            self.store(target, "_grad", None)
+        super().write_grad(tensor, grad)
 
     def write(self, tensor: Tensor, new: Tensor, keep_history: bool) -> None:
         target = self.stand_in(tensor)

@@ -102,3 +102,14 @@ def endless_counter(t):
         if t > 10:
             return t * t, k
     return None
+
+
+@case((0.5, 3), (0.5, 1))
+def list_unpacked_and_reversed(t, n):
+    items = [t]
+    for i in range(n):
+        items.append(t * t * i)
+    items.reverse()
+    first, *middle, last = items
+    a, b = items[-2:]
+    return first * a, middle, last * b, ds.to_tensor([float(x) for x in items])

@@ -1,6 +1,7 @@
 """Values that exist, or are tensors, only on some paths."""
 
 import enum
+import types
 
 import dy2stat as ds
 from tests.conversion.support import case
@@ -103,3 +104,11 @@ def closure_made_in_loop(x, n):
 
         x = scaled(x) + (lambda: scaled(x))()
     return x
+
+
+@case(0.5, -0.5)
+def attribute_set_on_one_path(t):
+    notes = types.SimpleNamespace()
+    if t > 0:
+        notes.weight = t * t
+    return t * getattr(notes, "weight", t), hasattr(notes, "weight")
