@@ -8,15 +8,15 @@ from dy2stat.program.types import DTYPES, FLOAT32, DType
 
 DTypeLike = DType | str | type
 
-_SUPPORTED = frozenset(DTYPES.values())
+_SUPPORTED = {dtype: dtype for dtype in DTYPES.values()}
 _default_float = FLOAT32
 
 
 def as_dtype(dtype: Any) -> DType:
     try:
-        if dtype is not None and np.dtype(dtype) in _SUPPORTED:
-            return DTYPES[np.dtype(dtype).name]
-    except TypeError:
+        if dtype is not None:
+            return _SUPPORTED[np.dtype(dtype)]
+    except (KeyError, TypeError):
         pass
     raise TypeError(f"dtype {dtype!r} is not supported: use one of {', '.join(DTYPES)}")
 

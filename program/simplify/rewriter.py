@@ -107,7 +107,7 @@ def _fold(op: Op) -> Value | None:
     if op.primitive in (prim.constant, prim.broadcast) or any(array is None for array in arrays):
         return None
     size = op.result.type.size
-    if size is None or size > _LARGEST_FOLDED:
+    if size is None or size > _LARGEST_FOLDED or None in op.attrs.get("sizes", ()):
         return None
     try:
         return literal(np.asarray(quiet_context().run(op.primitive.numpy, *arrays, **op.attrs)))
