@@ -9,6 +9,8 @@ from dy2stat.executor.native.site import Buffer, Handler, Site
 from dy2stat.program import ir
 from dy2stat.program.types import INT64, TensorType
 
+_FIRST_BYTES = 1000  # so that a short tape of small items is allocated just once
+
 
 class Tape:
     """Items of one known shape, each written straight to its position.
@@ -34,10 +36,10 @@ def _clear(site: Site, array: Buffer) -> None:
 
 
 def _write_item(site: Site, stack: Buffer, item: Buffer, position: Value) -> None:
-    room = stack.shape()[0]
+    room, size = stack.shape()[0], item.byte_size()
     with site.f.when(position >= room, rare=True):
-        _set_length(site, stack, site.f.maximum(position + 1, 2 * room))
-    size = item.byte_size()
+        more = _FIRST_BYTES // (size + 1)
+        _set_length(site, stack, site.f.maximum(position + 1, 2 * room + more))
     site.f.copy(stack.bytes() + position * size, item.bytes(), size)
 
 
