@@ -79,7 +79,7 @@ class Site:
         self.arrays = arrays
         self.values: dict[ir.Value, int] = {}
         self._words, self.frame = self.f.params
-        self._can_fail = name == MAIN.name
+        self._has_status = name == MAIN.name
         self._has_flag = False
 
     def finish(self) -> Callee:
@@ -88,7 +88,7 @@ class Site:
             with self.f.when(self.frame[frame.FAULT] != 0, rare=True):
                 self.frame[frame.FAULT] = 0
                 self.give_up()
-        return self.f.finish(self.f.const(True, "bool") if self._can_fail else None)
+        return self.f.finish(self.f.const(True, "bool") if self._has_status else None)
 
     # Data
 
@@ -196,15 +196,25 @@ class Site:
         """Leave the rest to the handler. A step's runs it in the interpreter, which may raise."""
         for position, detail in enumerate(details):
             self.frame[frame.DETAILS + position] = detail
-        self._can_fail = True
+        self._has_status = True
         self.f.return_early(self.service(services.CALL_HANDLER, self.frame, self._words[_HANDLER]))
 
     def give_up_if(self, condition: Condition, details: Sequence[Size] = ()) -> None:
+        for _ in self._seldom(condition):
+            self.give_up(details)
+
+    def end_if(self, condition: Condition) -> None:
+        for _ in self._seldom(condition):
+            self._has_status = True
+            self.f.return_early(self.f.const(True, "bool"))
+
+    def _seldom(self, condition: Condition) -> Iterator[None]:
+        """Yields once, inside the branch, unless the condition is known to be false."""
         if isinstance(condition, Value):
             with self.f.when(condition, rare=True):
-                self.give_up(details)
+                yield
         elif condition:
-            self.give_up(details)
+            yield
 
     def require_equal(self, sizes: Sequence[Size], others: Sequence[Size]) -> None:
         differ = False
@@ -213,7 +223,7 @@ class Site:
         self.give_up_if(differ)
 
     def _propagate(self, succeeded: Value) -> None:
-        self._can_fail = True
+        self._has_status = True
         self.f.return_unless(succeeded)
 
 
@@ -252,20 +262,29 @@ class Buffer:
                 self.slot[frame.SHAPE + axis] = size
 
     def allocate(self, shape: Sequence[Size]) -> Pointer:
-        """Room for `shape`, keeping what was there. Gives up if the shape is wrong or too large."""
-        f, invalid = self.site.f, False
+        """Room for `shape`, keeping what was there. Gives up if the shape is wrong or too large.
+
+        If the shape is empty the function ends here, however long its other sides would loop.
+        """
+        site, invalid = self.site, False
         for size, known in zip(shape, self.type.shape, strict=True):
-            invalid |= size < 0 if known is None else size != self.site.count(known)
+            invalid |= size < 0 if known is None else size != site.count(known)
+        count = math.prod(shape)
         if self.type.is_static:
-            self.site.give_up_if(invalid)
-            return self.data()
-        # Floats cannot overflow unnoticed. An empty array may not have absurd sides either.
-        bound = f.const(self.type.dtype.itemsize, "float64")
-        for size in shape:
-            bound *= f.maximum(f.const(1), size).cast("float64")
-        self.site.give_up_if(invalid | (bound > frame.LARGEST_BYTES))
-        size = math.prod(shape) * self.type.dtype.itemsize
-        with f.when(self.slot[frame.CAPACITY] <= size, rare=True):
-            self.site.give_up_if(~self.site.service(services.RESERVE, self.slot, size))
-        self.set_shape(shape)
+            site.give_up_if(invalid)
+        else:
+            site.give_up_if(invalid | self._is_absurd(shape))
+            size = count * self.type.dtype.itemsize
+            with site.f.when(self.slot[frame.CAPACITY] <= size, rare=True):
+                site.give_up_if(~site.service(services.RESERVE, self.slot, size))
+            self.set_shape(shape)
+        site.end_if(count == 0)
         return self.data()
+
+    def _is_absurd(self, shape: Sequence[Size]) -> Value:
+        """Counts in floats, which cannot wrap around. An empty side counts as 1."""
+        f = self.site.f
+        size = f.const(self.type.dtype.itemsize, "float64")
+        for side in shape:
+            size *= f.maximum(f.const(1), side).cast("float64")
+        return size > frame.LARGEST_BYTES

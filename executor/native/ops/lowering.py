@@ -66,6 +66,8 @@ class Dense(OpStep):
 
 def lower(op: Op, threads: int) -> Step:
     primitive, values = op.primitive, (*op.operands, *op.results)
+    if primitive is prim.raise_:
+        return Interpreted(op, "only if its condition holds")
     if primitive.effect:
         return Interpreted(op, "it acts in Python")
     if any(value.dtype == "float16" for value in values):

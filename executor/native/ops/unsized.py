@@ -86,7 +86,7 @@ def _map(
         for offset, lanes in each_vector(f, size, f.target.lanes("float64")):
             values = [p[0].splat(lanes) if one else (p + offset).load(lanes) for p, one in sources]
             (goal + offset).store(compute(values))
-    with branch.otherwise(), f.when(size > 0), each_index(f, shape) as index:
+    with branch.otherwise(), each_index(f, shape) as index:
         values = [source[offset_of(index, each)] for (source, _), each in zip(sources, strides)]
         goal[offset_of(index, row_major_strides(shape))] = compute(values)
 

@@ -1,8 +1,8 @@
 """The one builtin function through which Python calls every compiled program.
 
 Its `self` is a plan: an int64 array that describes the program. It checks the arguments, makes
-the results and lends the program a workspace, which holds the frame and the arena. Idle
-workspaces are shared by all programs, in a list that the GIL guards.
+the results and lends the program a workspace, which holds the frame and the arena. All programs
+share one spare workspace, and a call that finds it taken allocates its own.
 """
 
 from collections.abc import Iterator
@@ -16,9 +16,6 @@ from dy2stat.executor.native.runtime import cpython, frame
 from dy2stat.executor.native.runtime.cpython import call_c, field
 
 MAIN = Callee("main", (pointer("int64"), pointer("int64")), vector("bool"))
-
-_NEXT_IDLE, _WORKSPACE_BYTES = 0, 1  # a workspace starts with these, and then its frame
-_FRAME_START = frame.ALIGNMENT // 8
 
 
 class Plan(IntEnum):
@@ -35,42 +32,48 @@ class Port(IntEnum):
     SLOT, DTYPE, NDIM, SHAPE, CONFORM, ITEM_BYTES = range(6)
 
 
-def define_entry(module: Module, idle_list: int) -> None:
-    """Export `call`, and `trim`, which frees the idle workspaces."""
+def define_entry(module: Module, spare: int) -> None:
+    """Export `call`, and `trim`, which frees the workspace that the word at `spare` points to."""
     f = module.function("call", ["int64", pointer("int64"), "int64"], export=True)
     owner, arguments, count = f.params
     plan = field(owner, cpython.ARRAY_DATA).to_pointer("int64")
     with f.when(count != plan[Plan.INPUTS], rare=True):
         call_c(f, "PyErr_BadArgument", returns="int32")
         f.return_early(f.const(0))
-    idle = f.const(idle_list).to_pointer("int64")
-    workspace = _take_workspace(f, idle, plan)
-    words = workspace + _FRAME_START
+    workspace = _take_workspace(f, spare, plan)
+    words = workspace.to_pointer("int64") + frame.ALIGNMENT // 8
     f.zero(words.cast("uint8"), plan[Plan.FRAME_BYTES])
     words[frame.ARENA] = words.address() + plan[Plan.FRAME_BYTES]
     words[frame.CONSTANTS] = plan[Plan.CONSTANTS]
     words[frame.FUEL] = frame.FULL_TANK
     results = f.call(_define_run(module), plan, words, arguments)
     _clear_frame(f, plan, words)
-    workspace[_NEXT_IDLE], idle[0] = idle[0], workspace.address()
+    call_c(f, "free", _exchange(f, spare, workspace), returns=None)
     f.finish(results)
-    _define_trim(module, idle_list)
+
+    trim = module.function("trim", [], export=True)
+    call_c(trim, "free", _exchange(trim, spare, trim.const(0)), returns=None)
+    trim.finish()
 
 
-def _take_workspace(f: Function, idle: Pointer, plan: Pointer) -> Pointer:
-    size = 8 * _FRAME_START + plan[Plan.FRAME_BYTES] + plan[Plan.ARENA_BYTES]
-    first = idle[0]
-    with f.when(first != 0, default=[f.const(0)]) as taken:
-        idle[0] = field(first, _NEXT_IDLE)
-        taken.give(field(first, _WORKSPACE_BYTES))
-    with f.when(taken.results[0] < size, default=[first], rare=True) as replaced:
-        call_c(f, "free", first, returns=None)
+def _exchange(f: Function, address: int, new: Value) -> Value:
+    return new.derive(f"atomicrmw xchg {f.const(address).to_pointer()}, {new} acq_rel", new.type)
+
+
+def _take_workspace(f: Function, spare: int, plan: Pointer) -> Value:
+    """A workspace starts with its size in bytes. The frame follows, at the next aligned place."""
+    size = frame.ALIGNMENT + plan[Plan.FRAME_BYTES] + plan[Plan.ARENA_BYTES]
+    taken = _exchange(f, spare, f.const(0))
+    with f.when(taken != 0, default=[f.const(0)]) as measured:
+        measured.give(field(taken, 0))
+    with f.when(measured.results[0] < size, default=[taken], rare=True) as replaced:
+        call_c(f, "free", taken, returns=None)
         fresh = call_c(f, "aligned_alloc", f.const(frame.ALIGNMENT), size)
         with f.when(fresh == 0):
             f.return_early(call_c(f, "PyErr_NoMemory"))
-        fresh.to_pointer("int64")[_WORKSPACE_BYTES] = size
+        fresh.to_pointer("int64").store(size)
         replaced.give(fresh)
-    workspace: Pointer = replaced.results[0].to_pointer("int64")
+    workspace: Value = replaced.results[0]
     return workspace
 
 
@@ -82,17 +85,6 @@ def _clear_frame(f: Function, plan: Pointer, words: Pointer) -> None:
     slots = plan[Plan.GROWING_SLOTS].to_pointer("int64")
     with f.loop(plan[Plan.GROWING_COUNT]) as each:
         call_c(f, "free", words[slots[each.index]], returns=None)
-
-
-def _define_trim(module: Module, idle_list: int) -> None:
-    f = module.function("trim", [], export=True)
-    idle = f.const(idle_list).to_pointer("int64")
-    with f.while_() as loop:
-        first = idle[0]
-        loop.proceed_if(first != 0)
-        idle[0] = field(first, _NEXT_IDLE)
-        call_c(f, "free", first, returns=None)
-    f.finish()
 
 
 def _define_run(module: Module) -> Callee:

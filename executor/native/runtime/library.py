@@ -16,7 +16,7 @@ from dy2stat.executor.native.runtime.entry import Plan, Port, define_entry
 from dy2stat.executor.native.runtime.services import RESERVE, define_services
 from dy2stat.program.types import DTYPES, Array, TensorType, type_of
 
-_idle_list = ctypes.c_int64(0)
+_spare_workspace = ctypes.c_int64(0)
 _METHOD_NAME = ctypes.create_string_buffer(b"run_program")
 _new_builtin = python_function(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
@@ -27,7 +27,7 @@ _new_builtin = python_function(
 def _library() -> MachineCode:
     module = Module(host_target())
     define_services(module)
-    define_entry(module, ctypes.addressof(_idle_list))
+    define_entry(module, ctypes.addressof(_spare_workspace))
     return compile_module(module)
 
 
@@ -73,7 +73,7 @@ class Binding:
             entries += [port[word] for word in Port]
         plan = np.array([self._word(entry) for entry in entries], np.int64)
         self.call: Callable[..., list[Array]] = _new_builtin(plan.ctypes.data, plan, None)
-        # An idle workspace may be as large as it is for the sake of this program alone.
+        # The spare workspace may be as large as it is for the sake of this program alone.
         weakref.finalize(self, ctypes.PYFUNCTYPE(None)(_address("trim"))).atexit = False
 
     def _word(self, entry: Any) -> int:

@@ -176,3 +176,11 @@ def test_calls_keep_no_references():
 
     counts()
     assert np.abs(counts() - counts()).max() < 50
+
+
+def test_an_empty_array_with_a_vast_side_costs_nothing():
+    def f(x, n):
+        vast = prim.broadcast(first(x, n * 0), sizes=(n, 0))
+        return prim.dim(prim.cumsum(prim.concat(vast, vast + 1, axis=1), axis=0), axis=0)
+
+    assert compiled(f, X, np.array(0))(X, np.array(2**44)) == [2**44]
