@@ -73,6 +73,9 @@ def update(target: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
 
 def overwrite(target: Tensor, new: Tensor) -> None:
     """Replace the data alone, as optimizers do. Graphs recorded earlier keep the old value."""
+    if state.trace is None and target._view is None and not target._views:
+        target._data = new._data
+        return
     with recording(False):
         _spread(target._current(), new, recorded=False, stamped=False)
 

@@ -29,9 +29,9 @@ def invalid(message: str, kind: type[Exception] = ValueError) -> Exception:
     return named(kind(message))
 
 
-def require(condition: Tensor, problem: str) -> None:
-    """A check on data. Under a trace it becomes part of the program."""
-    if state.trace is None:
+def require(condition: Tensor | bool, problem: str) -> None:
+    """A check on data or sizes. Under a trace it becomes part of the program."""
+    if state.trace is None or isinstance(condition, bool):
         if not condition:
             raise invalid(problem)
     else:

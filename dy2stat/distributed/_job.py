@@ -3,6 +3,7 @@
 import atexit
 import functools
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -30,7 +31,7 @@ class Job:
         self._started = 0
         self._gone: dict[int, int] = {}
         self._in_flight: dict[int, Any] = {}  # a request keeps its buffers alive
-        sys.excepthook = functools.partial(self._abort, sys.excepthook)
+        _end_job_on_error(f"rank {self.rank} of {self.size}", lambda: mpi.COMM_WORLD.Abort(1))
         atexit.register(self._leave)
         self._share_cores()
 
@@ -78,16 +79,6 @@ class Job:
             self._hear_farewells()
         self.mpi.Request.Waitall(farewells)
 
-    def _abort(self, report: Callable[..., Any], *error: Any) -> None:
-        try:
-            print(f"dy2stat: rank {self.rank} of {self.size} failed", file=sys.stderr)
-            report(*error)
-            sys.stdout.flush()
-            sys.stderr.flush()
-            time.sleep(_LAST_WORDS_SECONDS)  # the launcher drops output that it has not yet read
-        finally:
-            self.mpi.COMM_WORLD.Abort(1)
-
     def _share_cores(self) -> None:
         has_affinity = hasattr(os, "sched_getaffinity")
         cores = os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
@@ -98,10 +89,38 @@ class Job:
             set_num_threads(max(len(cores) // sharers, 1))
 
 
+def _end_job_on_error(who: str, end: Callable[[], None]) -> None:
+    report = getattr(sys.excepthook, "__wrapped__", sys.excepthook)
+
+    @functools.wraps(report)
+    def hook(*error: Any) -> None:
+        try:
+            print(f"dy2stat: {who} failed", file=sys.stderr)
+            report(*error)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            time.sleep(_LAST_WORDS_SECONDS)  # the launcher drops output that it has not yet read
+        finally:
+            end()
+
+    sys.excepthook = hook
+
+
+def _launched_ranks() -> int:
+    counts = [os.environ.get(name, "") for name in _SIZE_VARIABLES]
+    return max([int(count) for count in counts if count.isdecimal()], default=1)
+
+
+if _launched_ranks() > 1:
+    # MPICH's launcher overlooks an exit before MPI has started, and leaves the other ranks
+    # waiting to join. It does notice a death by signal.
+    _end_job_on_error("a rank that had not joined yet", lambda: signal.raise_signal(signal.SIGTERM))
+
+
 @functools.cache
 def current_job() -> Job | None:
     """The job, joined on first use. None if this process is on its own."""
-    launched = max(int(os.environ.get(name, 1)) for name in _SIZE_VARIABLES)
+    launched = _launched_ranks()
     if launched == 1 and "PMIX_RANK" not in os.environ and "mpi4py.MPI" not in sys.modules:
         return None
     try:
@@ -126,8 +145,7 @@ def check_group(group: None) -> None:
 def init_parallel_env() -> None:
     """Join the other ranks, and divide each host's cores among those that run on it.
 
-    From here on, an uncaught exception in any rank ends the whole job. The first use of anything
-    else in this module joins too.
+    The first use of anything else in this module joins too.
     """
     current_job()
 

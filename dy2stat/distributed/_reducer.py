@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dy2stat._core.flat import joined_gradients, pieces
 from dy2stat._core.graph.passes import at_end_of_pass
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.distributed._collectives import summable
@@ -98,28 +99,17 @@ class _Round:
             if stale:
                 transfer = self._send(bucket)
                 self._job.wait(transfer.ticket)
-            _unpack(transfer.mean, bucket, used)
+            for parameter, mean in zip(bucket, pieces(transfer.mean, bucket)):
+                if parameter in used:  # the others keep their None, so that optimizers skip them
+                    parameter._grad = wrap(mean)
 
     def _send(self, bucket: Bucket) -> _Transfer:
-        grads = [parameter.grad for parameter in bucket]
-        arrays = [np.zeros_like(p._data) if g is None else g._data for p, g in zip(bucket, grads)]
-        mean = np.concatenate(arrays, axis=None, dtype=summable(bucket[0].dtype))
+        mean = joined_gradients(bucket).astype(summable(bucket[0].dtype), copy=False)
         mean /= self._job.size
         request = self._channel.Iallreduce(self._job.mpi.IN_PLACE, mean)
-        return _Transfer(self._job.start(request), mean, grads)
+        return _Transfer(self._job.start(request), mean, [parameter.grad for parameter in bucket])
 
     def _on_any_rank(self, flags: list[bool]) -> list[bool]:
         counts = np.array(flags, np.int32)
         self._job.run(self._channel.Iallreduce(self._job.mpi.IN_PLACE, counts))
         return [count > 0 for count in counts.tolist()]
-
-
-def _unpack(mean: Array, bucket: Bucket, used: set[Tensor]) -> None:
-    """A parameter that no rank used keeps its None, so that optimizers skip it."""
-    start = 0
-    for parameter in bucket:
-        like = parameter._data
-        if parameter in used:
-            piece = mean[start : start + like.size].reshape(like.shape)
-            parameter._grad = wrap(piece.astype(like.dtype, copy=False))
-        start += like.size

@@ -61,6 +61,7 @@ class Parameter(Tensor):
     """A tensor that a `Layer` lists among its parameters. It holds a copy of `data`."""
 
     def __init__(self, data: Any, requires_grad: bool = True, name: str | None = None) -> None:
+        check_new_state("a parameter")
         super().__init__(data, not requires_grad, name or unique_name("parameter"))
         self.optimize_attr = {"learning_rate": 1.0}
         self.regularizer: WeightDecayRegularizer | None = None
@@ -89,13 +90,17 @@ class Parameter(Tensor):
         return twin
 
 
+def check_new_state(what: str) -> None:
+    """Refuse if a function is being compiled: all its calls would share what is made now."""
+    if state.trace is not None:
+        state.trace.check_new_state(what)
+
+
 @contextmanager
 def new_state(what: str) -> Iterator[None]:
     """Around code that makes tensors which outlive the call: they are never traced."""
-    trace = state.trace
-    if trace is not None:
-        trace.check_new_state(what)
-    state.trace = None
+    check_new_state(what)
+    trace, state.trace = state.trace, None
     try:
         with recording(False):
             yield

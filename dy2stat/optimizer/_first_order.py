@@ -103,18 +103,17 @@ class Adam(Optimizer):
 
     def _new_slots(self, like: Array, group: Group) -> dict[str, Array | float]:
         peak = ["moment2_max"] if group["amsgrad"] else []
-        return _zeros(like, "moment1", "moment2", *peak) | {"beta1_pow": 1.0, "beta2_pow": 1.0}
+        return _zeros(like, "moment1", "moment2", *peak) | {"step": 0.0}
 
     def _update(self, w: Operand, g: Operand, rate: Operand, slots: Slots, group: Group) -> Operand:
         mean = _average(slots, "moment1", g, group["beta1"])
         square = _average(slots, "moment2", g * g, group["beta2"])
         if group["amsgrad"]:
             square = slots["moment2_max"] = prim.maximum(slots["moment2_max"], square)
-        slots["beta1_pow"] *= group["beta1"]
-        slots["beta2_pow"] *= group["beta2"]
+        step = slots["step"] = slots["step"] + 1
         # Both corrections go into the numbers, which spares two passes over the arrays.
-        correction = (1 - slots["beta2_pow"]) ** 0.5
-        size = rate * correction / (1 - slots["beta1_pow"])
+        correction = (1 - group["beta2"] ** step) ** 0.5
+        size = rate * correction / (1 - group["beta1"] ** step)
         return w - size * (mean / (prim.sqrt(square) + group["epsilon"] * correction))
 
 

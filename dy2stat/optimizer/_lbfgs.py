@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dy2stat._core.flat import joined_gradients, pieces
 from dy2stat._core.promotion import as_tensor
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import wrap
@@ -125,22 +126,14 @@ class LBFGS(Optimizer):
         if loss is None:
             raise TypeError("LBFGS: the closure must return the loss")
         self.state["func_evals"] += 1
-        grads = [
-            np.zeros_like(p._data) if p._grad is None or p._stopped else p._grad._data
-            for p in self._parameter_list
-        ]
-        return loss, np.concatenate(grads, axis=None)
+        return loss, joined_gradients(self._parameter_list)
 
     def _point(self) -> Array:
         return np.concatenate([p._read("LBFGS") for p in self._parameter_list], axis=None)
 
     def _move_to(self, point: Array) -> None:
-        start = 0
-        for parameter in self._parameter_list:
-            old = parameter._data
-            new = point[start : start + old.size].reshape(old.shape).astype(old.dtype, copy=False)
-            overwrite(parameter, wrap(new))
-            start += old.size
+        for parameter, piece in zip(self._parameter_list, pieces(point, self._parameter_list)):
+            overwrite(parameter, wrap(piece))
 
     def _no_curvature(self) -> Curvature:
         point = self._point()

@@ -1,6 +1,6 @@
 """What all optimizers share: parameter groups, the learning rate, clipping, decay and state."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.writes import overwrite
 from dy2stat.nn._clip import ClipGradBase, Pairs
 from dy2stat.nn._layer import load_state
+from dy2stat.nn._parameter import check_new_state
 from dy2stat.optimizer.lr import LRScheduler, read_number, write_number
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Operand
-from dy2stat.program.types import FLOAT64, Array
+from dy2stat.program.types import FLOAT32, FLOAT64, Array, DType
 from dy2stat.regularizer import L2Decay, WeightDecayRegularizer
 
 Rate = float | LRScheduler
@@ -23,6 +24,7 @@ Clip = ClipGradBase | None
 Parameters = Iterable[Tensor] | Iterable[dict[str, Any]] | None
 Group = dict[str, Any]
 Slots = dict[str, Operand]
+_Update = Callable[[Operand, Operand, Slots], Operand]
 
 
 class Optimizer:
@@ -42,12 +44,14 @@ class Optimizer:
         name: str | None = None,
         **settings: Any,
     ) -> None:
+        check_new_state("an optimizer")
         self._use_rate(learning_rate)
         self._defaults = {"weight_decay": weight_decay, "grad_clip": grad_clip, **settings}
         self._check(self._defaults)
         self._param_groups: list[Group] = []
         self._parameter_list: list[Tensor] = []
         self._slots: dict[Tensor, dict[str, Tensor]] = {}
+        self._numbers: set[str] = set()  # the slots that hold a number, not an array
         if parameters is not None:
             for group in _as_groups(parameters):
                 self._add_param_group(group)
@@ -73,6 +77,7 @@ class Optimizer:
     # Parameters
 
     def _add_param_group(self, group: Group) -> None:
+        check_new_state("an optimizer's state")
         unknown = group.keys() - self._defaults.keys() - {"params", "learning_rate", "name"}
         if unknown or "params" not in group:
             raise ValueError(
@@ -93,9 +98,11 @@ class Optimizer:
         self._parameter_list += group["params"]
         # All state exists from the start, so a first step under a trace is like any other.
         for each in group["params"]:
-            slots = self._new_slots(each._data, group)
+            slots = self._new_slots(
+                each._data.astype(_working(each._data.dtype), copy=False), group
+            )
             self._slots[each] = {name: wrap(np.asarray(value)) for name, value in slots.items()}
-            self._numbers = {name for name, value in slots.items() if isinstance(value, float)}
+            self._numbers |= {name for name, value in slots.items() if isinstance(value, float)}
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Fill the parameters' gradients with zeros, or without `set_to_zero`, make them None."""
@@ -186,24 +193,29 @@ class Optimizer:
     def _step_one(self, parameter: Tensor, grad: Tensor, rate: Operand, group: Group) -> None:
         rate, group = self._settings_for(parameter, rate, group)
         decay = getattr(parameter, "regularizer", None) or _as_regularizer(group["weight_decay"])
-        held, dtype, numbers = self._slots[parameter], parameter.dtype, self._numbers
-        w: Operand
-        g: Operand
-        if state.trace is None:  # bare arrays, at a quarter of the cost of tensors
-            w, g = parameter._data, grad._data
-            slots = {k: v._data.item() if k in numbers else v._data for k, v in held.items()}
-        else:
-            w, g = parameter, grad
-            slots = {k: read_number(v) if k in numbers else v for k, v in held.items()}
-        new = self._update(w, g if decay is None else decay(w, g), rate, slots, group)
-        if state.trace is None:
-            overwrite(parameter, wrap(np.asarray(new, dtype)))
-            for name, slot in held.items():
-                slot._data = np.asarray(slots[name], FLOAT64 if name in numbers else dtype)
-        else:
-            overwrite(parameter, convert(new, dtype))
-            for name, slot in held.items():
-                overwrite(slot, convert(slots[name], slot.dtype))
+
+        def update(w: Operand, g: Operand, slots: Slots) -> Operand:
+            return self._update(w, g if decay is None else decay(w, g), rate, slots, group)
+
+        run = self._run_on_arrays if state.trace is None else self._run_on_tensors
+        overwrite(parameter, run(update, parameter, grad))
+
+    def _run_on_arrays(self, update: _Update, parameter: Tensor, grad: Tensor) -> Tensor:
+        """Eager mode's way, since an op on small arrays costs far less than one on tensors."""
+        held, numbers, dtype = self._slots[parameter], self._numbers, _working(parameter.dtype)
+        slots = {k: v._data.item() if k in numbers else v._data for k, v in held.items()}
+        new = update(np.asarray(parameter._data, dtype), np.asarray(grad._data, dtype), slots)
+        for name, slot in held.items():
+            slot._data = np.asarray(slots[name], FLOAT64 if name in numbers else dtype)
+        return wrap(np.asarray(new, parameter._data.dtype))
+
+    def _run_on_tensors(self, update: _Update, parameter: Tensor, grad: Tensor) -> Tensor:
+        held, numbers, dtype = self._slots[parameter], self._numbers, _working(parameter.dtype)
+        slots = {k: read_number(v) if k in numbers else v for k, v in held.items()}
+        new = update(convert(parameter, dtype), convert(grad, dtype), slots)
+        for name, slot in held.items():
+            overwrite(slot, convert(slots[name], slot.dtype))
+        return convert(new, parameter.dtype)
 
     def _settings_for(self, parameter: Tensor, rate: Operand, group: Group) -> tuple[Any, Group]:
         own = getattr(parameter, "optimize_attr", None)
@@ -253,3 +265,8 @@ def _as_regularizer(decay: Decay) -> WeightDecayRegularizer | None:
     if isinstance(decay, WeightDecayRegularizer):
         return decay
     return L2Decay(decay) if decay else None
+
+
+def _working(dtype: DType) -> DType:
+    """In float16, squared gradients and epsilon would round to zero."""
+    return FLOAT32 if dtype.itemsize < FLOAT32.itemsize else dtype

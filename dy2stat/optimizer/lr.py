@@ -14,6 +14,7 @@ from dy2stat._core.promotion import convert
 from dy2stat._core.state import at_once, call_user, state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.writes import overwrite
+from dy2stat.nn._parameter import check_new_state
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import FLOAT64, INT64
 
@@ -70,6 +71,7 @@ class LRScheduler:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Here, because subclasses often set `last_epoch` or `last_lr` and skip `__init__`.
+        check_new_state("a scheduler")
         self = super().__new__(cls)
         self._epoch, self._rate = wrap(np.zeros((), INT64)), wrap(np.zeros((), FLOAT64))
         return self

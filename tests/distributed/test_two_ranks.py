@@ -24,7 +24,9 @@ def launch(*arguments, cwd=ROOT):
     # The launcher's own time limit takes the ranks down with it, which killing it might not.
     environment |= {"PYTHONPATH": str(ROOT), "MPIEXEC_TIMEOUT": "120"}
     command = [MPIEXEC, "-n", "2", sys.executable, *arguments]
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert "TIMED OUT" not in result.stdout + result.stderr
+    return result
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +78,14 @@ def test_the_example_in_the_docs(tmp_path):
         "2.weight",
         "2.bias",
     ]
+
+
+def test_a_rank_that_fails_before_joining_ends_the_job():
+    script = """
+import os, dy2stat as ds
+assert os.environ.get("PMI_RANK", os.environ.get("OMPI_COMM_WORLD_RANK")) == "0", "no data here"
+ds.distributed.barrier()
+"""
+    result = launch("-c", script)
+    assert result.returncode != 0
+    assert "AssertionError: no data here" in result.stderr

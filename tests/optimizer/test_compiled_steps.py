@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import dy2stat as ds
 from dy2stat import nn
 from dy2stat.nn import functional as F
+from dy2stat.program.location import ConversionError
 
 RNG = np.random.default_rng(0)
 IMAGES, LABELS = ds.to_tensor(RNG.normal(size=(6, 1, 6, 6))), ds.to_tensor(RNG.integers(0, 3, 6))
@@ -87,3 +88,14 @@ def test_rates_and_counts_are_inputs_of_one_program():
     step()
     assert (w.item(), w.dtype, scheduler.last_epoch) == (-1.25, ds.float32, 2)
     assert step.concrete_program is program
+
+
+def test_an_optimizer_made_inside_would_keep_its_state_and_is_refused():
+    w = ds.create_parameter([], "float32")
+
+    def step():
+        w.backward()
+        ds.optimizer.Momentum(parameters=[w]).step()
+
+    with pytest.raises(ConversionError, match="an optimizer would be made once"):
+        ds.jit.to_static(step, full_graph=True)()

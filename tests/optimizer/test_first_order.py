@@ -112,6 +112,13 @@ def test_clipping_by_norm(clip, expected):
     assert [grad.item() for _, grad in pairs] == pytest.approx(expected)
 
 
+def test_float16_parameters_have_float32_moments():
+    w = ds.create_parameter([2], "float16", is_bias=True)
+    w.grad = ds.to_tensor([0, 1e-4], "float16")
+    optimizer.Adam(RATE, parameters=[w]).step()
+    assert_allclose(w.numpy(), np.float16([0, -RATE]), rtol=1e-3, strict=True)
+
+
 def test_a_frozen_parameter_does_not_follow_its_old_gradient():
     w = parameter()
     chosen = optimizer.Adam(RATE, parameters=[w])

@@ -1,12 +1,11 @@
 """Reading and checking the arguments that many of these functions share."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import invalid, shown
+from dy2stat._ops.arguments import as_ints, invalid, shown
 from dy2stat._ops.extents import known
 from dy2stat._ops.layout import permuted, reshaped
 from dy2stat.program.types import may_equal
@@ -32,10 +31,11 @@ def check_shape(name: str, x: Tensor, expected: Sequence[Any]) -> None:
 
 def per_axis(name: str, value: Ints, count: int, least: int = 1) -> tuple[int, ...]:
     """One int for each of `count` spatial axes."""
-    values = tuple(value) if isinstance(value, Sequence) else (value,) * count
+    values = tuple(as_ints(value))
+    values *= count if len(values) == 1 else 1
     if len(values) != count or min(values) < least:
         raise invalid(f"{name} must be one int or {count}, each at least {least}, not {value!r}")
-    return tuple(map(operator.index, values))
+    return values
 
 
 def is_channels_last(data_format: str | None) -> bool:

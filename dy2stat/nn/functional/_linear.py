@@ -5,6 +5,7 @@ from typing import Any
 from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import convert
+from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_index, invalid, shown
 from dy2stat.nn.functional._arguments import check_shape
@@ -29,10 +30,12 @@ def bilinear(
 
 
 def within(index: Tensor, count: int) -> Tensor:
-    """The index, checked when it runs to lie in [0, count): none counts from the end."""
-    return apply(
-        prim.wrap_index, apply(prim.where, index < 0, index - count, index), sizes=(count,)
-    )
+    """The index, once it is known to lie in [0, count): none counts from the end."""
+    if state.trace is not None:  # a negative one is pushed out of the range that is checked
+        index = apply(prim.where, index < 0, index - count, index)
+    elif (least := index._data.min(initial=0)) < 0:
+        raise invalid(f"index {least} is negative", IndexError)
+    return apply(prim.wrap_index, index, sizes=(count,))
 
 
 def embedding(

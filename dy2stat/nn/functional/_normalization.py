@@ -140,8 +140,9 @@ def layer_norm(
     name: str | None = None,
 ) -> Tensor:
     """Standardize over the last axes, whose sizes are `normalized_shape`."""
+    x = as_float(x)
     axes, shape = _last_axes(x, normalized_shape)
-    y, *_ = _standardize(as_float(x), axes, epsilon)
+    y, *_ = _standardize(x, axes, epsilon)
     y = y if weight is None else y * _shaped("weight", weight, shape)
     return y if bias is None else y + _shaped("bias", bias, shape)
 

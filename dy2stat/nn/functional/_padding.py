@@ -7,7 +7,7 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import invalid, shown
+from dy2stat._ops.arguments import as_sizes, invalid, require, shown
 from dy2stat._ops.layout import positions
 from dy2stat.nn.functional._arguments import along, is_channels_last, one_of
 from dy2stat.program import primitives as prim
@@ -28,7 +28,7 @@ def pad(
     axis. A shorter list starts at the last spatial axis, and goes backwards. Negative amounts crop.
     """
     one_of("mode", mode, "constant", "reflect", "replicate", "circular")
-    x, amounts = as_tensor(x), list(pad.tolist() if isinstance(pad, Tensor) else pad)
+    x, amounts = as_tensor(x), list(as_sizes(pad))
     count, odd = divmod(len(amounts), 2)
     if odd or count > x.ndim:
         raise invalid(f"{amounts} is not a list of (before, after) for shape {shown(x)}")
@@ -52,8 +52,8 @@ def pad_axis(
     total = size + before + after
     if mode == "constant" and known and min(before, after) >= 0 and _is_zero(value):
         return apply(prim.unslice, x, axis=axis, step=1, sizes=(before, total))
-    if mode == "reflect" and known and isinstance(size, int) and max(before, after) >= size:
-        raise invalid(f"cannot reflect {max(before, after)} items of an axis of size {size}")
+    if mode == "reflect":
+        require((before < size) & (after < size), f"cannot reflect more than axis {axis} holds")
     places = positions(total) - before
     padded = apply(prim.take, x, _source(places, size, mode), axis=axis)
     if mode != "constant":

@@ -10,7 +10,7 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import as_float, check_ndim, invalid
+from dy2stat._ops.arguments import require, shown, as_float, check_ndim, invalid
 from dy2stat._ops.layout import positions, reshaped
 from dy2stat.nn.functional._arguments import (
     Ints,
@@ -38,8 +38,7 @@ class _Window(NamedTuple):
         x = pad_axis(x, axis, self.before, self.after, value=margin)
         x = pad_axis(x, axis, 0, self.overhang, value=outside)
         size = sizes(x)[axis]
-        if isinstance(size, int) and size < self.span:
-            raise invalid(f"a window of {self.span} does not fit an axis of padded size {size}")
+        require(size >= self.span, f"a window of {self.span} does not fit shape {shown(x)}")
         count = (size - self.span) // self.stride + 1
         return [
             apply(prim.slice_, x, axis=axis, step=self.stride, sizes=(start, count))
