@@ -1,0 +1,25 @@
+"""Many eager tensors as one numpy vector, and back."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dy2stat._core.tensor import Tensor
+from dy2stat.program.types import Array
+
+
+def joined_gradients(tensors: Sequence[Tensor]) -> Array:
+    """A new vector of all the gradients, with zeros for a tensor that has none or is frozen."""
+    grads = [
+        np.zeros_like(x._data) if x._grad is None or x._stopped else x._grad._data for x in tensors
+    ]
+    return np.concatenate(grads, axis=None)
+
+
+def pieces(vector: Array, tensors: Sequence[Tensor]) -> Iterator[Array]:
+    """Consecutive parts of the vector, with the shapes and dtypes of the tensors."""
+    end = 0
+    for tensor in tensors:
+        like = tensor._data
+        start, end = end, end + like.size
+        yield vector[start:end].reshape(like.shape).astype(like.dtype, copy=False)
