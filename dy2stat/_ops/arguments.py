@@ -36,7 +36,7 @@ def require(condition: Tensor | bool, problem: str) -> None:
             raise invalid(problem)
     else:
         message = (str(invalid(problem)),)
-        failed = state.trace.operand(~condition)
+        failed = state.trace.operand(prim.not_(condition))
         prim.raise_(failed, kind="ValueError", site="", texts=message, styles=())
 
 

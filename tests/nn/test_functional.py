@@ -9,10 +9,7 @@ from dy2stat.nn import functional as F
 from tests.nn.table import CASES
 from tests.ops.harness import check_compiled, check_eager, check_saved
 
-pytestmark = pytest.mark.usefixtures("interpreted_unless_asked")
 each_case = pytest.mark.parametrize("case", CASES, ids=repr)
-
-
 
 
 def test_the_table_holds_every_function():

@@ -1,0 +1,1 @@
+from tests.ops.conftest import interpreted_unless_asked  # noqa: F401
