@@ -8,7 +8,6 @@ import numpy as np
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.graph.accumulation import edge_to
 from dy2stat._core.graph.node import Node
-from dy2stat._core.graph.passes import backward_pass
 from dy2stat._core.graph.traversal import propagate
 from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording, state
@@ -66,8 +65,7 @@ def backward(tensors: Tensors, grad_tensors: Cotangents = None, retain_graph: bo
     roots = _distinct(tensors, "tensors")
     cotangents = _cotangents(roots, grad_tensors, "grad_tensors")
     if state.trace is None:
-        with backward_pass():
-            propagate(_seeds(roots, cotangents), retain_graph=retain_graph)
+        propagate(_seeds(roots, cotangents), retain_graph=retain_graph)
     else:
         traced_backward(state.trace, roots, cotangents)
 

@@ -1,9 +1,11 @@
 """Work that a hook leaves for the end of the backward pass in which it runs."""
 
+import functools
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from dy2stat._core.tensor import Function
 
 Finisher = TypeVar("Finisher", bound=Callable[[], None])
 
@@ -15,19 +17,23 @@ class _Running(threading.local):
 _running = _Running()
 
 
-@contextmanager
-def backward_pass() -> Iterator[None]:
+def backward_pass(walk: Function) -> Function:
     """A pass inside another counts as part of it. One that fails drops its finishers."""
-    if _running.finishers is not None:
-        yield
-        return
-    finishers = _running.finishers = {}
-    try:
-        yield
-    finally:
-        _running.finishers = None
-    for key in sorted(finishers):
-        finishers[key]()
+
+    @functools.wraps(walk)
+    def _run(*args: Any, **kwargs: Any) -> Any:
+        if _running.finishers is not None:
+            return walk(*args, **kwargs)
+        finishers = _running.finishers = {}
+        try:
+            result = walk(*args, **kwargs)
+        finally:
+            _running.finishers = None
+        for key in sorted(finishers):
+            finishers[key]()
+        return result
+
+    return cast(Function, _run)
 
 
 def at_end_of_pass(key: int, make: Callable[[], Finisher]) -> Finisher:

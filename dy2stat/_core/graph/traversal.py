@@ -6,6 +6,7 @@ from operator import attrgetter
 import numpy as np
 
 from dy2stat._core.graph.node import Gradient, Node, as_tensor, checked_gradient
+from dy2stat._core.graph.passes import backward_pass
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat.program.primitives import copy
@@ -27,6 +28,7 @@ def ancestors(roots: Iterable[Node], oldest: int = 0, blocked: Collection[Node] 
     return nodes
 
 
+@backward_pass
 def propagate(
     seeds: Sequence[tuple[Node, Tensor]],
     targets: Collection[Node] | None = None,
