@@ -68,14 +68,17 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis, as a list that also equals the tuple of them."""
         return Shape(self._data.shape) if state.trace is None else self._current().shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, as a numpy dtype."""
         return self._data.dtype if state.trace is None else self._current().dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._data.ndim if state.trace is None else self._current().ndim
 
     @property
@@ -118,6 +121,7 @@ class Tensor:
 
     @property
     def name(self) -> str:
+        """A name that is unique in this process, unless one was given."""
         if not self._name:
             self._name = f"generated_tensor_{next(_names)}"
         return self._name
