@@ -117,7 +117,7 @@ def _saving(op: Op, fit: Rowwise) -> int:
     values = fit.streamed if fit.is_total else [*fit.streamed, op.result]
     widths = [size_of(value) // fit.rows for value in values]
     if op.primitive is prim.matmul and min(widths) == 1:
-        return _NARROW + max(widths) // 4
+        return max(_NARROW - max(widths), 0) + max(widths) // 4
     if op.primitive is prim.matmul:
         return sum(max(width, _NARROW) for width in widths)
     if op.primitive is prim.reshape or op.result.ndim == 0 or max(widths) == 1:
