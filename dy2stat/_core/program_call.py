@@ -156,11 +156,12 @@ class _ProgramNode(MultiOutputNode):
         for position in seeded:
             seeded_mask |= 1 << position
             reached |= self.reach[position]
+        needed = reached
         if wanted is not self.edges:
-            reached &= union(1 << i for i, edge in enumerate(wanted) if edge is not None)
-        if not reached:
+            needed &= union(1 << i for i, edge in enumerate(wanted) if edge is not None)
+        if not needed:
             return ()
-        function, targets = self.function.backward_function(reached, seeded_mask)
+        function, targets = self.function.backward_function(needed, seeded_mask)
         grads: list[Gradient] = [None] * len(wanted)
         results: Sequence[Gradient]
         if create_graph:

@@ -174,3 +174,14 @@ def test_parameters_cannot_be_made_while_compiling():
 
     with pytest.raises(ConversionError, match="a parameter would be made once"):
         ds.jit.to_static(fresh, full_graph=True)(X)
+
+
+def test_a_penalty_on_the_slope_of_a_compiled_layer_reaches_its_parameters():
+    eager = Model()
+    grads = []
+    for model in (eager, ds.jit.to_static(copy.deepcopy(eager), full_graph=True)):
+        x = ds.to_tensor(X, stop_gradient=False)
+        (slope,) = ds.grad(model(x), x, create_graph=True)
+        (slope**2).sum().backward()
+        grads.append(model.first.weight.grad.numpy())
+    np.testing.assert_allclose(*grads, rtol=1e-3, atol=1e-6)
