@@ -18,7 +18,7 @@ class Node:
 class Uniform(Node):
     """The same in every row, so it takes no room in the tile. Only a `Map` reads it."""
 
-    source: Value | float
+    source: Value
 
 
 @dataclass(eq=False)

@@ -24,7 +24,6 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.primitive import Primitive
 from dy2stat.program.simplify.layout import unbroadcast
-from dy2stat.program.types import BOOL
 
 _COMBINE = {prim.sum_: prim.add, prim.max_: prim.maximum, prim.min_: prim.minimum}
 
@@ -102,11 +101,7 @@ class _Lowering:
         return size_of(value) // self.rows
 
     def _map(self, primitive: Primitive, *inputs: Node) -> Node:
-        dtype = BOOL if primitive is prim.lt else inputs[-1].dtype
-        return self._add(graph.Map(dtype, max(x.width for x in inputs), inputs, primitive, {}))
-
-    def _number(self, number: float, like: Node) -> Node:
-        return self._add(graph.Uniform(like.dtype, 1, (), number))
+        return self._add(graph.Map(inputs[0].dtype, inputs[0].width, inputs, primitive, {}))
 
     def _pick(self, inputs: Sequence[Node], numbers: np.ndarray) -> Node:
         picked = tuple(numbers.ravel().tolist())
@@ -153,15 +148,7 @@ class _Lowering:
         node, features = self.node(x), feature_shape(x, self.rows)
         leading = row_axes(x, self.rows)
         axes = [axis - leading for axis in op.attrs["axes"] if axis >= leading]
-        if op.primitive in _COMBINE:
-            return self._fold(_COMBINE[op.primitive], node, features, axes)
-        peak = self._fold(prim.maximum, node, features, axes)
-        is_finite = self._map(prim.lt, self._map(prim.abs_, peak), self._number(math.inf, peak))
-        peak = self._map(prim.where, is_finite, peak, self._number(0, peak))
-        kept = [1 if axis in axes else size for axis, size in enumerate(features)]
-        terms = self._map(prim.exp, self._map(prim.sub, node, self._stretch(peak, kept, features)))
-        total = self._fold(prim.add, terms, features, axes)
-        return self._map(prim.add, self._map(prim.log, total), peak)
+        return self._fold(_COMBINE[op.primitive], node, features, axes)
 
     def _fold(self, combine: Primitive, node: Node, shape: Sequence[int], axes: list[int]) -> Node:
         for axis in sorted(axes):

@@ -23,7 +23,7 @@ _LARGEST_WEIGHT = 256 * 1024  # bytes; each tile reads all of it, so it has to s
 _MOST_TERMS = 128  # in the product of two matrices of one row, which lists them all
 _TARGETS_PER_ROW = 4  # of a scatter, whose whole result each thread clears and adds up
 
-REDUCTIONS = (prim.sum_, prim.max_, prim.min_, prim.logsumexp)
+REDUCTIONS = (prim.sum_, prim.max_, prim.min_)
 REARRANGEMENTS = (prim.slice_, prim.unslice, prim.concat, prim.transpose, prim.take)
 
 

@@ -71,7 +71,7 @@ class TiledStep(Step):
 
 
 def _array_read_by(node: Node) -> ir.Value | None:
-    if isinstance(node, Load | Uniform) and isinstance(node.source, ir.Value):
+    if isinstance(node, Load | Uniform):
         return node.source
     return node.weight if isinstance(node, Product) else None
 

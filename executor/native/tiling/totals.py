@@ -76,6 +76,6 @@ def _regroup(
         if len(group) > 1:
             totals[value] = [op for term in group for op in totals.pop(term)]
     reduce(add, sums)
-    for position, op in enumerate(additions, start=1):
+    for position, op in enumerate(additions, start=1):  # serials follow dependencies
         op.serial = additions[-1].serial - 1 + position / len(additions)
     return True

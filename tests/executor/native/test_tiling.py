@@ -5,8 +5,10 @@ import pytest
 
 from dy2stat.executor.native.llvm import TARGETS, use_target
 from dy2stat.executor.native.runner import Translation
+from dy2stat.executor.native.schedule import schedule
 from dy2stat.executor.native.threads import get_num_threads, set_num_threads
 from dy2stat.executor.native.tiling import plan, stages
+from dy2stat.executor.native.tiling.step import TiledStep
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
 from dy2stat.program.simplify import simplify
@@ -37,9 +39,8 @@ def column(x, start, length=1):
 
 def steps_of(function, *arrays):
     program = simplify(build(function, *arrays))
-    steps = plan(program.body, get_num_threads())
-    verify(program)
-    return steps
+    steps = schedule(program.body, get_num_threads()).steps
+    return [step for step in steps if isinstance(step, TiledStep)]
 
 
 def check(function, *arrays, stages=None, includes=()):
@@ -103,6 +104,15 @@ def test_products_of_any_width(widths):
     k, n = widths
     arrays = normal((203, k), (203, n), (k, n), dtype="float32")
     check(products, *arrays, stages=1, includes=[prim.matmul])
+
+
+def test_the_terms_of_a_gradient_share_one_sum():
+    program = simplify(build(pinn, *pinn_arrays(100)))
+    (step,) = plan(program.body, 1)
+    verify(program)
+    assert [len(terms) > 1 for x, terms in step.stage.totals.items() if x.shape == (20, 13)] == [
+        True
+    ]
 
 
 def test_scratch_does_not_grow_with_the_rows():
@@ -175,7 +185,11 @@ def test_reducing_features(reduce):
         loss = sum(total(prim.sin(result)) for result in results)
         return [*results, *gradients([loss], [x, scale])]
 
-    check(reductions, *normal((75, 2, 2, 3), (2, 1)), includes=[reduce])
+    check(
+        reductions,
+        *normal((75, 2, 2, 3), (2, 1)),
+        includes=[prim.max_ if reduce is prim.logsumexp else reduce],
+    )
 
 
 def test_rows_may_be_several_axes():
@@ -226,6 +240,7 @@ def test_gather_and_scatter(nodes, edges):
 def test_an_index_out_of_range_is_an_error(index, which):
     def move(table, w, senders, receivers):
         rows = prim.tanh(dot(prim.tanh(prim.take(table, senders, axis=0)), w))
+        rows = rows - prim.keep_axes(prim.logsumexp(rows, axes=(1,)), rows, (1,))
         return prim.scatter_add(rows, receivers, axis=0, sizes=(70,))
 
     table, w, _, _, *ends = graph_arrays()
@@ -287,6 +302,13 @@ def test_a_value_may_be_both_rows_and_weight():
 @pytest.mark.parametrize("shapes", [((10, 8), (8, 8)), ((64, 784), (784, 512))])
 def test_few_rows_are_left_alone(shapes):
     assert not steps_of(lambda x, w: prim.tanh(dot(x, w)), *normal(*shapes))
+
+
+def test_matrix_vector_products_are_left_alone():
+    def slope(x, w):
+        return dot(x, prim.sigmoid(dot(x, w)), transpose_a=True)
+
+    assert not steps_of(slope, *normal((100, 16), (16, 1)))
 
 
 def test_an_update_of_weights_is_left_alone():

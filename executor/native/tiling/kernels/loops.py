@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dy2stat.executor.native.llvm import Function, Pointer, Value
 from dy2stat.executor.native.math import emit_elementwise
@@ -15,7 +15,6 @@ from dy2stat.program.primitive import Primitive
 class _Access(Enum):
     """What the loop does with one of its arguments."""
 
-    NUMBER = auto()
     SCALAR = auto()
     ROW = auto()  # one number for each feature
     COLUMN = auto()  # one number for each row
@@ -35,10 +34,10 @@ class _Instruction(NamedTuple):
 def emit_loop(tile: Tile, task: Task) -> None:
     width, writes = task.nodes[0].width, set(task.writes)
     code: list[_Instruction] = []
-    arguments: list[Pointer | Value] = []
+    arguments: list[Pointer] = []
     positions: dict[Node, int] = {}
 
-    def access(kind: _Access, argument: Pointer | Value, *operands: int) -> None:
+    def access(kind: _Access, argument: Pointer, *operands: int) -> None:
         code.append(_Instruction(kind, operands))
         arguments.append(argument)
 
@@ -58,11 +57,9 @@ def emit_loop(tile: Tile, task: Task) -> None:
     tile.call(_loop, width, tile.count, tile.fault_flag(), *arguments, code=tuple(code))
 
 
-def _source(tile: Tile, node: Node, width: int) -> tuple[_Access, Pointer | Value]:
+def _source(tile: Tile, node: Node, width: int) -> tuple[_Access, Pointer]:
     if not isinstance(node, Uniform):
         return _Access.LOAD if node.width == width else _Access.COLUMN, tile.slot(node)
-    if isinstance(node.source, int | float):
-        return _Access.NUMBER, tile.f.const(node.source, node.dtype)
     return _Access.SCALAR if node.width == 1 else _Access.ROW, tile.address(node.source)
 
 
@@ -72,16 +69,14 @@ def _loop(
     width: Value,
     count: Value,
     fault_flag: Pointer,
-    *arguments: Any,
+    *arguments: Pointer,
     code: tuple[_Instruction, ...],
 ) -> None:
     lanes, height = geometry.lanes, geometry.height
     accesses = [i for i, step in enumerate(code) if isinstance(step.action, _Access)]
     places = dict(zip(accesses, arguments, strict=True))
-    values: dict[int, Value] = {}
-    for i, place in places.items():
-        if code[i].action in (_Access.NUMBER, _Access.SCALAR):
-            values[i] = (place.load() if isinstance(place, Pointer) else place).splat(lanes)
+    scalars = [i for i in accesses if code[i].action is _Access.SCALAR]
+    values = {i: places[i].load().splat(lanes) for i in scalars}
 
     with f.loop(width * height, step=lanes) as loop:
         feature, row = loop.index >> (height.bit_length() - 1), loop.index & (height - 1)
