@@ -3,13 +3,15 @@
 An optimizer skips a gradient of None but decays on zeros, so the two must not be confused.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from dy2stat.program import primitives as prim
 from dy2stat.program import regions
-from dy2stat.program.gradients.dependence import operand_masks, positions, union
+from dy2stat.program.gradients.dependence import operand_masks, ops_between, positions, union
 from dy2stat.program.ir import Builder, Op, Program, Value, literal
 from dy2stat.program.primitives import loop_inputs, loop_outputs
 from dy2stat.program.types import Array
@@ -30,6 +32,20 @@ def with_reach(program: Program, inputs: int, outputs: Sequence[int]) -> Program
     return Program(block, program.name)
 
 
+def is_reached(outputs: Sequence[Value], target: Value, blocked: Iterable[Value] = ()) -> Value:
+    """A bool scalar: whether any output depends on the target. It runs the ops between again."""
+    ops, active = ops_between(outputs, [target], frozenset(blocked))
+    replay = _WithReach(words=1, keep_effects=False)
+    replay.reach[target] = _Reach(1)
+    new = {target: target}
+    for op in ops:
+        results = replay.op(op, [new.get(value, value) for value in op.operands])
+        new.update((old, result) for old, result in zip(op.results, results) if old in active)
+    masks = replay.encode(new.get(output, output) for output in outputs)
+    flag: Value = prim.reshape(functools.reduce(prim.or_, masks) > 0, sizes=())
+    return flag
+
+
 def decode_reach(words: Array) -> int:
     return int.from_bytes(words.tobytes(), "little")
 
@@ -42,8 +58,8 @@ class _Reach(NamedTuple):
 
 
 class _WithReach(regions.Replay):
-    def __init__(self, words: int) -> None:
-        super().__init__()
+    def __init__(self, words: int, keep_effects: bool = True) -> None:
+        super().__init__(keep_effects)
         self.words = words
         self.reach: dict[Value, _Reach] = {}
 
