@@ -2,6 +2,8 @@
 
 import runpy
 import tempfile
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
 from random import Random
 
@@ -24,6 +26,8 @@ FORMS = [
 def check_program(seed, size):
     source = random_source(seed, size)
     forms = Random(seed).choice(FORMS)
+    if "state." in source:  # a file cannot hold it
+        forms = [form for form in forms if "loaded" not in form]
     try:
         check_source(source, forms, seed)
     except ConversionError as error:
@@ -40,24 +44,33 @@ def check_source(source, forms=("interpreter", "native", "loaded"), seed=0):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "fuzzed.py")
         path.write_text(source)
-        module = runpy.run_path(str(path))
-        function, w = module["function"], module["w"]
-        expected = [_observe(function, w, *call) for call in calls]
+        expected = _run("eager", path, calls)
         for form in forms:
-            compiled, its_w = _compiled(form, function, w, Path(folder, "saved"))
-            for call, wanted in zip(calls, expected):
-                _compare(f"{form}, on {call}", _observe(compiled, its_w, *call), wanted)
+            for call, seen, wanted in zip(calls, _run(form, path, calls), expected):
+                _compare(f"{form}, on {call}", seen, wanted)
 
 
-def _compiled(form, function, w, prefix):
-    """The function in that form, and what stands for `w` in it."""
+def _run(form, path, calls):
+    """What each call does, in a fresh copy of the module."""
+    module = runpy.run_path(str(path))
+    function, w, state = module["function"], module["w"], module["state"]
     backend = "native" if "native" in form else "interpreter"
-    if "loaded" not in form:
-        return ds.jit.to_static(function, backend=backend, full_graph=True), w
-    vector = ds.static.InputSpec([3], "float64", stop_gradient=False)
-    ds.jit.save(function, prefix, [vector, vector, ds.static.InputSpec([], "int64")])
-    loaded = ds.jit.load(prefix, backend=backend)
-    return loaded, next(iter(loaded.parameters()), w)
+    if "loaded" in form:
+        vector = ds.static.InputSpec([3], "float64", stop_gradient=False)
+        ds.jit.save(function, path, [vector, vector, ds.static.InputSpec([], "int64")])
+        function = ds.jit.load(path, backend=backend)
+        w = next(iter(function.parameters()), w)
+    elif form != "eager":
+        function = ds.jit.to_static(function, backend=backend, full_graph=True)
+    observations = []
+    for call in calls:
+        with redirect_stdout(StringIO()) as printed:
+            seen = _observe(function, w, *call)
+        observations.append(seen | {"printed": printed.getvalue()})
+        if "error" in seen:  # a compiled call that fails changes nothing, unlike an eager one
+            state.calls, state.seen = 0, ds.zeros([3], dtype="float64")
+        observations[-1] |= {"calls": state.calls, "seen": state.seen.numpy()}
+    return observations
 
 
 def _observe(function, w, x, y, n):

@@ -18,12 +18,18 @@ from types import SimpleNamespace
 import dy2stat as ds
 
 w = ds.nn.Parameter(ds.to_tensor([0.3, -0.8, 0.5], dtype="float64"))
+state = SimpleNamespace(calls=0, seen=ds.zeros([3], dtype="float64"))
 
 
 def folded(v, limit=0.2):
     if v.sum() > limit:
         return v * 0.5
     return ds.cos(v)
+
+
+def waves(v, count):
+    for k in range(count):
+        yield ds.sin(v * (k + 1))
 
 
 class Cube(ds.autograd.PyLayer):
@@ -56,6 +62,10 @@ VARIABLES = {
     "table": "{'p': y * 0.5, 'count': 0}",
     "box": "SimpleNamespace(v=ds.sin(x))",
     "buffer": "ds.zeros([3], dtype='float64')",
+    "alias": "buffer",
+    "twin": "pair",
+    "best": "None",
+    "trail": "y[:1]",
 }
 
 # Each kind of expression: its simplest forms, then those with `<parts>` of other kinds.
@@ -70,7 +80,13 @@ EXPRESSIONS = {
             *["ds.where(<vector> > 0.11, <vector>, <vector>)", "(<vector> + u)"],
             "sum(ds.sin(<vector> * e) for e in (0.5, 2))",
             "(lambda v, s=<real>: ds.sin(v) * s + <vector>)(<vector>)",
-            "Cube.apply(ds.sin(<vector>))",
+            *["Cube.apply(ds.sin(<vector>))", "sum(waves(<vector>, 2))", "twin[0]", "(alias + 1)"],
+            *[
+                "(x if best is None else best)",
+                "(state.seen * 0.5)",
+                "items[<integer> % len(items)]",
+            ],
+            "sum([e for e in (<vector>, <vector>) if <test>], x)",
         ],
     ),
     "scalar": (
@@ -80,6 +96,8 @@ EXPRESSIONS = {
             "<vector>[<integer> % 3]",
             "ds.sin(<scalar> * <real>)",
             "(u + <scalar>)",
+            *["<vector>[: <integer> % 4].sum()", "<vector>[<vector> > 0.11].sum()", "trail.mean()"],
+            "max(<scalar>, <scalar> + 0.17)",
         ],
     ),
     "integer": (
@@ -88,11 +106,20 @@ EXPRESSIONS = {
             *["(<integer> + <integer>)", "(<integer> * <integer> % 5)", "(<integer> // 2)"],
             *["min(<integer>, <integer>)", "abs(<integer>)", "int(n)", "len(items)"],
             *["table['count']", "(<integer> if <test> else <integer>)", "int(<test>)"],
+            *["int(<scalar> * 1.7 + 0.01)", "(<integer> or <integer>)", "(<integer> & 3)"],
+            *["divmod(<integer>, 3)[1]", "round(<real> * 2.3)", "len(trail)", "(<integer> + flag)"],
         ],
     ),
     "real": (
         ["r", "r", "0.7", "-1.1"],
-        ["(<integer> % 4 / 3)", "(<real> * 0.5 + 0.2)", "max(<real>, 0.1)", "math.cos(<real>)"],
+        [
+            "(<integer> % 4 / 3)",
+            "(<real> * 0.5 + 0.2)",
+            "max(<real>, 0.1)",
+            "math.cos(<real>)",
+            "<real> ** 2 % 1.3",
+            "math.sin(float(<scalar>))",
+        ],
     ),
     "test": (
         ["a.sum() > 0.13", "x[0] > 0.1", "y[1] < -0.1", "t < 0.07", "n > 1", "flag", "i % 2 == 0"],
@@ -112,7 +139,13 @@ SIMPLE_STATEMENTS = [
     *["pair = [pair[1], <vector>]", "table['p'] = <vector>", "table['count'] += 1"],
     *["box.v = <vector>", "buffer[<integer> % 3] = <scalar>", "buffer[1:] = <vector>[:2]"],
     *["buffer.add_(<vector>)", "a = (c := <vector>) * 0.5", "a, *_ = [<vector> for _ in range(2)]"],
+    *["alias[0] += 1", "buffer[:2].scale_(0.5)", "twin[1] = <vector>", "pair.reverse()"],
+    *["best = <vector>", "trail = ds.concat([ds.sin(trail), <vector>[:2]])", "print(i, flag)"],
+    *["state.calls += 1", "state.seen = ds.sin(<vector>).detach()", "table.update(p=<vector>)"],
+    *["if len(items) > 1:\n    <name> = items.pop()", "items.extend([<vector>, <vector>])"],
+    "if best is None or <test>:\n    best = <vector>",
     "<name> = <vector>.clone()\nbuffer[0] += 1",
+    "hooked = <vector> + x\nhooked.register_hook(lambda grad: grad * 2)\n<name> = ds.sin(hooked)",
     "assert <scalar> < 2.51, 'too large'",
     "with ds.no_grad():\n    <name> = <vector> * 0.5",
 ]
@@ -135,9 +168,9 @@ def random_source(seed, size):
     while writer.budget > 0:
         body.append(writer.statement(Scope()))
     text = "\n".join(body)
-    assigned = [name for name in _RESULTS if re.search(rf"\b{name}\b", text)] or ["a"]
+    assigned = _mentioned(text) or ["a"]
     text += "\nreturn " + " + ".join(_RESULTS[name] for name in assigned)
-    setup = [f"{k} = {v}\n" for k, v in VARIABLES.items() if re.search(rf"\b{k}\b", text)]
+    setup = [f"{name} = {VARIABLES[name]}\n" for name in _mentioned(text, through_setup=True)]
     if not any(name in "abc" for name in assigned):
         text += " + x.detach()"
     return HEADER + _indented("".join(setup) + text) + "\n"
@@ -153,7 +186,16 @@ _RESULTS = {
     "pair": "pair[0] * pair[1]",
     "table": "table['p'] * (table['count'] + 1)",
     "box": "box.v",
+    "alias": "alias",
+    "twin": "twin[1]",
+    "best": "(y if best is None else best)",
+    "trail": "trail.sum()",
 }
+
+
+def _mentioned(text, through_setup=False):
+    names = [name for name in VARIABLES if re.search(rf"\b{name}\b", text)]
+    return _mentioned(" ".join([text, *map(VARIABLES.get, names)])) if through_setup else names
 
 
 def _indented(text):
@@ -224,6 +266,9 @@ class _Writer:
                 (f"{k} in range(n, 0, -2)", index),
                 (f"row_{k} in (<vector>, <vector>)", row),
                 (f"row_{k} in ds.stack([<vector>, <vector>])", row),
+                (f"row_{k} in items[:]", row),
+                (f"{k}, row_{k} in zip(range(n), (<vector>, <vector>))", index, row),
+                (f"{k} in reversed(range(<integer> % 3))", index),
                 (f"{k}, row_{k} in enumerate([<vector>, <vector>])", index, row),
             ]
         )
@@ -246,7 +291,11 @@ class _Writer:
         return "\n" + self.suite("else:", scope.inner(), True) if self.chance(0.15) else ""
 
     def gradient(self, scope):
-        """The target is made here, so that no path to it runs through an earlier trip of a loop."""
+        """In a loop the target is new, since a path through an earlier trip would be refused."""
+        if not scope.depth and self.chance(0.4):
+            target = self.pick("xw")
+            call = f"ds.grad(ds.sin({target} + <vector> * <vector>), {target}, create_graph=True)"
+            return self.fill(f"<name> = ds.tanh({call}[0])", scope)
         z = f"z{next(self.serials)}"
         inner = scope.inner(("vector", z), in_loop=False, may_return=False)
         call = f"ds.grad(ds.sin({z} * <vector>).sum(), {z}, create_graph=True)[0]"
@@ -262,7 +311,7 @@ class _Writer:
         inner = scope.inner(("vector", "v"), in_loop=False, may_return=True)
         definition = self.suite(f"def {name}(v):\n    nonlocal", inner)
         definition += self.fill("\n    return <vector>", inner)
-        shared = [k for k in VARIABLES if re.search(rf"\b{k}\b", definition)] or ["a"]
+        shared = _mentioned(definition) or ["a"]
         definition = definition.replace("nonlocal\n", f"nonlocal {', '.join(shared)}\n", 1)
         calls = [f"<name> = {name}(<vector>)", f"if <test>:\n    {name}(<vector>)"]
         return "\n".join([definition, *[self.fill(self.pick(calls), scope) for _ in "12"]])
