@@ -62,7 +62,8 @@ def _cost(program: Program) -> int:
     total = 0
     for op in simplify(program).body.ops:
         if op.primitive is prim.matmul:
-            total += math.isqrt(math.prod(map(size, [*op.operands, op.result])))
+            terms = op.operands[0].shape[-2 if op.attrs["transpose_a"] else -1]
+            total += size(op.result) * (terms or _TYPICAL_UNKNOWN_SIZE)
         elif op.primitive.elementwise or op.primitive is prim.sum_:
             total += _ELEMENTWISE_COST * max(map(size, op.operands))
     return total
