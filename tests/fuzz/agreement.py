@@ -44,6 +44,9 @@ class NoisyInterpreter(Interpreter):
         if op.regions or op.primitive in EXACT or not results or not op.result.is_float:
             return results
         (result,) = results
+        if op.primitive in SUMS:  # numpy's own order may be the less accurate one
+            (precise,) = run_kernel(op, _on_floats(lambda x: x.astype(np.float64), operands))
+            result = precise.astype(result.dtype)
         # Neighbours often err alike, and a sum over them does not average that away.
         noise = self.rng.uniform(-1, 1, result.shape) + self.rng.uniform(-1, 1)
         error = np.nan_to_num(noise * _error_bound(op, operands, result), posinf=0, neginf=0)
@@ -51,12 +54,16 @@ class NoisyInterpreter(Interpreter):
         return [np.where(noisy == 0, np.copysign(noisy, noise), noisy).astype(result.dtype)]
 
 
+def _on_floats(function, arrays):
+    return [function(x) if x.dtype.kind == "f" else x for x in arrays]
+
+
 def _error_bound(op, operands, result):
     if op.primitive in CHOICES:
         return 0
     scale, info = np.abs(result), np.finfo(result.dtype)
     if op.primitive in SUMS:
-        (scale,) = run_kernel(op, [np.abs(x) if x.dtype.kind == "f" else x for x in operands])
+        (scale,) = run_kernel(op, _on_floats(np.abs, operands))
         scale = scale * np.clip(_terms(op, operands, result) ** 0.5 / 4, 1, 16)
     elif op.primitive in (prim.logsumexp, prim.lgamma):
         scale = scale + 1

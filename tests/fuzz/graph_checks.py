@@ -24,24 +24,32 @@ from tests.program.support import build, total
 
 
 def check_graph(seed, size):
-    """Any ops in any order, and by chance what the passes make of them."""
+    """Native code, on any ops in any order."""
     g, program = generate(seed, size)
-    if g.chance(0.25):
+    return "agrees on an error" if _check_native(g, program).fails else "agrees"
+
+
+def check_passes(seed, size):
+    """What the passes make of a graph. It needs no native code, so it is far quicker."""
+    g, program = generate(seed, size)
+    if g.chance(0.5):
         program = _with_unknown_sizes(g, program)
-    reference = _check_back_ends(g, program, g.arrays)
+    reference, _ = _check_simplified(program, g.arrays)
     if reference.fails:
         return "agrees on an error"
-    if g.chance(0.15):
+    if g.chance(0.3):
         _check_reach(program, reference)
-    if size <= 6 and g.chance(0.25):
-        _check_back_ends(g, *_backward(g, program, reference))
+    elif g.chance(0.5):
+        _check_simplified(*_backward(g, program, reference))
+    else:
+        _check_simplified(verified(simplify(program)), g.arrays)
     return "agrees"
 
 
 def check_network(seed, size):
     g, program = generate(seed, size, training_step)
     cheapest = verified(in_cheapest_mode(program))
-    reference = _check_back_ends(g, cheapest, g.arrays)
+    reference = _check_native(g, cheapest)
     if cheapest is not program:
         Reference(program, g.arrays).check_where_finite("forward mode", reference.expected)
     if reference.fails:
@@ -125,16 +133,21 @@ def _check_reach(program, reference):
     reference.check("with_reach", results[:count])
 
 
-def _check_back_ends(g, program, arrays):
+def _check_simplified(program, arrays):
     reference = Reference(_retyped(program, arrays), arrays)
     simplified = verified(simplify(program, [type_of(array) for array in arrays]))
     reference.check("the simplified program", outcome(Interpreter(simplified), *arrays))
-    inputs = [laid_out(g.random, array) for array in arrays]
+    return reference, simplified
+
+
+def _check_native(g, program):
+    reference, simplified = _check_simplified(program, g.arrays)
+    inputs = [laid_out(g.random, array) for array in g.arrays]
     with _any_machine(g):
         runner = NativeRunner(simplified)
         for _ in range(2):  # the second call finds the first one's leavings in its scratch memory
             reference.check("native code", outcome(runner, *inputs))
-    assert [x.tobytes() for x in inputs] == [x.tobytes() for x in arrays], "an input was written"
+    assert [x.tobytes() for x in inputs] == [x.tobytes() for x in g.arrays], "an input was written"
     return reference
 
 

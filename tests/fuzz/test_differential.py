@@ -20,6 +20,7 @@ EXAMPLES = int(os.environ.get("DY2STAT_FUZZ_EXAMPLES", 0))
 # Each fuzzer's largest size, its examples in a quick run, and the share that may prove nothing.
 FUZZERS = {
     graph_checks.check_graph: (12, 50, 0),
+    graph_checks.check_passes: (10, 120, 0),
     graph_checks.check_network: (6, 15, 0),
     graph_checks.check_derivatives: (6, 120, 0.15),
     program_checks.check_program: (10, 25, 0.04),

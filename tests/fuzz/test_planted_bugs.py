@@ -7,7 +7,7 @@ from dy2stat.executor.native.tiling import part
 from dy2stat.executor.native.tiling.kernels import transfers
 from dy2stat.program import primitives as prim
 from dy2stat.program.simplify import rewriter
-from tests.fuzz.graph_checks import check_derivatives, check_graph, check_network
+from tests.fuzz.graph_checks import check_derivatives, check_network, check_passes
 from tests.fuzz.program_checks import check_program
 
 
@@ -34,7 +34,7 @@ def test_a_rewrite_that_forgets_a_sign(monkeypatch):
         return negation and negation.operands[0] * op.operands[1]
 
     monkeypatch.setitem(rewriter._RULES, prim.mul, [drop_negation])
-    assert_finds(check_graph, 8, "the simplified program")
+    assert_finds(check_passes, 8, "the simplified program")
 
 
 def test_a_tile_that_loses_its_last_row(monkeypatch):
