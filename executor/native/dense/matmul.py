@@ -55,12 +55,12 @@ class Matmul(Kernel):
         ]
         return min(choices, key=self._duration)
 
-    def _duration(self, shape: tuple[int, int]) -> int:
+    def _duration(self, shape: tuple[int, int]) -> float:
         height, width = min(shape[0], self.rows), min(shape[1], self.columns)
         parts = self.batch * ceil_div(self.rows, height) * ceil_div(self.columns, width)
-        return (
-            ceil_div(parts, self.threads) * (self.passes * height + 12) * (width + self.lanes // 2)
-        )
+        # Threads never run quite level, and the wait for the last one grows with the part.
+        rounds = ceil_div(parts, self.threads) + (0.3 if self.threads > 1 else 0)
+        return rounds * (self.passes * height + 12) * (width + self.lanes // 2)
 
     def emit_part(
         self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
