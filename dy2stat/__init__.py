@@ -1,6 +1,7 @@
 """A static-graph compiler for models that differentiate inside themselves."""
 
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING
 
 import numpy as _np
 
@@ -19,9 +20,9 @@ from dy2stat import (
     regularizer,
     static,
 )
-from dy2stat._checkpoint import load, save
 from dy2stat._core import operators as _operators  # noqa: F401  (it attaches methods to Tensor)
 from dy2stat._core.dtypes import get_default_dtype, set_default_dtype
+from dy2stat._core.lazy import lazy_names as _lazy_names
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops import *
 from dy2stat.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
@@ -36,6 +37,11 @@ from dy2stat.nn.functional import softmax
 from dy2stat.static._program import disable_static, enable_static, in_dynamic_mode
 
 Tensor.softmax = softmax  # type: ignore[attr-defined]
+
+if TYPE_CHECKING:
+    from dy2stat._checkpoint import load, save
+else:
+    __getattr__ = _lazy_names(globals(), load="dy2stat._checkpoint", save="dy2stat._checkpoint")
 
 __version__ = "0.1.0"
 

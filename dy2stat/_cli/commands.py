@@ -15,7 +15,6 @@ from dy2stat._cli.arrays import read_inputs, write_outputs
 from dy2stat._core.tensor import Tensor
 from dy2stat.executor.run import BACKENDS
 from dy2stat.jit import TranslatedLayer
-from dy2stat.onnx import exporter
 from dy2stat.program.dot import format_dot
 from dy2stat.program.file import SUFFIX, Model, read_model
 from dy2stat.program.file.container import VERSION
@@ -117,7 +116,9 @@ def _run(model: Model, arguments: argparse.Namespace) -> None:
 
 
 def _export(model: Model, arguments: argparse.Namespace) -> None:
-    print(exporter().write_onnx(model, arguments.output or arguments.model.removesuffix(SUFFIX)))
+    from dy2stat.program.onnx import write_onnx  # an optional dependency
+
+    print(write_onnx(model, arguments.output or arguments.model.removesuffix(SUFFIX)))
 
 
 def _one_line(error: Exception) -> str:

@@ -18,14 +18,10 @@ from dy2stat.jit._errors import without_our_frames
 from dy2stat.jit._function import StaticFunction
 from dy2stat.jit._input_spec import InputSpec, example, map_nest
 from dy2stat.jit._replay import Replay
+from dy2stat.program.file.nest import SCALARS, Nest
 from dy2stat.program.ir import Program
 from dy2stat.program.location import ConversionError
-
-Nest = dict[str, Any]
-"""One of {"tensor": i}, {"number": i}, {"constant": v}, {"list": [...]}, {"tuple": [...]} and
-{"dict": [[key, nest], ...]}, where i is the position of an input or of an output."""
-
-_PLAIN = (bool, int, float, str, type(None))
+from dy2stat.program.simplify import simplify
 
 
 class Exported(NamedTuple):
@@ -46,18 +42,33 @@ def export(target: Any, input_spec: Sequence[Any] | None = None) -> Exported:
     specs = map_nest(_as_spec, tuple(_known_specs(target) if input_spec is None else input_spec))
     try:
         with TRACING.held:
-            try:
-                return _export(target, specs, all_trainable=True)
-            except ValueError:  # Such as an in-place write, which a trainable input forbids.
-                return _export(target, specs, all_trainable=False)
+            exported = _export(target, specs, all_trainable=False)
+            return _unfrozen(exported, target, specs) or exported
     except Exception as error:
         raise without_our_frames(error) from error.__cause__
+
+
+def _unfrozen(frozen: Exported, target: Any, specs: tuple[Any, ...]) -> Exported | None:
+    """The same values with gradients for all arguments and parameters, if some had none."""
+    flags = [spec.stop_gradient for spec in frozen.specs if spec.dtype.kind == "f"]
+    if not any([*flags, *(not getattr(x, "trainable", True) for x in frozen.captured)]):
+        return None
+    try:
+        opened = _export(target, specs, all_trainable=True)
+    except (ConversionError, ValueError):  # Such as an in-place write to what is now trainable.
+        return None
+    # The code may have looked at the flags.
+    first, second = (
+        (str(simplify(each.program)), each.outputs, [*map(id, each.captured)])
+        for each in (frozen, opened)
+    )
+    return opened if first == second else None
 
 
 def _as_spec(value: Any) -> Any:
     if hasattr(value, "shape") and not isinstance(value, InputSpec):
         return InputSpec.from_tensor(example(value))
-    if not isinstance(value, (InputSpec, *_PLAIN)):
+    if not isinstance(value, (InputSpec, *SCALARS)):
         kind = "an object" if value is OPAQUE else f"a {type(value).__name__}"
         raise TypeError(
             f"a saved program takes tensors, numbers, strings and containers of them, not {kind}; "
@@ -101,12 +112,14 @@ def _export(target: Any, specs: tuple[Any, ...], all_trainable: bool) -> Exporte
 
     call = Call(target, map_nest(make, specs), {}, specs)
     name = call.location.function
-    exported: Exported = with_fewest_unrolled(Tracer(name), lambda each: _trace(each, call))
+    exported: Exported = with_fewest_unrolled(
+        Tracer(name), lambda each: _trace(each, call, all_trainable)
+    )
     return exported
 
 
-def _trace(tracer: Tracer, call: Call) -> Exported:
-    tracer.trains_frozen = True
+def _trace(tracer: Tracer, call: Call, all_trainable: bool) -> Exported:
+    tracer.trains_frozen = all_trainable
     typed = call.typed_tensors()
     with tracer.running(), recording(True):
         admit_call(tracer, call)
@@ -170,10 +183,10 @@ def _output_nest(replay: Replay, form: Form, call: Call) -> Nest:
         if issubclass(layout.kind, list | tuple):
             return {"list" if issubclass(layout.kind, list) else "tuple": parts}
         keys = layout.fields if layout.keys is None else layout.keys
-        if layout.kind is not Text and all(isinstance(key, _PLAIN) for key in keys):
+        if layout.kind is not Text and all(isinstance(key, SCALARS) for key in keys):
             return {"dict": [[key, part] for key, part in zip(keys, parts)]}
     value = form.value.item() if isinstance(form.value, np.generic) else form.value
-    if isinstance(value, _PLAIN):
+    if isinstance(value, SCALARS):
         return {"constant": value}
     raise ConversionError(
         f"a saved program cannot return {describe(form)}",
