@@ -1,7 +1,6 @@
 """The commands `inspect`, `run` and `export`."""
 
 import argparse
-import dataclasses
 import os
 import sys
 import warnings
@@ -12,14 +11,12 @@ import numpy as np
 
 import dy2stat
 from dy2stat._cli.arrays import read_inputs, write_outputs
-from dy2stat._core.tensor import Tensor
-from dy2stat.executor.run import BACKENDS
-from dy2stat.jit import TranslatedLayer
+from dy2stat._ops.sampling import generator_key
+from dy2stat.executor.run import BACKENDS, Executable, run_program
 from dy2stat.program.dot import format_dot
 from dy2stat.program.file import SUFFIX, Model, read_model
 from dy2stat.program.file.container import VERSION
 from dy2stat.program.file.fields import printable
-from dy2stat.program.file.nest import Nest
 from dy2stat.program.location import ConversionError
 from dy2stat.program.types import type_of
 
@@ -80,8 +77,9 @@ def _summary(model: Model) -> Iterator[str]:
     method = model.eval
     modes = "one program" if model.train is method else "programs for eval and for train mode"
     yield f"{method.program.name}: format version {VERSION}, {modes}"
-    yield from _section("inputs", list(zip(method.input_names, (v.type for v in method.arguments))))
-    yield from _section("outputs", list(zip(method.output_names, (v.type for v in method.results))))
+    yield from _section("inputs", list(zip(method.input_names, map(type_of, method.arguments))))
+    results = method.flattened().outputs
+    yield from _section("outputs", list(zip(method.named_outputs, map(type_of, results))))
     for role, title in (
         ("parameter", "parameters"),
         ("buffer", "buffers"),
@@ -103,11 +101,10 @@ def _run(model: Model, arguments: argparse.Namespace) -> None:
     method = model.eval
     types = {name: value.type for name, value in zip(method.input_names, method.arguments)}
     arrays = read_inputs(arguments.inputs, types)
-    flat: Nest = {"list": [{"tensor": position} for position in range(len(method.results))]}
-    model = dataclasses.replace(model, eval=dataclasses.replace(method, outputs=flat))
-    with dy2stat.no_grad():
-        results: list[Tensor] = TranslatedLayer(model, arguments.backend)(*arrays)
-    outputs = {name: result._data for name, result in zip(method.output_names, results)}
+    variables = [model.variables[position] for position in method.reads]
+    arrays += [generator_key._data if each.role == "random" else each.array for each in variables]
+    results = run_program(Executable(method.flattened(), arguments.backend), arrays)
+    outputs = dict(zip(method.named_outputs, results))
     if arguments.output is not None:
         write_outputs(arguments.output, outputs)
         return

@@ -48,7 +48,8 @@ def _by_name(
 ) -> list[tuple[str, Nest, Any]]:
     nests: dict[str, Nest] = dict(inputs["dict"])
     given = dict(zip(nests, args))
-    missing = [n for n in nests if n not in given and n not in kwargs and any(leaves(nests[n]))]
+    needed = [path[0] for path, tag, _ in leaves(inputs) if tag != "constant"]
+    missing = [name for name in needed if name not in given and name not in kwargs]
     if len(args) > len(nests):
         problem = f"got {len(args)} inputs"
     elif extra := [name for name in kwargs if name in given or name not in nests]:

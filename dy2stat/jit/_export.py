@@ -1,7 +1,7 @@
 """Traces a function or a layer into a program that stands on its own, for saving."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
-from dy2stat._transpiler.merging.forms import Form, Freezer, Leaf, Tree, describe
+from dy2stat._transpiler.merging.forms import Form, Freezer, Leaf, Stack, Tree, Union, describe
 from dy2stat._transpiler.merging.values import Text
 from dy2stat._transpiler.state.places import TensorState
 from dy2stat._transpiler.tracer import TRACING, Tracer
@@ -18,8 +18,9 @@ from dy2stat.jit._errors import without_our_frames
 from dy2stat.jit._function import StaticFunction
 from dy2stat.jit._input_spec import InputSpec, example, map_nest
 from dy2stat.jit._replay import Replay
+from dy2stat.program import primitives as prim
 from dy2stat.program.file.nest import SCALARS, Nest
-from dy2stat.program.ir import Program
+from dy2stat.program.ir import Program, Value
 from dy2stat.program.location import ConversionError
 from dy2stat.program.simplify import simplify
 
@@ -175,22 +176,37 @@ def _input_nest(value: Any, positions: dict[int, int]) -> Nest:
     return {"constant": value}
 
 
-def _output_nest(replay: Replay, form: Form, call: Call) -> Nest:
-    if isinstance(form, Leaf) and form.symbol:
-        return {"number" if form.is_number else "tensor": replay.leaf_output(form.symbol)}
+def _output_nest(
+    replay: Replay, form: Form, call: Call, columns: Iterator[Value] | None = None
+) -> Nest:
+    """Inside the item of a list that grew in a loop, each open leaf takes one of `columns`."""
+
+    def inner(part: Form) -> Nest:
+        return _output_nest(replay, part, call, columns)
+
+    if isinstance(form, Leaf) and (form.symbol or form.is_open):
+        tag = "number" if form.is_number else "tensor"
+        if columns is not None:
+            column = next(columns)
+            return {tag: replay.output(prim.detach(column) if form.stop_gradient else column)}
+        if form.symbol:
+            return {tag: replay.leaf_output(form.symbol)}
+    if isinstance(form, Stack):
+        return {"rows": _output_nest(replay, form.item, call, iter(form.columns or ()))}
+    if isinstance(form, Union) and form.tag is not None:
+        return {"choice": {"by": replay.output(form.tag), "options": [*map(inner, form.options)]}}
     if isinstance(form, Tree):
-        layout, parts = form.layout, [_output_nest(replay, part, call) for part in form.parts]
+        layout, parts = form.layout, [*map(inner, form.parts)]
         if issubclass(layout.kind, list | tuple):
             return {"list" if issubclass(layout.kind, list) else "tuple": parts}
         keys = layout.fields if layout.keys is None else layout.keys
         if layout.kind is not Text and all(isinstance(key, SCALARS) for key in keys):
             return {"dict": [[key, part] for key, part in zip(keys, parts)]}
     value = form.value.item() if isinstance(form.value, np.generic) else form.value
-    if isinstance(value, SCALARS):
+    if type(value) in SCALARS:
         return {"constant": value}
     raise ConversionError(
         f"a saved program cannot return {describe(form)}",
         at=call.location,
-        hint="return tensors and numbers, in a structure that no tensor decides; "
-        "stack() a list whose length varies",
+        hint="return tensors, numbers, strings and None, in lists, tuples and dicts",
     )

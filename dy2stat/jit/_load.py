@@ -1,8 +1,12 @@
 """`jit.load`: a saved model as a Layer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from dy2stat._core.dispatch import apply
 from dy2stat._core.program_call import ProgramFunction
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
@@ -11,9 +15,10 @@ from dy2stat._core.writes import overwrite
 from dy2stat._ops.sampling import generator_key
 from dy2stat.jit._binding import bind_arguments
 from dy2stat.nn import Layer, Parameter
+from dy2stat.program import primitives as prim
 from dy2stat.program.file import Method, Model, read_model
 from dy2stat.program.file.atomic import PathLike
-from dy2stat.program.file.nest import distinct, rebuild
+from dy2stat.program.file.nest import Nest, Spliced, distinct, leaves, rebuild
 from dy2stat.program.ir import Program
 
 
@@ -59,9 +64,7 @@ class TranslatedLayer(Layer):
                 self._variables(method.writes), results[-len(method.writes) :]
             ):
                 overwrite(variable, new)
-        return rebuild(
-            method.outputs, lambda tag, at: results[at] if tag == "tensor" else _number(results[at])
-        )
+        return _arranged(method.outputs, results.__getitem__)
 
     def program(self) -> Program:
         """The program that a call runs in the current mode."""
@@ -103,6 +106,24 @@ class _Saved:
 
     def __deepcopy__(self, memo: object) -> "_Saved":
         return self
+
+
+def _arranged(nest: Nest, result: Callable[[int], Tensor]) -> Any:
+    """The Python value that the saved function returned."""
+
+    def leaf(tag: str, content: Any) -> Any:
+        if tag == "choice":
+            which = result(content["by"])._read("a result whose kind depends on the path taken")
+            return _arranged(content["options"][int(which)], result)
+        if tag == "rows":
+            count = min(len(result(at)) for _, tag, at in leaves(content) if tag != "constant")
+            return Spliced(_arranged(content, partial(row, number)) for number in range(count))
+        return result(content) if tag == "tensor" else _number(result(content))
+
+    def row(number: int, position: int) -> Tensor:
+        return apply(prim.take, result(position), np.int64(number), axis=0)
+
+    return rebuild(nest, leaf)
 
 
 def _number(result: Tensor) -> Any:

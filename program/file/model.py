@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from dy2stat.program.file import container
 from dy2stat.program.file.atomic import PathLike, write_atomically
 from dy2stat.program.file.decoder import Decoder
 from dy2stat.program.file.encoder import Encoder
 from dy2stat.program.file.fields import InvalidFile, Json, field, label, pick
 from dy2stat.program.file.nest import Nest, distinct, leaves, rebuild
-from dy2stat.program.ir import Program, Value
-from dy2stat.program.types import COUNT, Array, type_of
+from dy2stat.program.ir import Builder, Program, Value, literal
+from dy2stat.program.regions import Replay
+from dy2stat.program.types import COUNT, DTYPES, Array, type_of
 
 SUFFIX = ".dy2stat"
 ROLES = ("parameter", "buffer", "captured", "random")
@@ -52,16 +55,31 @@ class Method:
         return list(names)
 
     @property
-    def output_names(self) -> list[str]:
-        """`output`, or `output_0` and so on, or the keys of a dict; never an input's name."""
-        paths = {position: path for path, position in reversed(list(leaves(self.outputs)))}
-        names = dict.fromkeys(self.input_names)
-        for position in range(len(self.results)):
-            path = paths.get(position, ())
-            is_named = path and isinstance(path[0], str) and path[0]
-            name = "_".join(map(str, path if is_named else ("output", *path)))
-            names[distinct(name, names)] = None
-        return list(names)[len(self.arguments) :]
+    def named_outputs(self) -> dict[str, int | Array]:
+        """The outputs in order, each a position in `results` or a number that never changes.
+
+        They are called `output`, or `output_0` and so on, or by the keys of a dict.
+        """
+        named: dict[str, int | Array] = {}
+        taken = set(self.input_names)
+        for path, tag, content in leaves(self.outputs):
+            source = np.asarray(content) if tag == "constant" else content
+            if tag != "constant" or source.dtype.name in DTYPES:
+                is_keyed = path and isinstance(path[0], str) and path[0]
+                name = distinct("_".join(map(str, path if is_keyed else ("output", *path))), taken)
+                named[name] = source
+                taken.add(name)
+        return named
+
+    def flattened(self) -> Program:
+        """The program with `named_outputs` for its results, and no writes."""
+        with Builder() as builder:
+            block = builder.block
+            params = [block.add_param(value.type, value.name) for value in self.program.inputs]
+            results = Replay().block(self.program.body, params)
+            sources = self.named_outputs.values()
+            block.results = [results[x] if isinstance(x, int) else literal(x) for x in sources]
+        return Program(block, self.program.name)
 
 
 @dataclass(frozen=True)
@@ -134,10 +152,7 @@ def _decode(document: Json, arrays: dict[str, Array]) -> Model:
     second = _method(methods["train"], decoder, variables) if "train" in methods else first
     if [value.type for value in first.arguments] != [value.type for value in second.arguments]:
         raise InvalidFile("its eval and train programs take different arguments")
-    if sorted(_check_nest(inputs, first.arguments)) != list(range(len(first.arguments))):
-        raise InvalidFile("its inputs do not name each argument of the program once")
-    if "dict" not in inputs or any(type(name) is not str for name, _ in inputs["dict"]):
-        raise InvalidFile("its inputs must be a dict of named arguments")
+    _check_inputs(inputs, first.arguments)
     return Model(inputs, variables, first, second)
 
 
@@ -164,19 +179,46 @@ def _method(record: Json, decoder: Decoder, variables: list[Variable]) -> Method
                     f"variable {name} is {type_of(array)}, but its program needs {value.type}"
                 )
     method = Method(program, reads, writes, field(record, "outputs", dict))
-    _check_nest(method.outputs, method.results)
+    _check_outputs(method.outputs, method.results)
     return method
 
 
-def _check_nest(nest: Nest, values: Sequence[Value]) -> list[int]:
-    """Check a nest over these values, and list the positions that it names."""
+def _check_inputs(inputs: Nest, arguments: Sequence[Value]) -> None:
     positions: list[int] = []
 
     def leaf(tag: str, position: Json) -> None:
-        value = pick(values, position, "input or output")
-        if tag != "tensor" and (tag != "number" or value.shape):
-            raise InvalidFile(f"a {value.type} cannot have the tag {tag[:20]!r}")
+        _check_leaf(tag, position, arguments)
         positions.append(position)
 
-    rebuild(nest, leaf)
-    return positions
+    named = rebuild(inputs, leaf)
+    if type(named) is not dict or any(type(name) is not str for name in named):
+        raise InvalidFile("its inputs must be a dict of named arguments")
+    if len(named) < len(inputs["dict"]) or sorted(positions) != list(range(len(arguments))):
+        raise InvalidFile("its inputs do not name each argument of the program once")
+
+
+def _check_outputs(outputs: Nest, results: Sequence[Value]) -> None:
+    def leaf(tag: str, content: Json) -> None:
+        if tag == "rows":
+            rebuild(content, lambda tag, position: _check_leaf(tag, position, results, stacked=1))
+            if all(tag == "constant" for _, tag, _ in leaves(content)):
+                raise InvalidFile("rows must hold an output")
+        elif tag == "choice":
+            if pick(results, field(content, "by", int), "input or output").type != COUNT:
+                raise InvalidFile(f"a choice must be made by an {COUNT}")
+            rebuild({"list": field(content, "options", list)}, leaf)
+        else:
+            _check_leaf(tag, content, results)
+
+    try:
+        rebuild(outputs, leaf)
+    except RecursionError:
+        raise InvalidFile("its outputs are nested too deeply") from None
+
+
+def _check_leaf(tag: str, position: Json, values: Sequence[Value], stacked: int = 0) -> None:
+    if tag not in ("tensor", "number"):
+        raise InvalidFile(f"a nest has the unknown tag {tag[:20]!r}")
+    value = pick(values, position, "input or output")
+    if value.ndim < stacked or (tag == "number" and value.ndim > stacked):
+        raise InvalidFile(f"a {value.type} cannot stand for this {tag}")

@@ -12,9 +12,14 @@ from typing import Any
 from dy2stat.program.file.fields import MAX_DEPTH, InvalidFile, Json, check_limit, expect, printable
 
 Nest = dict[str, Any]
+Path = tuple[Any, ...]
 Leaf = Callable[[str, Json], Any]
 
 SCALARS = (type(None), bool, int, float, str)
+
+
+class Spliced(list[Any]):
+    """What a leaf gives to become any number of items of the list or tuple around it."""
 
 
 def rebuild(nest: Json, leaf: Leaf, depth: int = 0) -> Any:
@@ -26,7 +31,8 @@ def rebuild(nest: Json, leaf: Leaf, depth: int = 0) -> Any:
     if tag == "constant":
         return _constant(content)
     if tag in ("list", "tuple"):
-        items = [rebuild(item, leaf, depth + 1) for item in expect(content, list, f"a {tag}")]
+        parts = [rebuild(item, leaf, depth + 1) for item in expect(content, list, f"a {tag}")]
+        items = [item for part in parts for item in (part if type(part) is Spliced else [part])]
         return items if tag == "list" else tuple(items)
     if tag == "dict":
         entries = expect(content, list, "a dict")
@@ -50,14 +56,21 @@ def as_key(key: Json, depth: int = 0) -> Any:
     return _constant(key)
 
 
-def leaves(nest: Nest, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Json]]:
-    """The keys and positions that lead to each leaf of a checked nest, with its content."""
+def leaves(nest: Nest, path: Path = ()) -> Iterator[tuple[Path, str, Json]]:
+    """Each constant, tensor and number of a model's checked nest: its path, tag and content."""
     ((tag, content),) = nest.items()
-    if tag in ("list", "tuple", "dict"):
+    if tag == "rows":
+        yield from leaves(content, path)
+    elif tag == "choice":
+        yield (*path, "choice"), "number", content["by"]
+        yield from leaves({"list": content["options"]}, path)
+    elif tag in ("list", "tuple", "dict"):
         for key, item in content if tag == "dict" else enumerate(content):
-            yield from leaves(item, (*path, key))
-    elif tag != "constant":
-        yield path, content
+            # A list that is nothing but rows needs no position to tell its parts apart.
+            is_all = tag != "dict" and len(content) == 1 and "rows" in item
+            yield from leaves(item, path if is_all else (*path, key))
+    else:
+        yield path, tag, content
 
 
 def distinct(name: str, taken: Container[str]) -> str:

@@ -5,7 +5,7 @@ from onnx import helper
 
 from dy2stat.program.file.atomic import PathLike, write_atomically
 from dy2stat.program.file.model import Model, Variable, with_suffix
-from dy2stat.program.ir import Block, Program, Value
+from dy2stat.program.ir import Program, Value
 from dy2stat.program.location import ConversionError
 from dy2stat.program.onnx.graph import Graph, Wire, element_type
 from dy2stat.program.onnx.lowering import lower_block
@@ -33,13 +33,12 @@ def to_onnx(model: Model, opset: int = OPSET) -> onnx.ModelProto:
     if not OPSET <= opset <= newest:
         raise ValueError(f"the opset must be from {OPSET} to {newest}, not {opset}")
     method = model.eval
-    if not method.results:
+    inputs, outputs = method.input_names, list(method.named_outputs)
+    if not outputs:
         raise ValueError("an ONNX model needs an output, and this one returns no tensor")
-    body = method.program.body
-    program = simplify(Program(Block(body.params, body.ops, method.results), method.program.name))
+    program = simplify(method.flattened())
     _check_stateless(model, program)
 
-    inputs, outputs = method.input_names, method.output_names
     variables = [model.variables[position] for position in method.reads]
     graph = Graph(reserved={*inputs, *outputs, *(variable.name for variable in variables)})
     arguments = [Wire(graph, name, *value.type) for name, value in zip(inputs, program.inputs)]

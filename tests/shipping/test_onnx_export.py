@@ -158,3 +158,18 @@ def test_state_that_changes_between_calls_is_refused(export):
 
     with pytest.raises(ConversionError, match="each call changes `total`"):
         export(Running(), InputSpec([1]))
+
+
+def test_outputs_that_are_constant_or_whose_structure_depends_on_the_path(export):
+    def powers(x, count):
+        history = []
+        for _ in range(count):
+            history.append(x ** len(history))
+        return {"history": history, "last": history[-1] if count > 0 else None, "base": 2, "": "a"}
+
+    runtime = export(powers, InputSpec([]), InputSpec([], "int64"))
+    names = [entry.name for entry in runtime.get_outputs()]
+    assert names == ["history", "last_choice", "last_0", "base"]
+    results = runtime.run(None, {"x": np.array(2, "float32"), "count": np.array(3)})
+    assert [x.tolist() for x in results] == [[1, 2, 4], 0, 4, 2]
+    assert runtime.run(["last_choice"], {"x": np.array(2, "float32"), "count": np.array(0)}) == [1]
