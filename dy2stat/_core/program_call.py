@@ -12,6 +12,7 @@ from dy2stat._core.graph.node import (
     Gradient,
     MultiOutputNode,
     Node,
+    OutputNode,
     released_error,
 )
 from dy2stat._core.graph.traversal import ancestors
@@ -178,6 +179,20 @@ class _ProgramNode(MultiOutputNode):
         for position, result in zip(targets, results):
             grads[position] = result
         return grads
+
+    def check_observable(self, position: int, roots: Sequence[Node]) -> None:
+        outputs = self.function.program.outputs
+        others = [
+            outputs[node.position]
+            for node in ancestors(roots, self.serial)
+            if isinstance(node, OutputNode) and node.edges[0] is self and node.position != position
+        ]
+        if others and ops_between(others, [outputs[position]])[1]:
+            raise ConversionError(
+                "this needs the gradient of one result of a compiled function, from which "
+                "another of its results was computed inside it",
+                hint="call grad() or register the hook inside the function, or split it in two",
+            )
 
     def release(self) -> None:
         self.arrays = None

@@ -76,6 +76,8 @@ def _module_of(callee: Any) -> str:
         return "collections" if name.startswith("namedtuple_") else name
     if isinstance(callee, type):
         return callee.__module__
+    if type(callee).__name__ == "cython_function_or_method":
+        return callee.__module__ or ""
     if isinstance(callee, np.ufunc):
         return "numpy"
     owner = getattr(callee, "__self__", None)

@@ -84,6 +84,8 @@ class Entry:
     signature: tuple[Any, Any]
     compiled: ProgramFunction | None = None
     refusal: ConversionError | None = None
+    may_be_mistake: bool = False
+    """Whether the trace failed in a way that eager mode may fail too."""
     exceptions: dict[str, Form] = field(default_factory=dict)
 
     def users_exception(self, error: Exception) -> BaseException:
@@ -95,16 +97,21 @@ class Entry:
         return locate(own, error.location) if hasattr(error, "location") else own
 
 
-def compile_call(call: Call, backend: str | None) -> Entry:
-    """An entry for calls like this one. It holds a refusal if they do not convert."""
-    tracer = Tracer(call.location.function)
+def compile_call(call: Call, backend: str | None, full_graph: bool) -> Entry:
+    """An entry for calls like this one. Without `full_graph` it may hold a refusal."""
+    signature, tracer = call.signature(), Tracer(call.location.function)
     try:
         return with_fewest_unrolled(tracer, lambda each: _entry(each, call, backend))
-    except ConversionError as refusal:
+    except Exception as error:
+        if full_graph or tracer.is_deliberate(error):
+            raise
         script = tracer.guards.script
         script.cancel()
         script.do(f"return {script.constant(EAGER)}")
-        return Entry(script.compile(), call.signature(), refusal=refusal)
+        cause = error if isinstance(error, ConversionError) else unexpected(error)
+        # A copy, which holds no frames and so none of the arguments.
+        refusal = ConversionError(cause.reason, at=cause.location, hint=cause.hint)
+        return Entry(script.compile(), signature, None, refusal, cause is not error)
 
 
 def with_fewest_unrolled(tracer: Tracer, attempt: Callable[[Tracer], Any]) -> Any:
@@ -131,8 +138,7 @@ def _entry(tracer: Tracer, call: Call, backend: str | None) -> Entry:
         if state.grad_enabled != was_recording:
             script.do(f"{script.constant(state)}.grad_enabled = {state.grad_enabled}")
             state.grad_enabled = was_recording
-        compiled = ProgramFunction(tracer.finish(replay.outputs), backend)
-        replay.finish(compiled, returned)
+        compiled = replay.finish(returned, backend)
         tracer.guards.finish()
     forms = {site: _stripped(form) for site, form in tracer.exceptions.items()}
     return Entry(script.compile(), call.signature(), compiled, exceptions=forms)
@@ -188,7 +194,6 @@ def run_converted(tracer: Tracer, call: Call) -> tuple[Any, bool]:
             raise
         is_early = any(op.has_effect for op in tracer.program.body.ops)
         if not is_early and not traced_leaves(Freezer(tracer)(error)):
-            error.is_deliberate = True  # type: ignore[attr-defined]
             raise
         defer(tracer, error)
         return None, False

@@ -6,14 +6,13 @@ import inspect
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType, MethodType
 from typing import Any, ClassVar
 
 from dy2stat._core.program_call import ProgramFunction
 from dy2stat._core.state import state
 from dy2stat._transpiler.convert import as_text, conversion_of
-from dy2stat._transpiler.merging.raising import unexpected
 from dy2stat._transpiler.source import current_lines
 from dy2stat._transpiler.state.script import Miss
 from dy2stat._transpiler.tracer import TRACING
@@ -95,21 +94,24 @@ class StaticFunction:
             else:
                 entry = None
                 entry = self._new_entry(entries, miss, args, kwargs)
-                result = entry.call(function, args, kwargs) if entry else _UNSETTLED
+                result = entry.call(function, args, kwargs) if entry else None
         except Exception as error:
             failure = entry.users_exception(error) if entry else error
         else:
-            if type(result) is Miss:  # Another thread has changed something meanwhile.
-                return function(*args, **kwargs) if entry else self(*args, **kwargs)
+            if entry is None:
+                return self(*args, **kwargs)
+            if result is EAGER or type(result) is Miss:  # Or another thread has changed something.
+                return self._run_eagerly(entry, args, kwargs)
             if entry is not self._latest:
                 self._promote(entry)
-            return function(*args, **kwargs) if result is EAGER else result
+            return result
         try:
-            if self._may_run_eagerly(failure, was_traced=entry is None):
-                return self._run_eagerly(failure, args, kwargs)
-            raise without_our_frames(failure)
+            if self._options.full_graph or not isinstance(failure, ConversionError):
+                raise without_our_frames(failure)
+            self._warn_of(failure)
         finally:
             del failure
+        return function(*args, **kwargs)
 
     def _new_entry(
         self, seen: tuple[Entry, ...], miss: Miss | None, args: Any, kwargs: Any
@@ -119,17 +121,24 @@ class StaticFunction:
             if not set(self._entries) <= set(seen):
                 return None
             if len(seen) >= _RETRACES_BEFORE_WARNING and all(each.refusal for each in seen):
-                return Entry(lambda *_: EAGER, seen[0].signature, refusal=seen[0].refusal)
-            entry = compile_call(self._call(args, kwargs), self._options.backend)
-            if entry.refusal is not None:
-                if self._options.full_graph:
-                    raise entry.refusal
-                self._warn_of(entry.refusal)
-                entry.refusal = entry.refusal.with_traceback(None)
-            elif miss is not None:
-                self._count_retrace(miss.label)
-            self._promote(entry)
+                return replace(seen[0], call=lambda *_: EAGER)
+            options = self._options
+            entry = compile_call(self._call(args, kwargs), options.backend, options.full_graph)
+            if entry.refusal is None:
+                if miss is not None:
+                    self._count_retrace(miss.label)
+                self._promote(entry)
             return entry
+
+    def _run_eagerly(self, entry: Entry, args: Any, kwargs: Any) -> Any:
+        if entry.refusal is not None and not entry.may_be_mistake:
+            self._warn_of(entry.refusal)
+        # If the fault is the function's own, it now raises as it would with no decorator.
+        result = self._function(*args, **kwargs)
+        if entry.refusal is not None:
+            self._warn_of(entry.refusal)
+        self._promote(entry)
+        return result
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         if self._plain is not None:
@@ -153,26 +162,10 @@ class StaticFunction:
             )
             self._warn("retracing", f"{message}\n{where}\n  hint: {hint}")
 
-    def _may_run_eagerly(self, failure: BaseException, was_traced: bool) -> bool:
-        """Whether nothing has run yet, and eager mode might do better."""
-        is_deliberate = vars(failure).pop("is_deliberate", False)
-        if self._options.full_graph or is_deliberate or isinstance(failure, Warning):
-            return False
-        return was_traced or isinstance(failure, ConversionError)
-
-    def _run_eagerly(self, failure: BaseException, args: Any, kwargs: Any) -> Any:
-        if isinstance(failure, ConversionError):
-            self._warn_of(failure)
-            return self._function(*args, **kwargs)
-        # If the fault is the function's own, it now raises it as it would with no decorator.
-        self._call(args, kwargs).typed_tensors()
-        result = self._function(*args, **kwargs)
-        self._warn_of(unexpected(failure))
-        return result
-
     def _warn_of(self, refusal: ConversionError) -> None:
-        name = Call(self._function, (), {}).location.function
-        self._warn(refusal.location, f"{name}() runs eagerly, because {refusal}")
+        if refusal.location not in self._warned:
+            name = Call(self._function, (), {}).location.function
+            self._warn(refusal.location, f"{name}() runs eagerly, because {refusal}")
 
     def _warn(self, topic: Any, message: str) -> None:
         if topic not in self._warned:
@@ -182,7 +175,9 @@ class StaticFunction:
     def _compiled(self) -> ProgramFunction:
         if self._latest is None and self._options.input_spec and not self._is_method:
             args = map_nest(example, tuple(self._options.input_spec))
-            self._new_entry(self._entries, None, args, {})
+            with TRACING.held:
+                call = self._call(args, {})
+                self._promote(compile_call(call, self._options.backend, full_graph=True))
         if self._latest is None:
             raise ValueError("nothing has been compiled yet: call the function, or give input_spec")
         if self._latest.compiled is None:
@@ -215,9 +210,6 @@ class StaticFunction:
         if runner is None:
             raise ValueError("code is generated for the shapes of a call: call the function first")
         return runner.explain()
-
-
-_UNSETTLED = Miss("")
 
 
 def dynamic_form(function: Any) -> Any:

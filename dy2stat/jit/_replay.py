@@ -2,30 +2,38 @@
 
 import copy
 import enum
-from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from dy2stat._core.state import recording, state
+from dy2stat._core.program_call import ProgramFunction
+from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol, TracedTensor
 from dy2stat._core.tracing import Input
-from dy2stat._core.writes import overwrite, storage_of, update
+from dy2stat._core.writes import storage_of
 from dy2stat._transpiler.convert import OPERATORS
 from dy2stat._transpiler.library import is_users
-from dy2stat._transpiler.merging.forms import Form, Freezer, Leaf, Stack, Tree, Union, rebuild
+from dy2stat._transpiler.merging.forms import Form, Freezer, Leaf, Stack, Tree, Union
 from dy2stat._transpiler.merging.joining import leaves
 from dy2stat._transpiler.merging.values import Unusable
 from dy2stat._transpiler.state.guards import BY_VALUE
 from dy2stat._transpiler.state.places import MISSING, Contents, Elements, Place, TensorState
 from dy2stat._transpiler.state.session import Session
+from dy2stat._transpiler.tracer import TRACING
+from dy2stat.jit._running import (
+    Run,
+    anchor,
+    list_items,
+    with_new_leaves,
+    with_recording,
+    write_data,
+    write_recorded,
+)
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value
 from dy2stat.program.location import ConversionError, Location
-
-Run = Callable[[Sequence[Tensor]], list[Tensor]]
 
 
 class Replay:
@@ -39,6 +47,8 @@ class Replay:
         self._session, self._script, self._location = session, session.guards.script, location
         self._rendered: dict[Form, str] = {}
         self._writes: list[str] = []
+        self._python_writes: list[str] = []
+        self._new_leaves: list[tuple[int, Value]] = []
 
     def output(self, value: Value) -> int:
         self.outputs.append(value)
@@ -64,8 +74,9 @@ class Replay:
             tensor = f"outputs[{self.leaf_output(form.symbol)}]"
             if form.is_number:
                 return f"{tensor}._data.item()"
-            is_new_leaf = form.is_leaf and not form.stop_gradient
-            return f"{constant(_trainable)}({tensor})" if is_new_leaf else tensor
+            if form.is_leaf and not form.stop_gradient:
+                self._new_leaves.append((len(self.outputs) - 1, form.symbol.value))
+            return tensor
         if isinstance(form, Tree):
             parts = "".join(f"{self._part(part, what)}, " for part in form.parts)
             if form.layout.kind in (list, tuple):
@@ -87,7 +98,7 @@ class Replay:
             for leaf, column in zip(leaves(form.item), form.columns or ())
         ]
         constant = self._script.constant
-        return f"*{constant(_items)}({constant(form.item)}, [{', '.join(columns)}])"
+        return f"*{constant(list_items)}({constant(form.item)}, [{', '.join(columns)}])"
 
     def _key(self, key: Any, what: str) -> None:
         guards = self._session.guards
@@ -139,17 +150,18 @@ class Replay:
     def _write_place(self, place: Place, old: Any) -> None:
         guards, constant = self._session.guards, self._script.constant
         owner, new = guards.expression(place.owner), place.get()
-        if isinstance(place, Contents | Elements) and place.holds(old):
+        is_guarded = place in guards.read_places or guards.is_open(place.owner)
+        if place.holds(old) and (is_guarded or isinstance(place, Contents | Elements)):
             return
         what = place.label or f"`{place.key}`"
         guards.identity_matters = True
-        if isinstance(place, Contents) and not guards.sources[id(place.owner)].is_open:
+        if isinstance(place, Contents) and not guards.is_open(place.owner):
             added = self.render(self.freeze(new[len(old) :]), what)
-            self._writes.append(f"list.extend({owner}, {added})")
+            self._python_writes.append(f"list.extend({owner}, {added})")
         else:
             self._key(place.key, what)
             value = self.render(self.freeze(new), what)
-            self._writes.append(
+            self._python_writes.append(
                 f"{constant(type(place))}({owner}, {constant(place.key)}).set({value})"
             )
 
@@ -173,25 +185,31 @@ class Replay:
             is_recorded = session.overwritten[given.stand_in]
             position = self.output(symbol.value if is_recorded else prim.detach(symbol.value))
             self.written.append((given, position))
-            writer = constant(_write_recorded if is_recorded else _write_data)
+            writer = constant(write_recorded if is_recorded else write_data)
             self._writes.append(f"{writer}({tensor}, outputs[{position}])")
         if symbol.stop_gradient != given.initial.stop_gradient:
             self._writes.append(f"{tensor}._stopped = {symbol.stop_gradient}")
 
     # Running
 
-    def finish(self, run: Run, result: str) -> None:
+    def finish(self, result: str, backend: str | None) -> ProgramFunction:
         session, script = self._session, self._script
+        anchors = {at: anchor(session, leaf, self.outputs) for at, leaf in self._new_leaves}
+        compiled = ProgramFunction(session.finish(self.outputs), backend)
+        run: Run = with_new_leaves(compiled, anchors) if anchors else compiled
         tensors = [given.tensor for given in session.inputs]
         inputs = f"[{', '.join(map(session.guards.expression, tensors))}]"
         self._guard_storage(tensors, inputs)
         cleared = [i for i, given in enumerate(session.inputs) if given.stand_in in session.cleared]
         if cleared or (session.records and not state.grad_enabled):
-            run = _recording(run, cleared)
+            run = with_recording(run, cleared)
         script.start_with(f"outputs = {script.constant(run)}({inputs})")
+        if self._python_writes:  # A trace in another thread would undo them.
+            script.do(f"with {script.constant(TRACING)}.held: {'; '.join(self._python_writes)}")
         for write in self._writes:
             script.do(write)
         script.do(f"return {result}")
+        return compiled
 
     def _guard_storage(self, tensors: list[Any], inputs: str) -> None:
         """Inside the program, a write to one input does not show in another."""
@@ -229,41 +247,3 @@ def _shares_elements(written: Tensor, tensors: list[Tensor]) -> bool:
     return any(
         other is not written and storage_of(other) is storage_of(written) for other in tensors
     )
-
-
-def _trainable(tensor: Tensor) -> Tensor:
-    tensor._stopped = False
-    return tensor
-
-
-def _items(item: Form, columns: list[Tensor]) -> list[Any]:
-    places = map(np.int64, range(len(columns[0])))
-    return [rebuild(item, (prim.take(column, i, axis=0) for column in columns)) for i in places]
-
-
-def _write_data(target: Tensor, new: Tensor) -> None:
-    if target._view is None and not target._views:
-        target._data = new._data
-    else:
-        overwrite(target, new)
-
-
-def _write_recorded(target: Tensor, new: Tensor) -> None:
-    update(target, lambda _: new)
-
-
-def _recording(run: Run, cleared: list[int]) -> Run:
-    """For a function that switches gradients on itself, as a whole or for some inputs."""
-
-    def record(tensors: Sequence[Tensor]) -> list[Tensor]:
-        stopped = [tensors[position] for position in cleared if tensors[position]._stopped]
-        for tensor in stopped:
-            tensor._stopped = False
-        try:
-            with recording(True):
-                return run(tensors)
-        finally:
-            for tensor in stopped:
-                tensor._stopped = True
-
-    return record

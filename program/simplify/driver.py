@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
 from dy2stat.program.ir import Op, Program, Value, literal
@@ -29,6 +31,8 @@ class _ForExecution(regions.Replay):
     def op(self, op: Op, operands: list[Value]) -> list[Value]:
         if op.primitive in (prim.detach, prim.copy, prim.custom_vjp):
             return operands[: len(op.results)]
+        if op.primitive is prim.raise_ and operands[0].constant == np.False_:
+            return []
         return super().op(op, operands)
 
     def loop(self, op: Op, operands: list[Value]) -> list[Value]:

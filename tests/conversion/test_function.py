@@ -181,3 +181,17 @@ def test_many_threads_trace_and_call_one_function(backend):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(48)))
+
+
+def test_no_write_is_lost_while_other_threads_trace():
+    log = []
+
+    @static(backend="interpreter")
+    def record(x):
+        log.append(float(x.max()))
+        for _ in range(50):
+            x = x + 1
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(record, [ds.full([1 + i // 40], float(i)) for i in range(240)]))
+    assert sorted(log) == list(range(240))

@@ -4,8 +4,11 @@ import argparse
 import collections
 import dataclasses
 import functools
+import operator
 import sys
+import threading
 import types
+import weakref
 
 import numpy as np
 
@@ -259,3 +262,71 @@ def test_open_batch_size(decorate):
     summarise = decorate(summarise, input_spec=[ds.static.InputSpec([None, 2], "float64")])
     for rows in (3, 1, 5):
         yield summarise(tensor(np.arange(2.0 * rows).reshape(rows, 2)))
+
+
+@scenario
+def test_objects_that_hide_their_state(decorate):
+    class Plain:
+        pass
+
+    plain, local, entries, wrapped = Plain(), threading.local(), {}, collections.UserDict()
+    proxy, view, values = weakref.proxy(plain), types.MappingProxyType(entries), entries.values()
+    readers = [
+        lambda: proxy.k,
+        lambda: local.k,
+        lambda: view["k"],
+        lambda: sum(values),
+        lambda: dict(**wrapped)["k"],
+        lambda: operator.attrgetter("k")(plain),
+    ]
+    compiled = [decorate(reader) for reader in readers]
+    for k in (1, 2):
+        plain.k = local.k = entries["k"] = wrapped["k"] = k
+        yield [reader() for reader in compiled]
+
+
+@scenario
+def test_generic_function(decorate):
+    @functools.singledispatch
+    def scaled(x):
+        return x * k
+
+    scaled.register(list, lambda items: items[0] * k * 2)
+    both = decorate(lambda x: (scaled(x), scaled([x])))
+    for k in (1, 2):  # noqa: B007
+        yield both(tensor(1.0))
+
+
+@scenario
+def test_methods_replaced_later(decorate):
+    class Base:
+        def factor(self):
+            return 1
+
+    class Derived(Base):
+        def factor(self):
+            return super().factor() * 2
+
+    instance = Derived()
+    scaled = decorate(lambda x: x * instance.factor())
+    yield scaled(tensor(1.0))
+    Base.factor = lambda _: 5
+    yield scaled(tensor(1.0))
+    instance.factor = lambda: 11
+    yield scaled(tensor(1.0))
+
+
+@scenario
+def test_sublayer_picked_by_a_tensor(decorate):
+    class Experts(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.experts = nn.LayerList([nn.Linear(2, 2) for _ in range(3)])
+
+        def forward(self, x, k):
+            return self.experts[k](x)
+
+    net = decorate(Experts())
+    for k in (0, -1):
+        net(ds.ones([1, 2]), tensor(k)).sum().backward()
+        yield [parameter.grad for parameter in net.parameters()]

@@ -255,3 +255,18 @@ def test_a_mistake_raises_what_eager_mode_raises(full_graph):
         ds.jit.to_static(mismatched, full_graph=full_graph)(tensor([1.0, 2.0]))
     lines = [f.line for f in traceback.extract_tb(caught.tb) if f.name == "mismatched"]
     assert lines == ['x = x @ ds.ones([3], "float64")']
+
+
+def test_gradient_of_a_result_that_fed_another():
+    @static
+    def square_and_cube(x):
+        square = x * x
+        return square, square * x
+
+    square, cube = square_and_cube(tensor(2.0))
+    assert float(ds.grad(square * 3, square)[0]) == 3
+    with pytest.raises(ConversionError, match="another of its results"):
+        ds.grad(square + cube, square)
+    square.register_hook(lambda grad: grad * 10)
+    with pytest.raises(ConversionError, match="another of its results"):
+        (square + cube).backward()

@@ -264,3 +264,64 @@ def test_write_to_a_view_of_an_outside_array(decorate):
     for _ in range(2):
         mark()
         yield table.copy()
+
+
+@scenario
+def test_a_returned_leaf_gets_its_gradient(decorate):
+    w = tensor(3.0)
+
+    @decorate
+    def sample():
+        x = ds.rand([2], "float64")
+        x.stop_gradient = False
+        return x, w * x**3
+
+    x, y = sample()
+    (slope,) = ds.grad(y * x, x, create_graph=True)
+    slope.sum().backward()
+    yield x, slope, x.grad, w.grad
+
+
+@scenario
+def test_cache_keyed_by_tensors_and_emptied(decorate):
+    cache = {}
+
+    def slope(y, x):
+        if (y, x) not in cache:
+            cache[y, x] = ds.grad(y, x, create_graph=True)[0]
+        return cache[y, x]
+
+    @decorate
+    def residual(x):
+        y = x**3
+        result = slope(slope(y, x), x) + slope(y, x)
+        cache.clear()
+        return result
+
+    yield residual(tensor(1.0)), residual(tensor(2.0)), cache
+
+
+@scenario
+def test_layer_frozen_for_the_length_of_a_step(decorate):
+    maker, critic = nn.Linear(2, 2), nn.Linear(2, 1)
+
+    @decorate
+    def step(z):
+        critic.eval()
+        critic.weight.stop_gradient = True
+        critic(maker(z)).mean().backward()
+        critic.weight.stop_gradient = False
+        critic.train()
+
+    for _ in range(3):
+        step(ds.randn([3, 2]))
+        yield critic.weight.grad, critic.weight.stop_gradient, critic.training, maker.weight.grad
+
+
+@scenario
+def test_results_are_new_objects_each_time(decorate):
+    make = decorate(lambda: ([1], ds.ones([2]), np.ones(2)))
+    for _ in range(2):
+        yield (result := make())
+        for part in result:
+            part[0] = 5

@@ -67,6 +67,9 @@ class MultiOutputNode(Node):
         node.position = position
         return wrap(array, node)
 
+    def check_observable(self, position: int, roots: Sequence[Node]) -> None:
+        """Raise if a pass from these roots would bring one output only part of its gradient."""
+
 
 def as_tensor(grad: Gradient) -> Tensor:
     return grad if isinstance(grad, Tensor) else wrap(np.asarray(grad))

@@ -5,7 +5,14 @@ from operator import attrgetter
 
 import numpy as np
 
-from dy2stat._core.graph.node import Gradient, Node, as_tensor, checked_gradient
+from dy2stat._core.graph.node import (
+    Gradient,
+    MultiOutputNode,
+    Node,
+    OutputNode,
+    as_tensor,
+    checked_gradient,
+)
 from dy2stat._core.graph.passes import backward_pass
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
@@ -45,6 +52,8 @@ def propagate(
     if targets is None:
         nodes = ancestors(roots)
     else:
+        for target in targets:
+            _check_observable(target, roots)
         nodes, on_path = _between(roots, targets, blocked)
 
     grads: dict[Node, Gradient] = {}
@@ -60,6 +69,7 @@ def propagate(
                 if grad is None:
                     continue
                 if node.hooks and (targets is None or node.edges):
+                    _check_observable(node, roots)
                     grad = _run_hooks(node, grad, create_graph)
                 wanted = node.edges
                 if targets is not None and on_path is not None:
@@ -92,6 +102,11 @@ def _between(
             nodes.append(node)
             on_path.add(node)
     return nodes, on_path
+
+
+def _check_observable(node: Node, roots: Sequence[Node]) -> None:
+    if isinstance(node, OutputNode) and isinstance(maker := node.edges[0], MultiOutputNode):
+        maker.check_observable(node.position, roots)
 
 
 def _run_hooks(node: Node, grad: Gradient, create_graph: bool) -> Gradient:

@@ -68,6 +68,12 @@ class Expressions(Converter):
             return operator("percent", node.left, node.right)
         return node
 
+    def visit_keyword(self, node: Node) -> Node:
+        self.generic_visit(node)
+        if node.arg is None:
+            node.value = at(node.value, operator("entries", node.value))
+        return node
+
     def visit_Starred(self, node: Node) -> Node:
         self.generic_visit(node)
         if isinstance(node.ctx, gast.Load):

@@ -23,7 +23,7 @@ from dy2stat._transpiler.state.session import Session
 from dy2stat.program.ir import Builder
 from dy2stat.program.location import ConversionError
 
-_DEEPEST = 48
+_DEEPEST = 72
 
 
 class Variables:

@@ -8,7 +8,7 @@ import functools
 import importlib
 from collections import defaultdict
 from collections.abc import Callable
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,7 @@ def _fetch(owner: Any, name: str, inherited: Any) -> Any:
         value = session.call(inherited.func, owner)
         set_attribute(owner, name, value)
         return value
-    if is_users(type(inherited)) and hasattr(inherited, "__get__") and not is_own:
+    if _has_users(inherited, "__get__") and not is_own:
         return session.call(type(inherited).__get__, inherited, owner, type(owner))
     if inherited is MISSING and not is_own and not isinstance(owner, type):
         fallback = lookup(kinds, "__getattr__")
@@ -94,15 +94,22 @@ def _fetch(owner: Any, name: str, inherited: Any) -> Any:
     if is_ours(owner) and (is_own or isinstance(inherited, FunctionType)):
         return object.__getattribute__(owner, name)  # We have guarded it more finely already.
     value, source = getattr(owner, name), session.guards.source(owner)
-    if source and _is_computed_unseen(owner, inherited) and name != "__dict__":
+    if source and not is_own and name != "__dict__" and _is_computed_unseen(owner, inherited):
         fetch = session.guards.script.attribute(source.variable, name)
         session.guards.admit(fetch, f"{source.label}.{name}", value)
     return value
 
 
+def _has_users(descriptor: Any, name: str) -> bool:
+    method = lookup(type(descriptor).__mro__, name)
+    return isinstance(method, FunctionType) and is_users(method)
+
+
 def _is_computed_unseen(owner: Any, inherited: Any) -> bool:
-    is_property = isinstance(inherited, property | GetSetDescriptorType)
-    return is_property and not is_ours(owner) and not isinstance(owner, (*CONTAINERS, Tensor))
+    """Whether library code decides what an attribute is, so that only reading it again tells."""
+    if is_ours(owner) or issubclass(type(owner), (*CONTAINERS, Tensor, type, ModuleType)):
+        return False
+    return isinstance(inherited, property | GetSetDescriptorType) or inherited is MISSING
 
 
 def set_attribute(owner: Any, name: str, value: Any = MISSING) -> None:
@@ -117,7 +124,7 @@ def set_attribute(owner: Any, name: str, value: Any = MISSING) -> None:
         session.call(method, owner, name, *arguments)
     elif isinstance(inherited, property) and arguments and inherited.fset:
         session.call(inherited.fset, owner, value)
-    elif is_users(type(inherited)) and hasattr(inherited, "__set__") and arguments:
+    elif _has_users(inherited, "__set__") and arguments:
         session.call(type(inherited).__set__, inherited, owner, value)
     else:
         set_plainly(method, owner, name, *arguments)
@@ -127,6 +134,8 @@ def set_plainly(method: Callable[..., None], owner: Any, name: str, *value: Any)
     """Call a `__setattr__` or a `__delattr__` that is not the user's."""
     inherited = lookup(type(owner).__mro__, name)
     if not hasattr(inherited, "__set__") or type(inherited) is MemberDescriptorType:
+        if not value:  # Deleting what is not there is an error.
+            guard_attribute(current(), owner, name)
         note_attribute(current(), owner, name)
     method(owner, name, *value)
 
@@ -310,7 +319,7 @@ class _Variable:
 
     @value.deleter
     def value(self) -> None:
-        self._reader()
+        _ = self.value
         self.value = MISSING
 
 
@@ -330,3 +339,10 @@ def imported(module: FunctionType, names: str) -> None:
     found = importlib.import_module(module(), module.__globals__.get("__package__"))
     for name in names.split():
         getattr(at(found), name)
+
+
+def entries(mapping: Any) -> Any:
+    """What `**mapping` passes on."""
+    if isinstance(mapping, dict):
+        return mapping
+    return {key: at(mapping)[key] for key in iterate(current().call(at(mapping).keys))}

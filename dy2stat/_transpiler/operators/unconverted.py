@@ -1,5 +1,6 @@
 """Code that runs as it is: we guard all that it could read, and note all that it could write."""
 
+import builtins
 import dis
 import functools
 from collections.abc import Iterable, Iterator
@@ -85,7 +86,7 @@ def read_global(session: Session, function: FunctionType, name: str) -> Any:
     namespace = function.__globals__
     session.guards.fixed(namespace, "globals()")
     session.guards.read_entry(namespace, name, f"`{name}`")
-    return namespace.get(name, function.__builtins__.get(name, MISSING))
+    return namespace.get(name, getattr(builtins, name, MISSING))
 
 
 def expose(values: Iterable[Any]) -> None:

@@ -1,5 +1,6 @@
 """Guards on attributes. They follow Python's lookup, and run none of the user's code."""
 
+import threading
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -7,6 +8,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler.library import Origin, is_users, origin_of, origin_of_module
 from dy2stat._transpiler.state.places import MISSING, Attribute, Member, Place, attributes_of
 from dy2stat._transpiler.state.session import Session
+from dy2stat.program.location import ConversionError
 
 
 def lookup(kinds: tuple[type, ...], name: str) -> Any:
@@ -76,12 +78,17 @@ def note_attribute(session: Session, owner: Any, name: str) -> None:
         place = Member(owner, name, label)
     elif type(lookup(type(owner).__mro__, name)) is MemberDescriptorType:
         place = Member(owner, name, label)
-    elif (own := attributes_of(owner)) is not None:
+    elif (own := attributes_of(owner)) is not None and not isinstance(owner, threading.local):
         if isinstance(owner, ModuleType):
             source = session.guards.fixed(owner, owner.__name__)
         if source:
             session.guards.attributes(source)
         place = Attribute(own, name, label)
+    elif source:
+        raise ConversionError(
+            f"a write to {label} cannot be repeated on later calls",
+            hint="keep that state in an ordinary object",
+        )
     else:
         return
     session.note(place)

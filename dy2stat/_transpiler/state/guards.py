@@ -6,6 +6,7 @@ not be the same objects, as long as the parts that were read are alike in turn.
 
 import enum
 import functools
+import gc
 import inspect
 import math
 from collections import deque
@@ -15,6 +16,7 @@ from types import (
     BuiltinMethodType,
     CellType,
     FunctionType,
+    MappingProxyType,
     MethodType,
     ModuleType,
     SimpleNamespace,
@@ -40,6 +42,12 @@ from dy2stat._transpiler.state.script import Script
 
 BY_VALUE = (int, float, complex, str, bytes, range, slice, frozenset, np.generic, np.dtype)
 _PLAIN = {int, float, bool, str, type(None)}
+_DICT_VIEWS: tuple[type, ...] = (
+    MappingProxyType,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 CONTAINERS = (tuple, dict, *SEQUENCES, np.ndarray)
 
 
@@ -93,6 +101,9 @@ class Guards:
 
     def is_outside(self, value: Any) -> bool:
         return id(value) in self.sources or isinstance(value, type)
+
+    def is_open(self, value: Any) -> bool:
+        return id(value) in self.sources and self.sources[id(value)].is_open
 
     def expression(self, value: Any) -> str:
         """How the generated function refers to a constant or to an object from outside."""
@@ -248,6 +259,10 @@ class Guards:
     def open(self, value: Any) -> None:
         """Guard all of a container, and of those in it, because we cannot see what is read."""
         source = self.source(value)
+        if source and isinstance(value, _DICT_VIEWS):
+            entries = gc.get_referents(value)[0]
+            self.admit(self.script.constant(entries), source.label, entries)
+            self.open(entries)
         if source is None or source.is_open or not isinstance(value, CONTAINERS):
             return
         source.is_open = True

@@ -1,0 +1,84 @@
+"""What the generated code of a cache entry calls around the program."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2stat._core.state import recording
+from dy2stat._core.tensor import Tensor, wrap
+from dy2stat._core.tracing import Trace
+from dy2stat._core.writes import overwrite, update
+from dy2stat._transpiler.merging.forms import Form, rebuild
+from dy2stat.program import primitives as prim
+from dy2stat.program.gradients.dependence import ops_between
+from dy2stat.program.ir import Op, Value
+from dy2stat.program.types import Array
+
+Run = Callable[[Sequence[Tensor]], list[Tensor]]
+
+
+def list_items(item: Form, columns: list[Tensor]) -> list[Any]:
+    places = map(np.int64, range(len(columns[0])))
+    return [rebuild(item, (prim.take(column, i, axis=0) for column in columns)) for i in places]
+
+
+def write_data(target: Tensor, new: Tensor) -> None:
+    if target._view is None and not target._views:
+        target._data = new._data
+    else:
+        overwrite(target, new)
+
+
+def write_recorded(target: Tensor, new: Tensor) -> None:
+    update(target, lambda _: new)
+
+
+def with_recording(run: Run, cleared: list[int]) -> Run:
+    """For a function that switches gradients on itself, as a whole or for some inputs."""
+
+    def record(tensors: Sequence[Tensor]) -> list[Tensor]:
+        stopped = [tensors[position] for position in cleared if tensors[position]._stopped]
+        for tensor in stopped:
+            tensor._stopped = False
+        try:
+            with recording(True):
+                return run(tensors)
+        finally:
+            for tensor in stopped:
+                tensor._stopped = True
+
+    return record
+
+
+def anchor(trace: Trace, leaf: Value, outputs: Sequence[Value]) -> Array | None:
+    """Let gradients reach a leaf that the function makes and returns beside what it fed.
+
+    The leaf becomes its own value plus a new input. Returns that input's data, which is zeros.
+    """
+    op, block = leaf.made_by(prim.detach), trace.program.body
+    others = [output for output in outputs if output is not leaf]
+    if op is None or not leaf.type.is_static or not ops_between(others, [leaf])[1]:
+        return None
+    cut = Op(prim.detach, op.operands, {}, op.origin)
+    cut.serial, cut.results = op.serial - 0.5, [Value(leaf.type, block, cut)]
+    block.ops.insert(block.ops.index(op), cut)
+    op.primitive, op.operands = prim.add, [cut.result, block.add_param(leaf.type, "anchor")]
+    return np.zeros([size or 0 for size in leaf.shape], leaf.dtype)
+
+
+def with_new_leaves(run: Run, anchors: dict[int, Array | None]) -> Run:
+    """The outputs at these positions are leaves that take gradients."""
+
+    def call(tensors: Sequence[Tensor]) -> list[Tensor]:
+        leaves = {at: wrap(zeros) for at, zeros in anchors.items() if zeros is not None}
+        for leaf in leaves.values():
+            leaf._stopped = False
+        outputs = run([*tensors, *leaves.values()])
+        for position, leaf in leaves.items():
+            leaf._data, outputs[position] = outputs[position]._data, leaf
+        for position in anchors:
+            outputs[position]._stopped = False
+        return outputs
+
+    return call
