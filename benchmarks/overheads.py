@@ -23,17 +23,30 @@ def best(function, number=1, repeat=7):
     return min(timeit.repeat(function, gc.enable, number=number, repeat=repeat)) / number
 
 
+RECORDED_OPS = [
+    "x * x", "x + 1.0", "x**2", "-x", "lib.abs(x)", "lib.square(x)", "lib.tanh(x)", "x @ x",
+    "x.sum()", "x.sum(1)", "x.mean()", "x.reshape([4])", "x.T", "x.unsqueeze(0)", "x[:, :1]",
+    "x[0]", "lib.concat([x, x], 1)", "lib.where(mask, x, x)", "F.relu(x)", "F.linear(x, x, row)",
+]  # fmt: skip
+
+
+def op_operands(library):
+    lib = importlib.import_module(library)
+    x, row = lib.ones([2, 2]), lib.ones([2])
+    x.requires_grad_(True)
+    return {"lib": lib, "F": lib.nn.functional, "x": x, "row": row, "mask": x > 0, "gc": gc}
+
+
 def recorded_op():
-    makers = {
-        "dy2stat": lambda lib: lib.to_tensor([1.0, 2.0], stop_gradient=False),
-        "paddle": lambda lib: lib.to_tensor([1.0, 2.0], stop_gradient=False),
-        "torch": lambda lib: lib.tensor([1.0, 2.0], requires_grad=True),
-    }
-    for name in filter(importlib.util.find_spec, makers):
-        lib = importlib.import_module(name)
-        x = makers[name](lib)
-        seconds = best(lambda lib=lib, x=x: lib.tanh(x * x + 1.0), 5000) / 3
-        yield f"{name} {seconds * 1e6:.2f} us"
+    """Libraries take turns, so that a slow spell of the machine hits them all."""
+    libraries = list(filter(importlib.util.find_spec, ("dy2stat", "paddle", "torch")))
+    operands = [op_operands(library) for library in libraries]
+    lines = ["us per op" + "".join(f"{library:>9}" for library in libraries).rjust(42)]
+    for op in RECORDED_OPS:
+        timers = [timeit.Timer(op, "gc.enable()", globals=names) for names in operands]
+        seconds = np.min([[timer.timeit(500) / 500 for timer in timers] for _ in range(15)], 0)
+        lines.append(f"{op:>30}" + "".join(f"{s * 1e6:9.2f}" for s in seconds).rjust(42))
+    yield "\n".join(lines)
 
 
 def sines(x, length):

@@ -1,47 +1,44 @@
 """A static-graph compiler for models that differentiate inside themselves."""
 
+import typing as _typing
 from math import e, inf, nan, pi
-from typing import TYPE_CHECKING
 
 import numpy as _np
 
-from dy2stat import (
-    _ops,
-    autograd,
-    device,
-    distributed,
-    incubate,
-    io,
-    jit,
-    linalg,
-    nn,
-    onnx,
-    optimizer,
-    regularizer,
-    static,
-)
+from dy2stat import _ops, autograd, device, distributed, linalg
+from dy2stat._core import lazy as _lazy
 from dy2stat._core import operators as _operators  # noqa: F401  (it attaches methods to Tensor)
 from dy2stat._core.dtypes import get_default_dtype, set_default_dtype
-from dy2stat._core.lazy import lazy_names as _lazy_names
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops import *
+from dy2stat._ops.probabilities import softmax
 from dy2stat.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from dy2stat.device import CPUPlace, get_device, is_compiled_with_cuda, set_device
-from dy2stat.distributed._data_parallel import DataParallel
 from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
-from dy2stat.jit import to_static
 from dy2stat.linalg import cdist, cholesky, dist, norm
 from dy2stat.linalg import inv as inverse
-from dy2stat.nn._parameter import ParamAttr, create_parameter
-from dy2stat.nn.functional import softmax
-from dy2stat.static._program import disable_static, enable_static, in_dynamic_mode
 
-Tensor.softmax = softmax  # type: ignore[attr-defined]
-
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
+    from dy2stat import incubate, io, jit, nn, onnx, optimizer, regularizer, static
     from dy2stat._checkpoint import load, save
-else:
-    __getattr__ = _lazy_names(globals(), load="dy2stat._checkpoint", save="dy2stat._checkpoint")
+    from dy2stat.distributed._data_parallel import DataParallel
+    from dy2stat.jit import to_static
+    from dy2stat.nn._parameter import ParamAttr, create_parameter
+    from dy2stat.static._program import disable_static, enable_static, in_dynamic_mode
+
+_lazy.defer(
+    __name__,
+    ("incubate", "io", "jit", "nn", "onnx", "optimizer", "regularizer", "static"),
+    load="_checkpoint",
+    save="_checkpoint",
+    DataParallel="distributed._data_parallel",
+    to_static="jit",
+    ParamAttr="nn._parameter",
+    create_parameter="nn._parameter",
+    disable_static="static._program",
+    enable_static="static._program",
+    in_dynamic_mode="static._program",
+)
 
 __version__ = "0.1.0"
 

@@ -49,8 +49,56 @@ def test_no_import_cycles():
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(trees)
 
 
-def test_heavy_dependencies_wait_until_they_are_needed():
-    script = "import sys, dy2stat; print(*sys.modules)"
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
-    heavy = {"astor", "gast", "llvmlite", "mpi4py", "onnx", "safetensors", "scipy"}
-    assert heavy.isdisjoint(output.split())
+def run(script):
+    return subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
+
+
+def loaded_by(script):
+    names = run(f"import sys, dy2stat as ds; {script}; print(*sys.modules)")
+    return {name.removeprefix("dy2stat.") for name in names}
+
+
+def test_eager_mode_loads_no_compiler_and_no_heavy_dependency():
+    loaded = loaded_by("x = ds.ones([2]); x.stop_gradient = False; x.softmax().norm().backward()")
+    assert not loaded & {"astor", "gast", "llvmlite", "mpi4py", "onnx", "safetensors", "scipy"}
+    assert not loaded & {"_transpiler", "executor.run", "nn", "program.file", "program.gradients"}
+
+
+def test_a_compiled_call_loads_nothing_for_files_or_layers():
+    loaded = loaded_by("ds.to_static(ds.tanh, full_graph=True)(ds.ones([2]))")
+    assert "_transpiler" in loaded
+    assert not loaded & {"nn", "onnx", "optimizer", "program.file", "program.onnx", "safetensors"}
+
+
+@pytest.mark.parametrize("package", ["dy2stat", "dy2stat.autograd", "dy2stat.jit"])
+def test_deferred_names_behave_as_others_do(package):
+    script = f"""
+import {package} as package
+print(set(package.__all__) <= set(dir(package)), hasattr(package, "absent"))
+from {package} import *
+print(set(package.__all__) <= set(globals()))
+"""
+    assert run(script) == ["True", "False", "True"]
+
+
+def test_a_later_import_adds_no_tensor_method_and_runs_no_op():
+    """It may happen in the middle of a trace."""
+    script = """
+import dy2stat as ds
+methods = set(dir(ds.Tensor))
+ds._core.state.state.trace = object()
+for package in (ds, ds.autograd, ds.jit):
+    [getattr(package, name) for name in package.__all__]
+print(*set(dir(ds.Tensor)) - methods)
+"""
+    assert run(script) == []
+
+
+def test_a_subpackage_may_first_be_used_in_compiled_code(tmp_path):
+    source = """
+import dy2stat as ds
+f = ds.to_static(lambda x: ds.nn.functional.relu(x), full_graph=True)
+print(float(f(ds.to_tensor(-1.0))), float(f(ds.to_tensor(2.0))))
+"""
+    (tmp_path / "script.py").write_text(source)
+    assert run(f"import runpy; runpy.run_path({str(tmp_path / 'script.py')!r})") == ["0.0", "2.0"]

@@ -1,18 +1,24 @@
 """Names that a package imports on first use, which keeps `import dy2stat` quick."""
 
 import importlib
-from collections.abc import Callable
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 
-def lazy_names(namespace: dict[str, Any], **homes: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`, given its globals and the module that defines each name."""
+def defer(package: str, subpackages: Sequence[str] = (), **homes: str) -> None:
+    """Give a package these subpackages, and these names from the modules that define them."""
+    namespace = vars(sys.modules[package])
 
-    def fetch(name: str) -> Any:
+    def __getattr__(name: str) -> Any:
+        if name in subpackages:
+            return importlib.import_module(f"{package}.{name}")
         if name not in homes:
-            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
-        namespace[name] = getattr(importlib.import_module(homes[name]), name)
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        namespace[name] = getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
         return namespace[name]
 
-    namespace["__dir__"] = lambda: sorted({*namespace, *homes})
-    return fetch
+    def __dir__() -> list[str]:
+        return sorted({*namespace, *subpackages, *homes})
+
+    namespace.update(__getattr__=__getattr__, __dir__=__dir__)

@@ -1,10 +1,24 @@
 """Derivatives in eager mode and inside compiled functions."""
 
+import typing as _typing
+
+from dy2stat._core import lazy as _lazy
 from dy2stat.autograd import _hooks  # noqa: F401  (it attaches methods to Tensor)
 from dy2stat.autograd._grad import backward, grad
-from dy2stat.autograd._jacobian import Jacobian, hessian, jacobian
 from dy2stat.autograd._modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
-from dy2stat.autograd._pylayer import PyLayer, PyLayerContext
+
+if _typing.TYPE_CHECKING:
+    from dy2stat.autograd._jacobian import Jacobian, hessian, jacobian
+    from dy2stat.autograd._pylayer import PyLayer, PyLayerContext
+
+_lazy.defer(
+    __name__,
+    Jacobian="_jacobian",
+    hessian="_jacobian",
+    jacobian="_jacobian",
+    PyLayer="_pylayer",
+    PyLayerContext="_pylayer",
+)
 
 __all__ = [
     "Jacobian",

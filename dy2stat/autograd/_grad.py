@@ -12,7 +12,6 @@ from dy2stat._core.graph.traversal import propagate
 from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor, tensor_method, wrap
-from dy2stat.autograd._traced import traced_backward, traced_grad
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import Array, format_shape, may_equal
 
@@ -47,6 +46,8 @@ def grad(
         if state.trace is None:
             grads = _eager_grad(outputs, inputs, cotangents, blocked, create_graph)
         else:
+            from dy2stat.autograd._traced import traced_grad  # eager mode needs no compiler
+
             grads = traced_grad(state.trace, outputs, inputs, cotangents, blocked, create_graph)
     for position, each in enumerate(grads):
         if each is None and not allow_unused:
@@ -67,6 +68,8 @@ def backward(tensors: Tensors, grad_tensors: Cotangents = None, retain_graph: bo
     if state.trace is None:
         propagate(_seeds(roots, cotangents), retain_graph=retain_graph)
     else:
+        from dy2stat.autograd._traced import traced_backward
+
         traced_backward(state.trace, roots, cotangents)
 
 

@@ -11,7 +11,6 @@ from dy2stat._core.graph.accumulation import AccumulationNode, edge_to
 from dy2stat._core.graph.hooks import HookHandle, Hooks
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, tensor_method, wrap
-from dy2stat.autograd._traced import traced_hook
 from dy2stat.program import primitives as prim
 from dy2stat.program.location import ConversionError
 from dy2stat.program.types import Array
@@ -34,6 +33,8 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Any]) -> HookHandle:
     if self.stop_gradient or self.dtype.kind != "f":
         raise RuntimeError("register_hook: this tensor takes no gradient; set stop_gradient=False")
     if state.trace is not None:
+        from dy2stat.autograd._traced import traced_hook  # eager mode needs no compiler
+
         traced_hook(state.trace, self, hook)
         return _CompiledHookHandle(Hooks())
     node = edge_to(self)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from dy2stat.executor.native.threads import get_num_threads, set_num_threads
+from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # of MPICH's and Open MPI's launchers
 _EAGER_SECONDS, _NAP_SECONDS = 0.05, 1e-4

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.control import REGION_VJPS
 from dy2stat.program.gradients.dependence import ops_between
-from dy2stat.program.gradients.pullback import pullback
 from dy2stat.program.ir import (
     Block,
     GradientQuery,
@@ -19,6 +18,7 @@ from dy2stat.program.ir import (
     originating,
 )
 from dy2stat.program.primitive import merge_sizes
+from dy2stat.program.pullback import pullback
 from dy2stat.program.regions import Replay
 from dy2stat.program.simplify.rewriter import Rewriter
 

@@ -17,8 +17,8 @@ from dy2stat._core.graph.node import (
     stamp_of,
 )
 from dy2stat._core.tensor import Tensor, wrap
-from dy2stat.program.gradients.pullback import pullback
 from dy2stat.program.primitive import Attrs, Primitive
+from dy2stat.program.pullback import pullback
 from dy2stat.program.types import Array, TensorType
 
 

@@ -1,6 +1,7 @@
 """The computations behind the layers, as functions."""
 
 from dy2stat._ops import tanh
+from dy2stat._ops.probabilities import log_softmax, softmax
 from dy2stat.nn.functional._activations import (
     celu,
     elu,
@@ -11,7 +12,6 @@ from dy2stat.nn.functional._activations import (
     hardtanh,
     leaky_relu,
     log_sigmoid,
-    log_softmax,
     mish,
     prelu,
     relu,
@@ -19,7 +19,6 @@ from dy2stat.nn.functional._activations import (
     selu,
     sigmoid,
     silu,
-    softmax,
     softplus,
     softsign,
     swish,

@@ -4,8 +4,7 @@ import math
 
 from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply
-from dy2stat._core.dtypes import DTypeLike, as_dtype
-from dy2stat._core.promotion import convert, promote
+from dy2stat._core.promotion import promote
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import update
 from dy2stat._ops.arguments import as_axis, as_float, invalid, shown
@@ -147,29 +146,3 @@ def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
         raise invalid(f"axis {axis} of shape {shown(x)} cannot be halved")
     values, gates = ops.split(x, 2, axis)
     return values * sigmoid(gates)
-
-
-def _shifted(x: Tensor, axis: int, dtype: DTypeLike | None) -> Tensor:
-    """`x` less its largest item. Softmax ignores the shift, so no gradient goes through it."""
-    x = as_float(x if dtype is None else convert(x, as_dtype(dtype)))
-    if x.ndim and known_shape(x)[as_axis(axis, x.ndim)] == 0:
-        return x
-    return x - ops.max(apply(prim.detach, x), axis, keepdim=True)
-
-
-@public
-def softmax(
-    x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
-) -> Tensor:
-    """`exp(x)`, scaled to sum to 1 along `axis`."""
-    weights = apply(prim.exp, _shifted(x, axis, dtype))
-    return weights / ops.sum(weights, axis, keepdim=True)
-
-
-@public
-def log_softmax(
-    x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
-) -> Tensor:
-    """`log(softmax(x))`, without underflow."""
-    shifted = _shifted(x, axis, dtype)
-    return shifted - ops.log(ops.sum(apply(prim.exp, shifted), axis, keepdim=True))
