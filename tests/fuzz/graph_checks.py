@@ -47,14 +47,21 @@ def check_passes(seed, size):
 
 
 def check_network(seed, size):
+    """Native code, on the chains that it tiles."""
+    g, program = generate(seed, size, training_step)
+    reference = _check_native(g, verified(in_cheapest_mode(program)))
+    return "agrees on an error" if reference.fails else "agrees"
+
+
+def check_modes(seed, size):
+    """Forward mode, and the rewrites that only networks meet."""
     g, program = generate(seed, size, training_step)
     cheapest = verified(in_cheapest_mode(program))
-    reference = _check_native(g, cheapest)
-    if cheapest is not program:
-        Reference(program, g.arrays).check_where_finite("forward mode", reference.expected)
-    if reference.fails:
-        return "agrees on an error"
-    return "agrees" if cheapest is program else "agrees in forward mode"
+    reference, _ = _check_simplified(cheapest, g.arrays)
+    if cheapest is program:
+        return "agrees"
+    Reference(program, g.arrays).check_where_finite("forward mode", reference.expected)
+    return "agrees in forward mode"
 
 
 def check_derivatives(seed, size):

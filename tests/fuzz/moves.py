@@ -226,7 +226,7 @@ def rank(g, x):
 # Indexing
 
 
-def _index(g, shape, size, use):
+def indexed(g, shape, size, use):
     """`use(index)` for an index into an axis of that size."""
     array = np.asarray(g.rng.integers(-size, size, shape))
     if array.size and g.takes_fault():
@@ -244,14 +244,14 @@ def _index(g, shape, size, use):
 def take(g, x):
     if x.ndim and x.shape[axis := _axis(g, x)]:
         shape = g.pick([(), (g.pick(SIZES),), (x.shape[axis],), (2, 3)[: 5 - x.ndim]])
-        return _index(g, shape, x.shape[axis], lambda index: prim.take(x, index, axis=axis))
+        return indexed(g, shape, x.shape[axis], lambda index: prim.take(x, index, axis=axis))
 
 
 @move(1)
 def embed(g, x):
     if 0 < x.ndim < 4:
         table = g.fresh((g.pick([1, 5, 40]), *x.shape[1:]), g.as_number(x).dtype)
-        rows = _index(g, x.shape[:1], table.shape[0], lambda i: prim.take(table, i, axis=0))
+        rows = indexed(g, x.shape[:1], table.shape[0], lambda i: prim.take(table, i, axis=0))
         return g.as_number(x) * rows
 
 
@@ -260,7 +260,7 @@ def scatter(g, x):
     x, axis, size = g.as_float(x), g.random.randint(0, x.ndim), g.pick(SIZES) or 1
     shape = x.shape[axis : axis + g.pick([0, 1, 1, 2])]
     if shape or x.ndim < 4:
-        return _index(g, shape, size, lambda i: prim.scatter_add(x, i, axis=axis, sizes=(size,)))
+        return indexed(g, shape, size, lambda i: prim.scatter_add(x, i, axis=axis, sizes=(size,)))
 
 
 @move(2)
@@ -268,7 +268,7 @@ def put(g, x):
     if x.ndim and x.shape[axis := _axis(g, x)]:
         shape = g.pick([(), (g.pick([0, 1, 3, 8]),)])
         updates = g.like(replace_axis(x.shape, axis, *shape), x.dtype)
-        return _index(g, shape, x.shape[axis], lambda i: prim.put(x, i, updates, axis=axis))
+        return indexed(g, shape, x.shape[axis], lambda i: prim.put(x, i, updates, axis=axis))
 
 
 @move(1)

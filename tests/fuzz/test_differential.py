@@ -21,7 +21,8 @@ EXAMPLES = int(os.environ.get("DY2STAT_FUZZ_EXAMPLES", 0))
 FUZZERS = {
     graph_checks.check_graph: (12, 50, 0),
     graph_checks.check_passes: (10, 120, 0),
-    graph_checks.check_network: (6, 15, 0),
+    graph_checks.check_network: (4, 12, 0),
+    graph_checks.check_modes: (7, 30, 0),
     graph_checks.check_derivatives: (6, 120, 0.15),
     program_checks.check_program: (10, 25, 0.04),
 }
