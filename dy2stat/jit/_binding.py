@@ -48,6 +48,9 @@ def _by_name(
 ) -> list[tuple[str, Nest, Any]]:
     nests: dict[str, Nest] = dict(inputs["dict"])
     given = dict(zip(nests, args))
+    # An argument also answers to the name that its InputSpec gave it.
+    aliases = {method.input_names[n["tensor"]]: name for name, n in nests.items() if "tensor" in n}
+    kwargs = {key if key in nests else aliases.get(key, key): x for key, x in kwargs.items()}
     needed = [path[0] for path, tag, _ in leaves(inputs) if tag != "constant"]
     missing = [name for name in needed if name not in given and name not in kwargs]
     if len(args) > len(nests):

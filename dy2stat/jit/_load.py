@@ -18,6 +18,7 @@ from dy2stat.nn import Layer, Parameter
 from dy2stat.program import primitives as prim
 from dy2stat.program.file import Method, Model, read_model
 from dy2stat.program.file.atomic import PathLike
+from dy2stat.program.file.model import decode_model, encode_model
 from dy2stat.program.file.nest import Nest, Spliced, distinct, leaves, rebuild
 from dy2stat.program.ir import Program
 
@@ -57,7 +58,7 @@ class TranslatedLayer(Layer):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Takes what the saved function took. Arguments that were no tensors may be left out."""
         method, function = self._saved.modes[bool(self.training)]
-        arguments = bind_arguments(self._saved.inputs, method, args, kwargs)
+        arguments = bind_arguments(self._saved.model.inputs, method, args, kwargs)
         results = function([*arguments, *self._variables(method.reads)])
         if method.writes:
             for variable, new in zip(
@@ -95,7 +96,7 @@ class _Saved:
     """What never changes, and so is shared by copies of the layer."""
 
     def __init__(self, model: Model, backend: str | None) -> None:
-        self.inputs = model.inputs
+        self.model, self.backend = model, backend
         first = ProgramFunction(model.eval.program, backend)
         same = model.train is model.eval
         second = first if same else ProgramFunction(model.train.program, backend)
@@ -106,6 +107,13 @@ class _Saved:
 
     def __deepcopy__(self, memo: object) -> "_Saved":
         return self
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return encode_model(self.model), self.backend
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        contents, backend = state
+        vars(self).update(vars(_Saved(decode_model(*contents), backend)))
 
 
 def _arranged(nest: Nest, result: Callable[[int], Tensor]) -> Any:

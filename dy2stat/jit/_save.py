@@ -11,6 +11,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._ops.sampling import generator_key
 from dy2stat.jit._compile import Call
 from dy2stat.jit._export import Exported, export
+from dy2stat.jit._function import StaticFunction
 from dy2stat.jit._input_spec import InputSpec
 from dy2stat.jit._load import TranslatedLayer
 from dy2stat.nn import Layer, Parameter
@@ -22,12 +23,19 @@ from dy2stat.program.file.nest import Nest, distinct, rebuild
 from dy2stat.program.ir import Builder, Program, emit
 
 
-def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) -> None:
+def save(
+    layer: Any,
+    path: PathLike,
+    input_spec: Sequence[Any] | None = None,
+    *,
+    combine_params: bool = True,
+) -> None:
     """Write a layer or a function to the one file `path` + ".dy2stat", which needs no source.
 
     `input_spec` has an `InputSpec`, an example tensor, a constant or a nest of those for each
     argument. Without it, that of `to_static` is used, or else the types of the latest call.
-    An earlier file of that name stays whole until the new one is complete.
+    An earlier file of that name stays whole until the new one is complete. `combine_params`
+    has no effect.
     """
     write_model(snapshot(layer, input_spec), path)
 
@@ -40,7 +48,8 @@ def snapshot(target: Any, input_spec: Sequence[Any] | None, with_train: bool = T
         raise TypeError(f"input_spec must be a list with one entry per argument, not {kind}")
     if input_spec is None and isinstance(target, TranslatedLayer):
         input_spec = _saved_specs(target)
-    owner = getattr(getattr(target, "dygraph_function", target), "__self__", target)
+    plain = target.dygraph_function if isinstance(target, StaticFunction) else target
+    owner = getattr(plain, "__self__", plain)
     layer = owner if isinstance(owner, Layer) else None
     variables = _Variables(layer)
     with _in_mode(layer, training=False):
@@ -109,14 +118,16 @@ def _saved_specs(layer: TranslatedLayer) -> list[Any]:
     def spec(_: str, position: int) -> InputSpec:
         return InputSpec(values[position].shape, values[position].dtype, values[position].name)
 
-    return list(rebuild(layer._saved.inputs, spec).values())
+    return list(rebuild(layer._saved.model.inputs, spec).values())
 
 
 def _named_inputs(target: Any, positional: Nest) -> Nest:
     nests = positional["tuple"]
     names = Call(target, tuple(nests), {}).parameters()
-    if isinstance(target, TranslatedLayer) and len(target._saved.inputs["dict"]) == len(nests):
-        names = [name for name, _ in target._saved.inputs["dict"]]
+    if isinstance(target, TranslatedLayer) and len(target._saved.model.inputs["dict"]) == len(
+        nests
+    ):
+        names = [name for name, _ in target._saved.model.inputs["dict"]]
     return {"dict": [[name, nest] for name, nest in zip(names, nests)]}
 
 

@@ -95,7 +95,7 @@ def write_model(model: Model, path: PathLike) -> None:
     path = with_suffix(path, SUFFIX)
     with container.blaming("save", path):
         document, arrays = encode_model(model)
-        _decode(document, arrays)  # never replace a good file by one that cannot be loaded
+        decode_model(document, arrays)  # never replace a good file by one that cannot be loaded
         write_atomically(path, container.pack(container.MODEL, document, arrays))
 
 
@@ -103,7 +103,7 @@ def read_model(path: PathLike) -> Model:
     """Read the file that `write_model` made of this path, or else the file of just this name."""
     path = _find(os.fspath(path))
     with container.blaming("load", path), container.open_file(path) as file:
-        return _decode(*container.unpack(file, container.MODEL))
+        return decode_model(*container.unpack(file, container.MODEL))
 
 
 def with_suffix(path: PathLike, suffix: str) -> str:
@@ -142,7 +142,7 @@ def encode_model(model: Model) -> container.Contents:
     return container.Contents(document | encoder.tables(), encoder.arrays | arrays)
 
 
-def _decode(document: Json, arrays: dict[str, Array]) -> Model:
+def decode_model(document: Json, arrays: dict[str, Array]) -> Model:
     decoder = Decoder(document, arrays)
     variables = [_variable(record, decoder) for record in field(document, "variables", list)]
     if len({variable.name for variable in variables}) < len(variables):

@@ -22,6 +22,7 @@ def check_hidden_paths(program: Program) -> None:
         ancestors = graph.ancestors(query.outputs)
         for target in query.targets:
             aliases = graph.aliases_of(target)
+            _check_hooks(query, aliases)
             crossed = [body for body in loops if not graph.is_inside(target, body)]
             _check_earlier_trips(graph, query, target, ancestors, crossed)
             reached = ancestors
@@ -47,6 +48,16 @@ def _check_earlier_trips(
             "this gradient reaches back through a variable that the loop around it updates",
             at=query.location,
             hint="differentiate with respect to that variable, or call grad() after the loop",
+        )
+
+
+def _check_hooks(query: GradientQuery, aliases: set[Value]) -> None:
+    if any((op := value.made_by(prim.custom_vjp)) and op.attrs["hook"] for value in aliases):
+        raise ConversionError(
+            "an input of this grad() comes out of a branch or a loop, and may be a tensor "
+            "with a hook",
+            at=query.location,
+            hint="make the input a tensor of its own just before it is used: x = x.clone()",
         )
 
 

@@ -1,6 +1,7 @@
 """ds.jit.save and ds.jit.load, with and without grad() in the saved program."""
 
 import copy
+import pickle
 import subprocess
 import sys
 
@@ -333,10 +334,58 @@ def test_dependent_arguments_of_a_saved_grad_are_refused(tmp_path):
         loaded(x, x * 3)
 
 
-def test_a_copy_has_parameters_of_its_own_and_runs_natively(save):
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_has_parameters_of_its_own_and_runs_natively(save, duplicate):
     loaded = ds.jit.load(save(Dense()), backend="native")
-    twin = copy.deepcopy(loaded)
+    twin = duplicate(loaded)
     loaded.set_state_dict(Dense(W * 0, B * 0).state_dict())
     check(twin(const(X, "float32")), dense())
     check(loaded(const(X, "float32")), np.zeros((2, 2)))
     assert "interpreted by numpy" not in loaded.explain()
+
+
+def test_a_decorated_method_is_saved_with_its_layer_and_the_names_of_its_spec(tmp_path):
+    class Predictor(Noisy):
+        @ds.jit.to_static(input_spec=[InputSpec([None, 3], name="points")])
+        def predict(self, x):
+            return self(x)
+
+    original, x = Predictor(), const(X, "float32")
+    ds.jit.save(original.predict, tmp_path / "model")
+    loaded = ds.jit.load(tmp_path / "model")
+    assert list(loaded.state_dict()) == list(original.state_dict())
+    check(loaded(points=x), original.eval()(x).numpy())
+
+
+def test_a_compiled_training_step_follows_the_mode_of_a_loaded_layer(save):
+    def losses(prepare):
+        loaded = ds.jit.load(path)
+        optimizer = ds.optimizer.Adam(0.1, parameters=loaded.parameters())
+
+        @prepare
+        def step(x):
+            loss = ((loaded(x) - 1) ** 2).mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.clear_grad(set_to_zero=False)
+            return loss
+
+        ds.seed(0)
+        for turn in range(4):
+            loaded.train(turn % 2 == 0)
+            yield float(step(const(X, "float32")))
+
+    path = save(Noisy())
+    np.testing.assert_allclose([*losses(compiled)], [*losses(lambda step: step)], rtol=1e-4)
+
+
+def test_a_grad_that_would_miss_a_hook_behind_a_loop_is_refused(save):
+    def descend(x):
+        y = x * 1.0
+        y.register_hook(lambda grad: grad / 2)
+        while y.sum() > 1:
+            y = y - ds.grad(y * y, y)[0] / 4
+        return y
+
+    with pytest.raises(ConversionError, match="with a hook"):
+        save(descend)
