@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Program
-from dy2stat.program.text import format_attr
+from dy2stat.program.text import format_attr, format_order, named_regions
 
-_COLOURS = ("#cfe8ff", "#ffe0b3", "#d5f0d0", "#f6cfe3", "#e0d6f7", "#fff4b0", "#c9f0ee", "#e6d5c3")
+_FORWARD = "#cfe8ff"
+_BACKWARD = ("#ffe0b3", "#d5f0d0", "#f6cfe3", "#e0d6f7", "#fff4b0", "#c9f0ee", "#e6d5c3")
 
 
 def format_dot(program: Program) -> str:
@@ -48,12 +49,10 @@ class _Painter:
         line = _quote(f"{os.path.basename(op.location.file)}:{op.location.line}")
         yield f"{node} [label={label}, fillcolor={_colour(op.origin.order)}, tooltip={line}];"
         # A custom rule's params are gradients that do not exist yet, not the op's operands.
-        passed = (
-            0 if op.primitive is prim.custom_vjp or not op.regions else len(op.regions[0].params)
-        )
-        direct = len(operands) - passed
+        passes_on = op.primitive in (prim.cond, prim.loop)
+        direct = len(operands) - (len(op.regions[0].params) if passes_on else 0)
         self.edges += [f"{operand} -> {node};" for operand in operands[:direct]]
-        for heading, region in zip(("then", "else") if op.regions[1:] else ("body",), op.regions):
+        for heading, region in named_regions(op):
             yield f"subgraph cluster_{next(self.names)} {{"
             yield f"  label={_quote(f'{op.primitive}: {heading}')};"
             yield from (f"  {line}" for line in self.block(region, operands[direct:], node))
@@ -63,13 +62,13 @@ class _Painter:
 def _legend(orders: Sequence[int]) -> Iterator[str]:
     yield "subgraph cluster_legend {"
     for order in orders:
-        label = _quote(f"backward, order {order}" if order else "forward")
+        label = _quote(format_order(order))
         yield f"  order{order} [label={label}, fillcolor={_colour(order)}];"
     yield "}"
 
 
 def _colour(order: int) -> str:
-    return _quote(_COLOURS[order and 1 + (order - 1) % (len(_COLOURS) - 1)])
+    return _quote(_BACKWARD[(order - 1) % len(_BACKWARD)] if order else _FORWARD)
 
 
 def _quote(*lines: str) -> str:

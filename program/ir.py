@@ -5,16 +5,26 @@ it as a region closes it: those values become operands, so a finished block stan
 """
 
 import itertools
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from dy2stat.program.location import ConversionError, Location, user_location
-from dy2stat.program.primitive import PRIMITIVES, Attrs, Operand, Primitive, as_array, split_sizes
+from dy2stat.program.primitive import (
+    PRIMITIVES,
+    Attrs,
+    Operand,
+    Primitive,
+    as_array,
+    merge_sizes,
+    split_sizes,
+)
+from dy2stat.program.text import format_program
 from dy2stat.program.types import Array, DType, Shape, TensorType
 
 _serials = itertools.count()
@@ -51,6 +61,15 @@ class Value:
         return self.type.shape
 
     @property
+    def static_shape(self) -> tuple[int, ...]:
+        """The shape, for code that has already ruled out unknown dimensions."""
+        return cast("tuple[int, ...]", self.type.shape)
+
+    @property
+    def static_size(self) -> int:
+        return math.prod(self.static_shape)
+
+    @property
     def ndim(self) -> int:
         return len(self.type.shape)
 
@@ -82,9 +101,8 @@ class Value:
         return result
 
     def __repr__(self) -> str:
-        return (
-            f"<{self.name or (self.producer.primitive if self.producer else 'param')}: {self.type}>"
-        )
+        source = self.producer.primitive.name if self.producer else "param"
+        return f"<{self.name or source}: {self.type}>"
 
     @staticmethod
     def _bind(primitive: Primitive, operands: Sequence[Operand], attrs: Attrs) -> Any:
@@ -99,6 +117,8 @@ class Origin(NamedTuple):
 
 
 class Op:
+    """One use of a primitive. Only `cond`, `loop` and `custom_vjp` have regions."""
+
     __slots__ = ("attrs", "operands", "origin", "primitive", "regions", "results", "serial")
 
     def __init__(
@@ -133,11 +153,27 @@ class Op:
             op.primitive.effect for region in self.regions for op in region.walk()
         )
 
+    @property
+    def is_static(self) -> bool:
+        """Whether the shapes of all its operands and results are known."""
+        return all(value.type.is_static for value in (*self.operands, *self.results))
+
+    @property
+    def size_operands(self) -> int:
+        """How many of the last operands are run-time entries of the attr `sizes`."""
+        count: int = self.attrs.get("sizes", ()).count(None)
+        return count
+
+    @property
+    def sizes(self) -> tuple[int | Value, ...]:
+        """The attr `sizes`, with its run-time entries filled in."""
+        return tuple(merge_sizes(self.operands, self.attrs)[1]["sizes"])
+
     def infer(self) -> list[TensorType]:
         """The types that the primitive's rule gives the results."""
         operands = self.operands
-        if holes := self.attrs.get("sizes", ()).count(None):
-            operands = operands[:-holes]
+        if count := self.size_operands:
+            operands = operands[:-count]
         types = self.primitive.infer(*self.regions, *[v.type for v in operands], **self.attrs)
         return types if isinstance(types, list) else [types]
 
@@ -159,6 +195,8 @@ class GradientQuery(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Block:
+    """Ops in the order in which they run: the body of a program, or a region of an op."""
+
     params: list[Value] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
@@ -167,6 +205,9 @@ class Block:
     def add_param(self, type: TensorType, name: str = "") -> Value:
         self.params.append(Value(type, self, name=name))
         return self.params[-1]
+
+    def add_params_like(self, values: Sequence[Value]) -> list[Value]:
+        return [self.add_param(value.type, value.name) for value in values]
 
     def append(self, op: Op) -> list[Value]:
         op.results = [Value(type, self, op) for type in op.infer()]
@@ -207,8 +248,6 @@ class Program:
         return self.body.results
 
     def __str__(self) -> str:
-        from dy2stat.program.text import format_program
-
         return format_program(self)
 
 

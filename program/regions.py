@@ -1,7 +1,6 @@
 """Building ops that hold regions, and replaying a finished block into an open one."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.ir import (
     Block,
     Op,
+    Origin,
     Value,
     current_builder,
     current_origin,
@@ -38,7 +38,7 @@ def close(*blocks: Block) -> list[Value]:
         outer.update((value, None) for value in uses if value.block is not block)
     captured = [value for value in outer if value.constant is None]
     for block in blocks:
-        inner = {value: block.add_param(value.type, value.name) for value in captured}
+        inner = dict(zip(captured, block.add_params_like(captured)))
         ops, block.ops = block.ops, []
         for value in outer:
             if source := value.made_by(prim.constant):
@@ -127,11 +127,22 @@ def custom_vjp(
     return current_builder().append(Op(prim.custom_vjp, operands, attrs, current_origin(), [block]))
 
 
+def emit_like(op: Op, operands: Sequence[Value]) -> list[Value]:
+    """Emit an op without regions again, on other operands."""
+    emitted = emit(op.primitive, *merge_sizes(operands, op.attrs))
+    return emitted if isinstance(emitted, list) else [emitted]
+
+
+def zeros_like(value: Value) -> Value:
+    return literal(prim.full_like(value, 0))
+
+
 class Replay:
     """Emits a block's ops again, on new arguments, through the current builder.
 
     Types are inferred afresh, so this copies, inlines and specialises. A pass changes what
-    happens to one kind of op by overriding its method.
+    happens to one kind of op by overriding its method. The new ops count as part of backward
+    pass number `order`, unless theirs was a later one.
     """
 
     def __init__(self, keep_effects: bool = True, order: int = 0) -> None:
@@ -143,10 +154,8 @@ class Replay:
         for op in block.ops:
             if op.primitive.effect and not self.keep_effects:
                 continue
-            origin = op.origin
-            with originating(
-                origin if origin.order >= self.order else origin._replace(order=self.order)
-            ):
+            is_raised = op.origin.order < self.order
+            with originating(Origin(op.location, self.order) if is_raised else op.origin):
                 try:
                     new.update(zip(op.results, self.op(op, [new[v] for v in op.operands])))
                 except (TypeError, ValueError) as error:
@@ -158,8 +167,7 @@ class Replay:
         if op.regions:
             results: list[Value] = getattr(self, op.primitive.name)(op, operands)
             return results
-        emitted: Any = emit(op.primitive, *merge_sizes(operands, op.attrs))
-        return emitted if isinstance(emitted, list) else [emitted]
+        return emit_like(op, operands)
 
     def cond(self, op: Op, operands: list[Value]) -> list[Value]:
         predicate, *captured = operands

@@ -1,12 +1,15 @@
 """A Program as text, for people."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dy2stat.program.ir import Block, Op, Program, Value
+if TYPE_CHECKING:
+    from dy2stat.program.ir import Block, Op, Program, Value
 
 _SHOWN_ELEMENTS = 8
 
@@ -21,6 +24,14 @@ def format_attr(value: Any) -> str:
     if isinstance(value, tuple):
         return "[" + ", ".join("?" if item is None else format_attr(item) for item in value) + "]"
     return repr(value) if isinstance(value, str) else str(value)
+
+
+def format_order(order: int) -> str:
+    return f"backward, order {order}" if order else "forward"
+
+
+def named_regions(op: Op) -> Iterator[tuple[str, Block]]:
+    return zip(("then", "else") if len(op.regions) == 2 else ("body",), op.regions)
 
 
 class _Printer:
@@ -47,7 +58,7 @@ class _Printer:
         for op in block.ops:
             if op.origin.order != order and op.operands:
                 order = op.origin.order
-                yield f"{indent}  # " + (f"backward, order {order}" if order else "forward")
+                yield f"{indent}  # {format_order(order)}"
             yield from self.op(op, indent + "  ")
         yield f"{indent}  return {self.use(block.results)}".rstrip()
         yield f"{indent}}}"
@@ -57,6 +68,5 @@ class _Printer:
         arguments = ", ".join(filter(None, [self.use(op.operands), *attrs]))
         results = f"{self.define(op.results)} = " if op.results else ""
         yield f"{indent}{results}{op.primitive.name}({arguments})"
-        headings = ("then", "else") if len(op.regions) == 2 else ("body",)
-        for heading, region in zip(headings, op.regions):
+        for heading, region in named_regions(op):
             yield from self.block(region, heading, indent + "  ")

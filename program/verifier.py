@@ -16,7 +16,7 @@ _REGION_COUNTS = {prim.cond: 2, prim.loop: 1, prim.custom_vjp: 1}
 
 
 class InvalidProgram(ValueError):
-    pass
+    """A program breaks a rule of the IR."""
 
 
 def verify(program: Program) -> None:
@@ -66,7 +66,7 @@ def _verify_op(op: Op) -> None:
     for name, value in op.attrs.items():
         if name not in hints or not _conforms(value, hints[name]):
             raise TypeError(f"cannot have {name[:40]!r} = {reprlib.repr(value)}")
-    holes = op.attrs.get("sizes", ()).count(None)
+    holes = op.size_operands
     if holes and [value.type for value in op.operands[-holes:]] != [COUNT] * holes:
         raise TypeError("each unknown size needs an int64 scalar")
     inferred, declared = op.infer(), [value.type for value in op.results]

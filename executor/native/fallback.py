@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dy2stat.executor.interpreter import run_kernel
-from dy2stat.executor.native.memory import Located, Place, byte_size
+from dy2stat.executor.native.memory import Located, Place, byte_size, nominal_bytes
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.cpython import python_function
 from dy2stat.executor.native.runtime.library import reserve_function
@@ -99,7 +99,7 @@ def _write(address: int, place: Place, type: TensorType, array: Array) -> None:
     if not type.admits(type_of(array)):
         raise ValueError(f"this result should be {type}, but is {type_of(array)}")
     if not type.is_static:
-        bound = byte_size(TensorType(type.dtype, tuple(n or 1 for n in array.shape)))
+        bound = nominal_bytes(type_of(array))
         slot = address + 8 * place.slot
         if bound > frame.LARGEST_BYTES or not reserve_function()(slot, array.nbytes) & 1:
             raise MemoryError(f"there is not enough memory for {type_of(array)}")

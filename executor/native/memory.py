@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dy2stat.executor.native.rounding import round_up
 from dy2stat.executor.native.runtime import frame
 from dy2stat.program.types import Array, TensorType
 
@@ -28,8 +29,13 @@ def byte_size(type: TensorType) -> int:
     return math.prod(size for size in type.shape if size is not None) * type.dtype.itemsize
 
 
+def nominal_bytes(type: TensorType) -> int:
+    """The bytes if each empty side were 1 too. No stride of the value is larger."""
+    return math.prod(size or 1 for size in type.shape) * type.dtype.itemsize
+
+
 def aligned(size: int, alignment: int = frame.ALIGNMENT) -> int:
-    return -(-size // alignment) * alignment
+    return round_up(size, alignment)
 
 
 class Memory:

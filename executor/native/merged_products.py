@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 
 from dy2stat.executor.native import dense
 from dy2stat.executor.native.site import Site
-from dy2stat.executor.native.step import Step
+from dy2stat.executor.native.step import Node, Step, inputs_of, outputs_of
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
 
@@ -33,7 +33,7 @@ class MergedProducts(Step):
         return self.summary
 
 
-def merge_products(block: Block, nodes: Sequence[Op | Step], threads: int) -> list[Step]:
+def merge_products(block: Block, nodes: Sequence[Node], threads: int) -> list[Step]:
     """Steps that claim some of the ops among `nodes`, which are in order."""
     sums = _sums(block, nodes)
     steps: list[Step] = []
@@ -55,9 +55,9 @@ def merge_products(block: Block, nodes: Sequence[Op | Step], threads: int) -> li
     return steps
 
 
-def _sums(block: Block, nodes: Sequence[Op | Step]) -> dict[Value, list[Op]]:
+def _sums(block: Block, nodes: Sequence[Node]) -> dict[Value, list[Op]]:
     """The trees of `add` ops whose leaves are large products that nothing else reads."""
-    reads = Counter([*block.results, *(value for node in nodes for value in _inputs(node))])
+    reads = Counter([*block.results, *(value for node in nodes for value in inputs_of(node))])
     terms: dict[Value, list[Op]] = {}
     for op in (node for node in nodes if isinstance(node, Op)):
         if dense.is_large_product(op):
@@ -71,20 +71,16 @@ def _sums(block: Block, nodes: Sequence[Op | Step]) -> dict[Value, list[Op]]:
     return {result: products for result, products in terms.items() if len(products) > 1}
 
 
-def _sharing_a_weight(nodes: Sequence[Op | Step], taken: set[Op]) -> list[list[Op]]:
+def _sharing_a_weight(nodes: Sequence[Node], taken: set[Op]) -> list[list[Op]]:
     """Groups of like products. Those equally far down a chain of products are independent."""
     depths: dict[Value, int] = defaultdict(int)
     groups: dict[Hashable, list[Op]] = defaultdict(list)
     for node in nodes:
-        depth = max((depths[value] for value in _inputs(node)), default=0)
+        depth = max((depths[value] for value in inputs_of(node)), default=0)
         if isinstance(node, Op) and dense.is_large_product(node):
             depth += 1
-            if node not in taken and (node.result.shape[-2] or 0) <= _MOST_ROWS:
+            if node not in taken and node.result.static_shape[-2] <= _MOST_ROWS:
                 a, b = node.operands
                 groups[depth, a.type, b, *sorted(node.attrs.items())].append(node)
-        depths.update(dict.fromkeys(node.results if isinstance(node, Op) else node.outputs, depth))
+        depths.update(dict.fromkeys(outputs_of(node), depth))
     return [group[:_MOST_MERGED] for group in groups.values() if len(group) > 1]
-
-
-def _inputs(node: Op | Step) -> list[Value]:
-    return node.operands if isinstance(node, Op) else node.inputs

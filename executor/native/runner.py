@@ -11,7 +11,7 @@ from dy2stat.executor.native.control import estimate_work
 from dy2stat.executor.native.fallback import Interpreted, out_of_memory
 from dy2stat.executor.native.llvm import Module, compile_module
 from dy2stat.executor.native.llvm.jit import compiler_lock
-from dy2stat.executor.native.memory import Memory, aligned, byte_size
+from dy2stat.executor.native.memory import Memory, aligned, nominal_bytes
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.entry import MAIN, Plan
 from dy2stat.executor.native.runtime.library import Binding
@@ -21,7 +21,7 @@ from dy2stat.executor.native.step import Schedule
 from dy2stat.executor.native.thread_count import thread_limit
 from dy2stat.program.ir import Program
 from dy2stat.program.location import UNKNOWN, Location, locate
-from dy2stat.program.types import Array, TensorType
+from dy2stat.program.types import Array
 
 
 class NativeRunner:
@@ -109,9 +109,9 @@ class _Compiled(Binding):
 
 
 def _largest_result(program: Program) -> tuple[int, Location]:
-    """Its bytes and its line. An empty side counts as 1, so that no stride can overflow."""
+    """Its bytes and its line."""
     sizes = [
-        (byte_size(TensorType(value.dtype, tuple(n or 1 for n in value.shape))), op.location)
+        (nominal_bytes(value.type), op.location)
         for op in program.body.walk()
         for value in op.results
     ]

@@ -9,11 +9,9 @@ from dy2stat.executor.native.control import Cond, Loop
 from dy2stat.executor.native.fusion import fuse
 from dy2stat.executor.native.merged_products import merge_products
 from dy2stat.executor.native.preparation import prepare
-from dy2stat.executor.native.step import Schedule, Step
+from dy2stat.executor.native.step import Node, Schedule, Step, inputs_of
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
-
-Node = Op | Step
 
 # Each is given a block and the thread count. Its steps may repeat the work of any ops, since an
 # op that no one then needs is dropped. They must form no cycle, and span no op with an effect.
@@ -53,8 +51,7 @@ def _in_order(block: Block, claims: Sequence[Step]) -> list[Node]:
     while pending:
         node = pending.pop()
         if node not in needs:
-            inputs = node.operands if isinstance(node, Op) else node.inputs
-            needs[node] = {makers[value] for value in inputs if value in makers}
+            needs[node] = {makers[value] for value in inputs_of(node) if value in makers}
             pending += needs[node]
             for need in needs[node]:
                 users[need].append(node)

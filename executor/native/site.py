@@ -20,7 +20,6 @@ from dy2stat.executor.native.runtime.entry import MAIN
 from dy2stat.executor.native.runtime.library import link
 from dy2stat.executor.native.threads import parallel
 from dy2stat.program import ir
-from dy2stat.program.primitive import merge_sizes
 from dy2stat.program.types import TensorType
 
 Size = Any  # an int, or an int64 Value
@@ -125,8 +124,7 @@ class Site:
 
     def sizes(self, op: ir.Op) -> list[Size]:
         """The op's attr `sizes`, with the run-time entries filled in."""
-        entries = merge_sizes(op.operands, op.attrs)[1]["sizes"]
-        return [self.address(n)[0] if isinstance(n, ir.Value) else self.count(n) for n in entries]
+        return [self.address(n)[0] if isinstance(n, ir.Value) else self.count(n) for n in op.sizes]
 
     # Calls
 

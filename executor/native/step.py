@@ -5,12 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from dy2stat.executor.native.site import Site
 from dy2stat.program.ir import Block, Op, Value
-
-if TYPE_CHECKING:
-    from dy2stat.executor.native.site import Site
 
 
 class Step(ABC):
@@ -70,6 +67,17 @@ class OpStep(Step):
         op = self.op
         operands = [(self.inputs.index(value), value.type) for value in op.operands]
         return type(self), op.primitive, *operands, *op.attrs.items()
+
+
+Node = Op | Step  # while a block is scheduled, some of its ops have become steps
+
+
+def inputs_of(node: Node) -> list[Value]:
+    return node.operands if isinstance(node, Op) else node.inputs
+
+
+def outputs_of(node: Node) -> list[Value]:
+    return node.results if isinstance(node, Op) else node.outputs
 
 
 @dataclass

@@ -13,8 +13,8 @@ from fractions import Fraction
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.rows import keeps_rows
-from dy2stat.program.ir import Block, Op, Value, emit, literal, originating
-from dy2stat.program.primitive import Operand, merge_sizes
+from dy2stat.program.ir import Block, Op, Value, originating
+from dy2stat.program.regions import emit_like, zeros_like
 
 # How the results respond to a value: a sum of numbered linear maps, each with a coefficient.
 Response = dict[int, Fraction]
@@ -132,7 +132,7 @@ class _Rebuilt:
         self.new: dict[Value, Value | None] = {}
 
     def dense(self, value: Value) -> Value:
-        return self.new.get(value, value) or literal(prim.full_like(value, 0))
+        return self.new.get(value, value) or zeros_like(value)
 
     def merge(self, op: Op, group: Sequence[tuple[Fraction, Op]]) -> None:
         """The product that counts most takes in the others, so no factor can overflow."""
@@ -147,14 +147,13 @@ class _Rebuilt:
     def repeat(self, op: Op) -> None:
         operands = [self.new.get(x, x) for x in op.operands]
         terms = [x for x in operands if x]
-        result: Operand
         if _vanishes(op, operands):
-            result = None
+            self.new[op.result] = None
         elif op.primitive in (prim.add, prim.sub) and [x.shape for x in terms] == [op.result.shape]:
-            result = -terms[0] if op.primitive is prim.sub and operands[1] else terms[0]
+            is_subtracted = op.primitive is prim.sub and operands[1] is not None
+            self.new[op.result] = -terms[0] if is_subtracted else terms[0]
         else:
-            result = emit(op.primitive, *merge_sizes([*map(self.dense, op.operands)], op.attrs))
-        self.new.update(zip(op.results, result if isinstance(result, list) else [result]))
+            self.new.update(zip(op.results, emit_like(op, [*map(self.dense, op.operands)])))
 
 
 def _vanishes(op: Op, operands: Sequence[Value | None]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
 from dy2stat.program.gradients.dependence import operand_masks, param_masks, positions, union
-from dy2stat.program.ir import Block, Builder, Op, Value, current_origin, literal
+from dy2stat.program.ir import Block, Builder, Op, Value, current_origin
 from dy2stat.program.primitives import LoopOutputs, loop_inputs, loop_outputs
 
 Gradient = Value | None
@@ -27,7 +27,7 @@ def _spread(values: Sequence[Value], present: Sequence[bool]) -> list[Gradient]:
 
 
 def _or_zeros(grad: Gradient, like: Value) -> Value:
-    return grad or literal(prim.full_like(like, 0))
+    return grad or regions.zeros_like(like)
 
 
 def _cond_vjp(
@@ -87,7 +87,7 @@ def _loop_vjp(
     invariants = itertools.compress(operands.invariants, moves.invariants)
     backward: LoopOutputs[Value] = regions.loop(
         trip,
-        [*itertools.starmap(_or_zeros, finals), *[_or_zeros(None, x) for x in invariants]],
+        [*itertools.starmap(_or_zeros, finals), *map(regions.zeros_like, invariants)],
         [
             *(s for tape in tapes for s in tape.stacks),
             *operands.sequences,

@@ -16,10 +16,9 @@ from dy2stat.program.ir import (
     Program,
     Value,
     current_builder,
-    literal,
     originating,
 )
-from dy2stat.program.regions import Replay
+from dy2stat.program.regions import Replay, zeros_like
 from dy2stat.program.simplify import remove_dead_code, simplify
 from dy2stat.program.simplify.rewriter import Rewriter
 
@@ -62,7 +61,7 @@ def _cost(program: Program) -> int:
     total = 0
     for op in simplify(program).body.ops:
         if op.primitive is prim.matmul:
-            terms = op.operands[0].shape[-2 if op.attrs["transpose_a"] else -1]
+            terms = prim.summed_size(op.operands[0].shape, op.attrs)
             total += size(op.result) * (terms or _TYPICAL_UNKNOWN_SIZE)
         elif op.primitive.elementwise or op.primitive is prim.sum_:
             total += _ELEMENTWISE_COST * max(map(size, op.operands))
@@ -88,7 +87,7 @@ class _Rederivation(Replay):
         with Rewriter(differentiable=True) as builder:
             block = builder.block
             self.taylor = Taylor(block)
-            self._define(body.params, [block.add_param(x.type, x.name) for x in body.params])
+            self._define(body.params, block.add_params_like(body.params))
             for position, op in enumerate(body.ops):
                 with originating(op.origin):
                     if op is self.first_wide:
@@ -121,7 +120,7 @@ class _Rederivation(Replay):
             query = self.answered_at[op]
             for old, grad, target in zip(query.results, self._answer(query), query.targets):
                 if old and old.producer in self.skipped and old not in self.new:
-                    self._define([old], [grad or literal(prim.full_like(self.new[target], 0))])
+                    self._define([old], [grad or zeros_like(self.new[target])])
         elif op not in self.skipped:
             operands = [self.new[value] for value in op.operands]
             self._define(

@@ -25,7 +25,7 @@ def with_reach(program: Program, inputs: int, outputs: Sequence[int]) -> Program
     replay = _WithReach(words=inputs.bit_length() // 64 + 1)
     with Builder() as builder:
         block = builder.block
-        params = [block.add_param(value.type, value.name) for value in program.inputs]
+        params = block.add_params_like(program.inputs)
         replay.reach.update((params[i], _Reach(1 << i)) for i in positions(inputs))
         results = replay.block(program.body, params)
         block.results = [*results, *replay.encode(results[i] for i in outputs)]
@@ -85,7 +85,7 @@ class _WithReach(regions.Replay):
 
     def op(self, op: Op, operands: list[Value]) -> list[Value]:
         results = super().op(op, operands)
-        if op.primitive.name not in ("cond", "loop"):
+        if op.primitive not in (prim.cond, prim.loop):
             for result, mask in zip(results, operand_masks(op)):
                 self.reach[result] = self._merge(operands[i] for i in positions(mask))
         return results

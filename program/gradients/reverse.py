@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.gradients.control import REGION_VJPS
+from dy2stat.program.gradients.control import REGION_VJPS, Gradient
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import (
     Block,
@@ -19,10 +19,8 @@ from dy2stat.program.ir import (
 )
 from dy2stat.program.primitive import merge_sizes
 from dy2stat.program.pullback import pullback
-from dy2stat.program.regions import Replay
+from dy2stat.program.regions import Replay, zeros_like
 from dy2stat.program.simplify.rewriter import Rewriter
-
-Gradient = Value | None
 
 
 def gradients(
@@ -66,7 +64,7 @@ def vjp_program(program: Program, wanted: Sequence[bool], seeded: Sequence[bool]
     # Merging equal values first lets them share one gradient computation too.
     with Rewriter(differentiable=True) as builder, originating(origin):
         block = builder.block
-        inputs = [block.add_param(value.type, value.name) for value in program.inputs]
+        inputs = block.add_params_like(program.inputs)
         seeds = [
             block.add_param(output.type, "grad") if is_seeded else None
             for output, is_seeded in zip(program.outputs, seeded, strict=True)
@@ -87,7 +85,7 @@ def block_vjp(
     if not targets:
         return []
     grads = _backward(seeds, targets, *ops_between([y for y, _ in seeds], targets))
-    return [grad or literal(prim.full_like(x, 0)) for x, grad in zip(targets, grads)]
+    return [grad or zeros_like(x) for x, grad in zip(targets, grads)]
 
 
 def _crop(grad: Value, like: Value) -> Value:
@@ -99,6 +97,7 @@ def _crop(grad: Value, like: Value) -> Value:
 
 
 def before_hooks(value: Value) -> Value:
+    """The value whose gradient is what all the hooks on this one make of its own."""
     while (op := value.made_by(prim.custom_vjp)) and op.attrs["hook"]:
         value = op.operands[1]
     return value

@@ -17,7 +17,8 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import sources, union
 from dy2stat.program.gradients.rows import RowCounts, keeps_rows
 from dy2stat.program.ir import Block, Op, Value, literal
-from dy2stat.program.primitive import Operand, merge_sizes
+from dy2stat.program.primitive import Operand
+from dy2stat.program.regions import emit_like, zeros_like
 
 # A sorted tuple of (target, column) pairs, one per differentiation.
 Index = tuple[tuple[int, int], ...]
@@ -39,6 +40,8 @@ class NotRowwise(Exception):
 
 
 class Taylor:
+    """Appends derivatives to an open block, and remembers each so that none is made twice."""
+
     def __init__(self, block: Block) -> None:
         self._block = block
         self._targets: dict[Value, int] = {}
@@ -64,7 +67,7 @@ class Taylor:
             index = ((self._targets[target], column),)
             partial = self._run((self._derivative, output, index))
             if partial is None:
-                partial = literal(prim.full_like(output, 0))
+                partial = zeros_like(output)
             else:
                 partial = prim.copy(partial)
                 self._derived_from[partial] = (output, index)
@@ -191,7 +194,7 @@ class Taylor:
         return _sum(terms)
 
 
-def _linear_rule(op: Op, partials: Sequence[Value | None]) -> Operand:
+def _linear_rule(op: Op, partials: Sequence[Value | None]) -> Value | None:
     """The op itself, on the derivatives of the operands in which it is linear."""
     if op.primitive in (prim.maximum, prim.minimum):
         raise NotRowwise
@@ -199,11 +202,10 @@ def _linear_rule(op: Op, partials: Sequence[Value | None]) -> Operand:
         return None
     is_joint = op.primitive in (prim.add, prim.sub, prim.concat, prim.where)
     operands = [
-        partial or (literal(prim.full_like(x, 0)) if is_joint and x.is_float else x)
+        partial or (zeros_like(x) if is_joint and x.is_float else x)
         for x, partial in zip(op.operands, partials)
     ]
-    merged, attrs = merge_sizes(operands, op.attrs)
-    return op.primitive(*merged, **attrs)
+    return emit_like(op, operands)[0]
 
 
 def _unit(target: Value, column: int) -> Operand:

@@ -42,13 +42,11 @@ def elementwise_primitive(
     return Primitive(name, infer, numpy, vjp, elementwise=True, **options)
 
 
-def _special(name: str) -> Callable[[Array], Array]:
-    def kernel(x: Array) -> Array:
-        import scipy.special  # slow to import, and most programs never get here
+def _special(name: str, *arguments: Any) -> Array:
+    """Call a function of scipy whose last argument is the array."""
+    import scipy.special  # slow to import, and most programs never get here
 
-        return np.asarray(getattr(scipy.special, name)(x), x.dtype)
-
-    return kernel
+    return np.asarray(getattr(scipy.special, name)(*arguments), arguments[-1].dtype)
 
 
 def _checked_division(divide: np.ufunc) -> Callable[[Array, Array], Any]:
@@ -209,7 +207,9 @@ atanh = elementwise_primitive(
     "atanh", np.arctanh, lambda grad, _, x: grad / (1 - x * x), domain=_INSIDE_ONE
 )
 erf = elementwise_primitive(
-    "erf", _special("erf"), lambda grad, _, x: grad * (2 / math.sqrt(math.pi) * exp(-(x * x)))
+    "erf",
+    lambda x: _special("erf", x),
+    lambda grad, _, x: grad * (2 / math.sqrt(math.pi) * exp(-(x * x))),
 )
 
 
@@ -231,16 +231,10 @@ def _polygamma_type(x: TensorType, *, order: int) -> TensorType:
     return x
 
 
-def _polygamma(x: Array, *, order: int) -> Array:
-    import scipy.special
-
-    return np.asarray(scipy.special.polygamma(order, x), x.dtype)
-
-
 polygamma: Primitive = Primitive(
     "polygamma",
     _polygamma_type,
-    _polygamma,
+    lambda x, *, order: _special("polygamma", order, x),
     vjp=[lambda grad, _, x, order: grad * polygamma(x, order=order + 1)],
     elementwise=True,
     samples=[sample((2, 3), order=1)],
@@ -248,7 +242,7 @@ polygamma: Primitive = Primitive(
 )
 lgamma = elementwise_primitive(
     "lgamma",
-    _special("gammaln"),
+    lambda x: _special("gammaln", x),
     lambda grad, _, x: grad * polygamma(x, order=0),
     domain=_POSITIVE,
 )

@@ -1,10 +1,19 @@
 """The matrix product."""
 
+from typing import TypeVar
+
 import numpy as np
 
-from dy2stat.program.primitive import Operand, Primitive, sample
+from dy2stat.program.primitive import Attrs, Operand, Primitive, sample
 from dy2stat.program.primitives.checks import NUMBERS, common_dtype
 from dy2stat.program.types import Array, TensorType, format_shape, may_equal
+
+Size = TypeVar("Size", bound=int | None)
+
+
+def summed_size(left: tuple[Size, ...], attrs: Attrs) -> Size:
+    """How many terms each element of a product adds up, given the shape of its left operand."""
+    return left[-2 if attrs["transpose_a"] else -1]
 
 
 def _matmul_type(

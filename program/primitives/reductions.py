@@ -34,7 +34,7 @@ def _check_not_empty(x: TensorType, axes: Axes) -> None:
 
 
 def _reduction(
-    name: str, numpy: Callable[..., Any], vjp: Rule, kinds: str, needs_elements: bool = False
+    name: str, numpy: Callable[..., Any], vjp: Rule, kinds: str, *, needs_elements: bool = False
 ) -> Primitive:
     def infer(x: TensorType, *, axes: Axes) -> TensorType:
         common_dtype(x, kinds=kinds)
@@ -66,8 +66,12 @@ def _extremum_vjp(grad: Operand, out: Operand, x: Operand, axes: Axes) -> Operan
     return where(hit, keep_axes(grad / sum_(cast(hit, dtype=x.dtype), axes=axes), x, axes), 0)
 
 
-max_ = _reduction("max", lambda x, *, axes: x.max(axes), _extremum_vjp, ANY_KIND, True)
-min_ = _reduction("min", lambda x, *, axes: x.min(axes), _extremum_vjp, ANY_KIND, True)
+max_ = _reduction(
+    "max", lambda x, *, axes: x.max(axes), _extremum_vjp, ANY_KIND, needs_elements=True
+)
+min_ = _reduction(
+    "min", lambda x, *, axes: x.min(axes), _extremum_vjp, ANY_KIND, needs_elements=True
+)
 
 
 def _logsumexp(x: Array, *, axes: Axes) -> Any:

@@ -20,6 +20,8 @@ from dy2stat.program.types import (
     type_of,
 )
 
+_LONGEST_PLAIN_SUM = 4096  # elements
+
 
 def size_of(x: Operand, axis: int) -> Operand:
     """An int where the size is known, and otherwise a run-time scalar."""
@@ -143,7 +145,9 @@ def _sum_to(x: Array, *, sizes: tuple[int, ...]) -> Array:
 
 def sum_axes(x: Array, axes: tuple[int, ...]) -> Array:
     # Off the last axis numpy adds one row at a time, which loses digits over many rows.
-    is_long = x.dtype.kind == "f" and x.size > 4096 and any(a != x.ndim - 1 for a in axes)
+    is_long = (
+        x.dtype.kind == "f" and x.size > _LONGEST_PLAIN_SUM and any(a != x.ndim - 1 for a in axes)
+    )
     total = np.add.reduce(x, axes, np.float64 if is_long else x.dtype)
     return np.asarray(total, x.dtype)
 

@@ -3,7 +3,7 @@
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
 from dy2stat.program.primitive import Operand
-from dy2stat.program.simplify.layout import is_static, stretch
+from dy2stat.program.simplify.layout import stretch
 from dy2stat.program.simplify.rewriter import rewrite
 
 _LARGEST_EXPANDED_POWER = 16
@@ -21,7 +21,7 @@ def _negated(value: Value) -> Value | None:
 
 def _as_result(value: Value, op: Op) -> Operand:
     """`value` in the op's place, where the other operand may have widened it."""
-    if is_static(op):
+    if op.is_static:
         return stretch(value, op.result)
     others = [operand for operand in op.operands if operand is not value]
     return value if all(other.ndim == 0 for other in others) else None

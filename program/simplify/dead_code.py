@@ -1,6 +1,6 @@
 """Removes the ops, region results and carries that nothing needs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import compress
 
 from dy2stat.program import primitives as prim
@@ -69,27 +69,26 @@ class _Marker:
 
 
 def _sweep(root: Block, live: set[Value | Op]) -> None:
-    def flags(values: Sequence[Value]) -> list[bool]:
-        return [value in live for value in values]
-
     pending = [root]
     while pending:
         block = pending.pop()
         block.ops = [op for op in block.ops if op in live]
         for op in block.ops:
             pending += op.regions
-            if op.primitive not in (prim.cond, prim.loop):
-                continue
-            params, results = flags(op.regions[0].params), flags(op.results)
-            if op.primitive is prim.loop:
-                kept = prim.loop_inputs(op, params)
-                op.attrs = op.attrs | {
-                    "carries": sum(kept.carries),
-                    "sequences": sum(kept.sequences),
-                }
-            controls = [True] * (len(op.operands) - len(params))
-            op.operands = list(compress(op.operands, controls + params))
-            op.results = list(compress(op.results, results))
-            for region in op.regions:
-                region.params = list(compress(region.params, params))
-                region.results = list(compress(region.results, results))
+            if op.primitive in (prim.cond, prim.loop):
+                _drop_unused_ports(op, live)
+
+
+def _drop_unused_ports(op: Op, live: set[Value | Op]) -> None:
+    """Take the dead operands and results off a branch or a loop, and off its regions."""
+    params = [value in live for value in op.regions[0].params]
+    results = [value in live for value in op.results]
+    if op.primitive is prim.loop:
+        kept = prim.loop_inputs(op, params)
+        op.attrs = op.attrs | {"carries": sum(kept.carries), "sequences": sum(kept.sequences)}
+    controls = [True] * (len(op.operands) - len(params))
+    op.operands = list(compress(op.operands, controls + params))
+    op.results = list(compress(op.results, results))
+    for region in op.regions:
+        region.params = list(compress(region.params, params))
+        region.results = list(compress(region.results, results))

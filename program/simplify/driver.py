@@ -10,7 +10,7 @@ from dy2stat.program.ir import Op, Program, Value, literal
 from dy2stat.program.primitives import LoopOutputs, loop_inputs, loop_outputs
 from dy2stat.program.simplify.dead_code import remove_dead_code
 from dy2stat.program.simplify.rewriter import Rewriter
-from dy2stat.program.types import Array, TensorType
+from dy2stat.program.types import TensorType
 
 
 def simplify(program: Program, types: Sequence[TensorType] | None = None) -> Program:
@@ -43,24 +43,22 @@ class _ForExecution(regions.Replay):
         limit, proceed, *rest = operands
         initial, sequences, invariants = loop_inputs(op, rest)
         repeated = [_repeated_item(sequence, limit) for sequence in sequences]
-        constants: list[Array | None] = []
-        flags = [proceed, proceed]
+        passes: list[LoopOutputs[Value]] = []  # the last is the one that the loop keeps
 
         def body(carries: list[Value], items: list[Value]) -> LoopOutputs[Value]:
             items = [same or item for same, item in zip(repeated, items)]
-            ends = loop_outputs(op, self.block(op.regions[0], [*carries, *items, *invariants]))
-            constants[:] = [output.constant for output in ends.stacked]
-            flags[1] = ends.control
-            return ends
+            results = self.block(op.regions[0], [*carries, *items, *invariants])
+            passes.append(loop_outputs(op, results))
+            return passes[-1]
 
         trips, carries, stacked = regions.loop(
             body, initial, sequences, limit=limit, proceed=proceed, reverse=op.attrs["reverse"]
         )
-        if limit.constant is not None and all(flag.constant for flag in flags):
+        again, _, outputs = passes[-1]
+        if limit.constant is not None and proceed.constant and again.constant:
             trips = prim.maximum(limit, 0)
-        for position, array in enumerate(constants):
-            stack = stacked[position]
-            if array is not None:
+        for position, (output, stack) in enumerate(zip(outputs, stacked)):
+            if (array := output.constant) is not None:
                 stacked[position] = prim.broadcast(literal(array), sizes=(trips, *array.shape))
             elif trips.constant is not None and None not in stack.shape[1:]:
                 stacked[position] = prim.reshape(stack, sizes=(trips, *stack.shape[1:]))

@@ -4,19 +4,15 @@ import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
-from dy2stat.program.primitive import Operand, merge_sizes
+from dy2stat.program.primitive import Operand
 from dy2stat.program.simplify.rewriter import rewrite
 from dy2stat.program.types import INT64, replace_axis
-
-
-def is_static(op: Op) -> bool:
-    return op.result.type.is_static and all(value.type.is_static for value in op.operands)
 
 
 def unbroadcast(value: Value) -> Value:
     """What a broadcast repeats, or the value itself if it is no broadcast."""
     op = value.made_by(prim.broadcast)
-    return op.operands[0] if op and is_static(op) else value
+    return op.operands[0] if op and op.is_static else value
 
 
 def stretch(value: Value, like: Value) -> Operand:
@@ -31,15 +27,14 @@ def read_known_size(op: Op) -> Value | None:
 
 @rewrite(prim.reshape, prim.broadcast, prim.sum_to)
 def keep_same_shape(op: Op) -> Value | None:
-    x = op.operands[0]
-    sizes = merge_sizes(op.operands, op.attrs)[1]["sizes"]
+    x, sizes = op.operands[0], op.sizes
     same = all(_is_size_of(size, x, axis) for axis, size in enumerate(sizes[: x.ndim]))
     return x if same and len(sizes) == x.ndim else None
 
 
-def _is_size_of(size: Operand, x: Value, axis: int) -> bool:
+def _is_size_of(size: int | Value, x: Value, axis: int) -> bool:
     if not isinstance(size, Value):
-        return bool(size == x.shape[axis])
+        return size == x.shape[axis]
     op = size.made_by(prim.dim)
     return op is not None and (op.operands[0], op.attrs["axis"]) == (x, axis)
 
@@ -52,7 +47,7 @@ def read_size_at_its_source(op: Op) -> Operand:
     if inner is None:
         return None
     if inner.primitive in (prim.reshape, prim.broadcast, prim.sum_to):
-        return merge_sizes(inner.operands, inner.attrs)[1]["sizes"][axis]
+        return inner.sizes[axis]
     if inner.primitive.elementwise:
         aligned = [(y, axis + y.ndim - x.ndim) for y in inner.operands]
         sizes = {prim.size_of(y, at) for y, at in aligned if at >= 0} - {1}
@@ -73,7 +68,7 @@ def keep_same_dtype(op: Op) -> Value | None:
 @rewrite(prim.reshape, prim.broadcast)
 def merge_with_own_kind(op: Op) -> Operand:
     inner = op.operands[0].made_by(op.primitive)
-    if inner and is_static(inner) and is_static(op):
+    if inner and inner.is_static and op.is_static:
         return op.primitive(inner.operands[0], **op.attrs)
     return None
 
@@ -81,7 +76,7 @@ def merge_with_own_kind(op: Op) -> Operand:
 @rewrite(prim.broadcast)
 def broadcast_without_repeats(op: Op) -> Operand:
     x = op.operands[0]
-    if is_static(op) and x.type.size == op.result.type.size != 0:
+    if op.is_static and x.type.size == op.result.type.size != 0:
         return prim.reshape(x, **op.attrs)
     return None
 
@@ -91,14 +86,14 @@ def rearrange_one_value(op: Op) -> Operand:
     """However equal elements are arranged, they stay one broadcast scalar."""
     x = op.operands[0]
     source = unbroadcast(x)
-    if source is not x and source.type.size == 1 and is_static(op):
+    if source is not x and source.type.size == 1 and op.is_static:
         return stretch(prim.reshape(source, sizes=()), op.result)
     return None
 
 
 @rewrite(prim.sum_to)
 def name_summed_axes(op: Op) -> Operand:
-    if not is_static(op):
+    if not op.is_static:
         return None
     x = op.operands[0]
     total = prim.sum_(x, axes=prim.stretched_axes(op.result.shape, x.shape))
@@ -108,7 +103,7 @@ def name_summed_axes(op: Op) -> Operand:
 @rewrite(prim.sum_, prim.max_, prim.min_, prim.prod)
 def reduce_single_elements(op: Op) -> Operand:
     x = op.operands[0]
-    if is_static(op) and all(x.shape[axis] == 1 for axis in op.attrs["axes"]):
+    if op.is_static and all(x.shape[axis] == 1 for axis in op.attrs["axes"]):
         return prim.reshape(x, sizes=op.result.shape)
     return None
 
@@ -120,7 +115,7 @@ def merge_transposes(op: Op) -> Operand:
     if inner := x.made_by(prim.transpose):
         return prim.transpose(inner.operands[0], perm=tuple(inner.attrs["perm"][a] for a in perm))
     moved = [axis for axis in perm if x.shape[axis] != 1]
-    if moved == sorted(moved) and is_static(op):
+    if moved == sorted(moved) and op.is_static:
         return prim.reshape(x, sizes=op.result.shape)
     return None
 
@@ -163,7 +158,7 @@ def slice_what_was_joined(op: Op) -> Operand:
 def take_known_position(op: Op) -> Operand:
     (x, index), axis = op.operands, op.attrs["axis"]
     size, position = x.shape[axis], index.constant
-    if position is None or position.ndim or not size or not is_static(op):
+    if position is None or position.ndim or not size or not op.is_static:
         return None
     if not -size <= position < size:
         return None
@@ -175,7 +170,7 @@ def take_known_position(op: Op) -> Operand:
 def broadcast_last(op: Op) -> Operand:
     """Compute on the operands as they were before broadcasting, and repeat only the result."""
     sources = [unbroadcast(operand) for operand in op.operands]
-    if sources == op.operands or not is_static(op) or "sizes" in op.attrs or 0 in op.result.shape:
+    if sources == op.operands or not op.is_static or "sizes" in op.attrs or 0 in op.result.shape:
         return None
     return stretch(op.primitive(*sources, **op.attrs), op.result)
 
@@ -196,7 +191,7 @@ def multiply_one_row(op: Op) -> Operand:
     """Equal rows give equal products."""
     a, b = op.operands
     source = unbroadcast(a)
-    if source is a or a.ndim != 2 or op.attrs["transpose_a"] or not is_static(op):
+    if source is a or a.ndim != 2 or op.attrs["transpose_a"] or not op.is_static:
         return None
     if a.shape[0] == 1 or source.shape[-2:-1] not in ((), (1,)):
         return None
@@ -208,7 +203,7 @@ def multiply_one_row(op: Op) -> Operand:
 def multiply_without_sum(op: Op) -> Operand:
     """With one term to each sum, a product is elementwise."""
     a, b = op.operands
-    if not is_static(op) or a.shape[-2 if op.attrs["transpose_a"] else -1] != 1:
+    if not op.is_static or prim.summed_size(a.shape, op.attrs) != 1:
         return None
     *batch, rows, columns = op.result.shape
     return prim.reshape(a, sizes=(*batch, rows, 1)) * prim.reshape(b, sizes=(*batch, 1, columns))

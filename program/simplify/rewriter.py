@@ -88,7 +88,7 @@ def _is_worth_hoisting(op: Op) -> bool:
     return (
         not op.primitive.can_fail
         and op.primitive is not prim.broadcast
-        and None not in op.attrs.get("sizes", ())
+        and not op.size_operands
         and all(operand.type.is_static for operand in op.operands)
     )
 
@@ -107,7 +107,7 @@ def _fold(op: Op) -> Value | None:
     if op.primitive in (prim.constant, prim.broadcast) or any(array is None for array in arrays):
         return None
     size = op.result.type.size
-    if size is None or size > _LARGEST_FOLDED or None in op.attrs.get("sizes", ()):
+    if size is None or size > _LARGEST_FOLDED or op.size_operands:
         return None
     try:
         return literal(np.asarray(quiet_context().run(op.primitive.numpy, *arrays, **op.attrs)))

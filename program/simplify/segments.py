@@ -9,7 +9,6 @@ import numpy as np
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
 from dy2stat.program.primitive import Operand
-from dy2stat.program.simplify.layout import is_static
 from dy2stat.program.simplify.rewriter import rewrite
 
 _LEAST_SHRINKAGE = 4
@@ -34,7 +33,7 @@ def _gathered(value: Value) -> list[Value] | None:
 
 def _plain_product(value: Value) -> Op | None:
     op = value.made_by(prim.matmul)
-    return op if op and not op.attrs["transpose_a"] and is_static(op) else None
+    return op if op and not op.attrs["transpose_a"] and op.is_static else None
 
 
 def _counts(index: Value, like: Value) -> Operand:
@@ -51,7 +50,7 @@ def _where_named(index: Value, rows: Value) -> Operand:
 @rewrite(prim.matmul)
 def multiply_before_gather(op: Op) -> Operand:
     a, b = op.operands
-    if op.attrs["transpose_a"] or not is_static(op) or not (gathered := _gathered(a)):
+    if op.attrs["transpose_a"] or not op.is_static or not (gathered := _gathered(a)):
         return None
     table, index = gathered
     return prim.take(prim.matmul(table, b, **op.attrs), index, axis=0)
@@ -59,7 +58,7 @@ def multiply_before_gather(op: Op) -> Operand:
 
 @rewrite(prim.matmul)
 def sum_segments_before_outer_product(op: Op) -> Operand:
-    if not op.attrs["transpose_a"] or op.attrs["transpose_b"] or not is_static(op):
+    if not op.attrs["transpose_a"] or op.attrs["transpose_b"] or not op.is_static:
         return None
     for order in (1, -1):
         factor, other = op.operands[::order]
@@ -73,7 +72,7 @@ def sum_segments_before_outer_product(op: Op) -> Operand:
 @rewrite(prim.scatter_add)
 def multiply_after_scatter(op: Op) -> Operand:
     """Also where a bias follows the product."""
-    if op.attrs["axis"] != 0 or op.result.ndim != 2 or not op.result.is_float or not is_static(op):
+    if op.attrs["axis"] != 0 or op.result.ndim != 2 or not op.result.is_float or not op.is_static:
         return None
     updates, index = op.operands[:2]
     bias = None

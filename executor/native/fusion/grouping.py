@@ -8,7 +8,7 @@ from dy2stat.executor.native.fusion.nest import Nest, nest_for
 from dy2stat.executor.native.fusion.sweep import Sweep
 from dy2stat.executor.native.fusion.transposition import Transposition
 from dy2stat.executor.native.fusion.views import LAYOUT_OPS, View, view_of_result
-from dy2stat.executor.native.step import Schedule, Step
+from dy2stat.executor.native.step import Node, Schedule, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
 
@@ -16,7 +16,7 @@ Group = Nest | Step
 
 
 def fuse(
-    block: Block, nodes: Sequence[Op | Step], lower: Callable[[Op], Step], threads: int
+    block: Block, nodes: Sequence[Node], lower: Callable[[Op], Step], threads: int
 ) -> Schedule:
     """The steps for `nodes`, which are in order. `lower` takes the ops that fit no nest."""
     grouping = _Grouping(nodes)
@@ -47,7 +47,7 @@ def _is_regular(op: Op) -> bool:
 
 
 class _Grouping:
-    def __init__(self, nodes: Sequence[Op | Step]) -> None:
+    def __init__(self, nodes: Sequence[Node]) -> None:
         self.views: dict[Value, View] = {}
         self.aliases: dict[Value, tuple[Value, int]] = {}
         for op in (node for node in nodes if isinstance(node, Op)):
@@ -74,7 +74,7 @@ class _Grouping:
             yield from ((view.base, view.is_whole) for term in group.terms for view in term.reads)
 
     def join_readers(
-        self, block: Block, nodes: Sequence[Op | Step], lower: Callable[[Op], Step]
+        self, block: Block, nodes: Sequence[Node], lower: Callable[[Op], Step]
     ) -> list[Group]:
         """From last to first, each op joins the nest of its first reader, if that can take it."""
         groups: list[Group] = []  # last first
@@ -105,8 +105,8 @@ class _Grouping:
         if op.primitive is prim.constant:
             return None
         if len(op.results) == 1 and op.result in self.views:
-            is_stored = op.result in readers
-            return Nest.around(op, op.result.shape, [self.views[op.result]]) if is_stored else None
+            view, is_stored = self.views[op.result], op.result in readers
+            return Nest.around(op, view.shape, [view]) if is_stored else None
         is_fusible = len(op.results) == 1 and _is_regular(op)
         return (is_fusible and nest_for(op, self.view)) or lower(op)
 
@@ -125,10 +125,11 @@ class _Grouping:
                 fitting = (i for i in choices if i >= max(awaited, 0) and _fits(group, merged[i]))
                 index = siblings[kin] = next(fitting, index)
             makers.update(dict.fromkeys(_results(group), index))
-            if index == len(merged):
-                merged.append(group)
+            host = merged[index] if index < len(merged) else None
+            if isinstance(host, Nest) and isinstance(group, Nest):
+                host.absorb(group, first=False)
             else:
-                merged[index].absorb(group, first=False)  # type: ignore[union-attr, arg-type]
+                merged.append(group)
         return merged
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dy2stat.executor.native import math
 from dy2stat.executor.native.fusion.views import View
@@ -47,7 +47,7 @@ class Nest:
     @staticmethod
     def around(
         op: Op,
-        shape: tuple[Any, ...],
+        shape: tuple[int, ...],
         reads: list[View],
         axes: tuple[int, ...] = (),
         reduction: str | None = None,
@@ -76,9 +76,13 @@ def nest_for(op: Op, view_of: Callable[[Value], View]) -> Nest | None:
     primitive, reads = op.primitive, [view_of(operand) for operand in op.operands]
     if primitive.elementwise:
         dtypes = {value.dtype for value in (*op.operands, op.result)}
-        return Nest.around(op, op.result.shape, reads) if math.supports(primitive, dtypes) else None
+        return (
+            Nest.around(op, op.result.static_shape, reads)
+            if math.supports(primitive, dtypes)
+            else None
+        )
     if primitive in (prim.iota, prim.random):
-        return Nest.around(op, op.result.shape, reads)
+        return Nest.around(op, op.result.static_shape, reads)
     if primitive in REDUCTIONS:
         return Nest.around(op, reads[0].shape, reads, op.attrs["axes"], REDUCTIONS[primitive])
     if primitive is prim.matmul and is_dot_products(op):

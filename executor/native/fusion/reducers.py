@@ -1,13 +1,19 @@
 """How the elements of a reduction are combined."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dy2stat.executor.native.llvm import Function, Value
 from dy2stat.executor.native.math import arithmetic
 from dy2stat.program.types import DType
+
+
+def _extremes(dtype: DType) -> tuple[float, float]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
 
 
 class Reducer(NamedTuple):
@@ -17,13 +23,10 @@ class Reducer(NamedTuple):
     dtype: DType
 
     @property
-    def neutral(self) -> Any:
+    def neutral(self) -> float:
         if self.operation in ("add", "mul"):
             return int(self.operation == "mul")
-        if self.dtype.kind in "iu":
-            least, most = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
-        else:
-            least, most = (-np.inf, np.inf) if self.dtype.kind == "f" else (False, True)  # type: ignore[assignment]
+        least, most = _extremes(self.dtype)
         return least if self.operation == "max" else most
 
     def combine(self, f: Function, total: Value, item: Value, counts: Value | None = None) -> Value:

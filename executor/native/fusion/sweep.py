@@ -90,7 +90,7 @@ class Sweep(Step):
     def _combine(self, site: Site, term: Term, partials: Pointer) -> None:
         f, result = site.f, term.op.result
         reducer = Reducer(term.reduction or "", result.dtype)
-        size, goal = site.count(math.prod(View.of(result).shape)), site.address(result)
+        size, goal = site.count(result.static_size), site.address(result)
         with f.loop(size) as element:
             with f.loop(self.parts, start=1, carry=[partials[element.index]]) as part:
                 item = partials[part.index * size + element.index]
@@ -154,7 +154,7 @@ class _Loops:
         self.goals = {value: site.address(value) for value in sweep.outputs}
         if sweep.has_partials:
             for term, partials in zip(sweep.reductions, sweep.partials(site)):
-                size = site.count(term.op.result.type.size or 0)
+                size = site.count(term.op.result.static_size)
                 self.goals[term.op.result] = partials + part * size
         self.reducers = [self._reducer(term) for term in sweep.reductions]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dy2stat.executor.native.ops.iteration import row_major_strides
 from dy2stat.program import primitives as prim
@@ -14,12 +14,12 @@ LAYOUT_OPS = (prim.transpose, prim.broadcast, prim.reshape, prim.slice_)
 
 
 @lru_cache(maxsize=1024)
-def _contiguous(shape: tuple[Any, ...]) -> tuple[int, ...]:
+def _contiguous(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(row_major_strides(shape))
 
 
 @lru_cache(maxsize=1024)
-def _squeezed(shape: tuple[Any, ...]) -> tuple[int, ...]:
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(size for size in shape if size != 1)
 
 
@@ -28,12 +28,12 @@ class View(NamedTuple):
 
     base: Value
     offset: int
-    shape: tuple[Any, ...]
+    shape: tuple[int, ...]
     strides: tuple[int, ...]
 
     @staticmethod
     def of(value: Value) -> View:
-        return View(value, 0, value.shape, _contiguous(value.shape))
+        return View(value, 0, value.static_shape, _contiguous(value.static_shape))
 
     @property
     def is_contiguous(self) -> bool:
@@ -43,7 +43,7 @@ class View(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether each element of the base is read at its own index, but for axes of size 1."""
-        return self.is_contiguous and _squeezed(self.shape) == _squeezed(self.base.shape)
+        return self.is_contiguous and _squeezed(self.shape) == _squeezed(self.base.static_shape)
 
     def squeeze(self) -> View:
         if 1 not in self.shape:
@@ -54,13 +54,13 @@ class View(NamedTuple):
         shape, strides = (tuple(x[axis] for axis in axes) for x in (self.shape, self.strides))
         return View(self.base, self.offset, shape, strides)
 
-    def broadcast(self, shape: tuple[Any, ...]) -> View:
+    def broadcast(self, shape: tuple[int, ...]) -> View:
         if shape == self.shape:
             return self
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
         return View(self.base, self.offset, shape, (*[0] * (len(shape) - len(strides)), *strides))
 
-    def reshape(self, shape: tuple[Any, ...]) -> View | None:
+    def reshape(self, shape: tuple[int, ...]) -> View | None:
         """None if the elements have to be copied into order first."""
         if self.is_contiguous:
             return View(self.base, self.offset, shape, _contiguous(shape))
@@ -84,7 +84,7 @@ class View(NamedTuple):
 
 def view_of_result(op: Op, view_of: Callable[[Value], View]) -> View | None:
     """The result of one of `LAYOUT_OPS` as a view, if it is one. No size is unknown or zero."""
-    (operand, *sizes), shape = op.operands, op.result.shape
+    (operand, *sizes), shape = op.operands, op.result.static_shape
     source = view_of(operand)
     if op.primitive is prim.transpose:
         return source.permute(op.attrs["perm"])

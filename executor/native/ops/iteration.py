@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from dy2stat.executor.native.llvm import Function, Value
+from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.site import Size
 
 _WORK_PER_THREAD = 100_000  # light operations on elements; with fewer, a thread is not worth it
@@ -67,6 +68,6 @@ def share_of(f: Function, extent: Size, step: int, part: Size, parts: int) -> tu
     """Where one part of `range(0, extent, step)` starts and stops."""
     if parts == 1:
         return 0, extent
-    trips = (extent + (step - 1)) // step
+    trips = ceil_div(extent, step)
     start, stop = (trips * edge // parts * step for edge in (part, part + 1))
     return start, f.minimum(stop, extent)

@@ -80,7 +80,7 @@ def lower(op: Op, threads: int) -> Step:
         return General(op, _KERNELS[primitive])
     if primitive.elementwise and math.supports(primitive, [value.dtype for value in values]):
         return General(op, unsized.elementwise)
-    if not all(value.type.is_static for value in values):
+    if not op.is_static:
         return Interpreted(op, "a size is known only at run time")
     is_empty = not all(value.type.size for value in values)
     return Interpreted(op, "a tensor is empty" if is_empty else "it has no native form")

@@ -4,15 +4,16 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from dy2stat.executor.native.dense.kernel import ceil_div
 from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target
 from dy2stat.executor.native.memory import aligned, byte_size
 from dy2stat.executor.native.ops.iteration import count_parts, share_of
+from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep
+from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
 
 LARGEST_TURNED = 1 << 16  # elements; a larger matrix is not worth a transposed copy
@@ -33,9 +34,9 @@ class Form(NamedTuple):
 
     @staticmethod
     def of(op: Op) -> "Form":
-        shapes: list[Any] = [op.result.shape, op.operands[0].shape]
         first, second = op.attrs["transpose_a"], op.attrs["transpose_b"]
-        (rows, columns), depth = shapes[0][-2:], shapes[1][-2 if first else -1]
+        rows, columns = op.result.static_shape[-2:]
+        depth = prim.summed_size(op.operands[0].static_shape, op.attrs)
         if columns == 1:
             return Form(1, rows, depth, False, not first, True)
         fills_more_lanes = first and columns < _NARROW and rows >= 8 * columns and depth >= 16
@@ -56,7 +57,7 @@ class Product(OpStep):
         super().__init__(op)
         self.key = self.signature()
         self.form = form = Form.of(op)
-        self.batch = math.prod(op.result.shape[:-2])  # type: ignore[arg-type]
+        self.batch = math.prod(op.result.static_shape[:-2])
         self.parts = count_parts(self.batch * math.prod(form[:3]) // 4, threads)
         self.a, self.b = op.operands[:: -1 if form.swapped else 1]
         self.turns_result = form.swapped and form.rows > 1
@@ -177,9 +178,8 @@ class _Block(NamedTuple):
         return rest.results
 
     def _zeros(self) -> list[Value]:
-        return [
-            self.f.const(0, self.a.data.dtype, lanes) for _, lanes in self.vectors
-        ] * self.height
+        row = [self.f.const(0, self.a.data.dtype, lanes) for _, lanes in self.vectors]
+        return row * self.height
 
     def _add(self, totals: Sequence[Value], k: Value) -> list[Value]:
         row, column = self.b.at(k), self.a.starting_at(0, k)

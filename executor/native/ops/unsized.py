@@ -14,9 +14,7 @@ from dy2stat.executor.native.ops.iteration import (
 from dy2stat.executor.native.site import Buffer, Site, Size
 from dy2stat.program.ir import Op
 
-_LARGEST_SUM = (
-    4096  # elements; numpy adds more than these faster and more exactly than a plain loop
-)
+_LARGEST_SUM = 4096  # elements; numpy adds more faster, and more exactly, than a plain loop
 
 
 def elementwise(site: Site, op: Op) -> None:

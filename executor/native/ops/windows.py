@@ -6,6 +6,7 @@ from dy2stat.executor.native.llvm import Pointer
 from dy2stat.executor.native.ops.iteration import around_axis, each_index
 from dy2stat.executor.native.runtime.frame import LARGEST_BYTES
 from dy2stat.executor.native.site import Site, Size
+from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
 from dy2stat.program.types import replace_axis
 
@@ -84,5 +85,5 @@ def _copy_window(
     with each_index(f, [outer, runs]) as (row, item):
         spread = whole + (row * total + start + item * step) * inner
         packed = window + (row * length + item) * inner
-        goal, source = (packed, spread) if op.primitive.name == "slice" else (spread, packed)
+        goal, source = (packed, spread) if op.primitive is prim.slice_ else (spread, packed)
         f.copy(goal, source, run)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from dy2stat.executor.native.tiling.rows import Rowwise, find_rowwise, size_of
+from dy2stat.executor.native.tiling.rows import Rowwise, find_rowwise
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 
@@ -96,7 +96,7 @@ class Chains:
         crossing |= {
             op.result for op in chain if not self.tiled[op].is_total and self.is_needed_whole(op)
         }
-        cost = sum(size_of(x) // rows for x in crossing if size_of(x) > rows)
+        cost = sum(x.static_size // rows for x in crossing if x.static_size > rows)
         return sum(_saving(op, self.tiled[op]) for op in chain) > cost
 
     def _number_rounds(self, ops: Sequence[Op]) -> dict[Op, int]:
@@ -115,7 +115,7 @@ def _saving(op: Op, fit: Rowwise) -> int:
     Row-major code fuses elementwise ops too, so only what breaks its loops counts.
     """
     values = fit.streamed if fit.is_total else [*fit.streamed, op.result]
-    widths = [size_of(value) // fit.rows for value in values]
+    widths = [value.static_size // fit.rows for value in values]
     if op.primitive is prim.matmul and min(widths) == 1:
         return max(_NARROW - max(widths), 0) + max(widths) // 4
     if op.primitive is prim.matmul:

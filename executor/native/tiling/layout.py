@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from dy2stat.executor.native.llvm import Target
+from dy2stat.executor.native.memory import aligned
+from dy2stat.executor.native.runtime.frame import ALIGNMENT
 from dy2stat.executor.native.tiling.graph import (
     Load,
     Map,
@@ -24,7 +26,6 @@ from dy2stat.executor.native.tiling.kernels.tile import Geometry
 from dy2stat.executor.native.tiling.schedule import Task
 from dy2stat.program.ir import Value
 
-_LINE = 64  # bytes
 _VECTORS = 4  # per feature; with fewer, weights and accumulators are fetched for too little work
 
 
@@ -35,11 +36,11 @@ class Layout:
         self.geometry = _choose_geometry(tasks, target)
         self.slots, self.staging = _assign_slots(tasks, self.geometry.height)
         self.accumulators = _choose_accumulators(tasks, self.geometry)
-        self.size = self.sums = self.staging + whole_lines(max(self._staged(tasks), default=0))
+        self.size = self.sums = self.staging + aligned(max(self._staged(tasks), default=0))
         self.offsets: dict[Value, int] = {}
         for value, accumulator in self.accumulators.items():
             self.offsets[value] = self.size
-            self.size += whole_lines(accumulator.size * value.dtype.itemsize)
+            self.size += aligned(accumulator.size * value.dtype.itemsize)
 
     def _staged(self, tasks: Sequence[Task]) -> Iterator[int]:
         for task in tasks:
@@ -51,10 +52,6 @@ class Layout:
                 accumulator = self.accumulators[node.target]
                 terms = min(len(task.nodes), accumulator.batch(self.geometry, node.dtype.itemsize))
                 yield terms * accumulator.form.padded * feature_bytes
-
-
-def whole_lines(size: int) -> int:
-    return -(-size // _LINE) * _LINE
 
 
 def _choose_geometry(tasks: Sequence[Task], target: Target) -> Geometry:
@@ -106,8 +103,8 @@ def _assign_slots(tasks: Sequence[Task], height: int) -> tuple[dict[Node, int], 
                 offsets[node] = free[kind(node)].pop()  # the latest is the likeliest to be in cache
             elif node in writes:
                 offsets[node] = end
-                # An odd number of lines keeps the streams of a loop in different sets of the cache.
-                end += whole_lines(node.width * height * node.dtype.itemsize) | _LINE
+                # An odd number of cache lines keeps the streams of a loop in different sets.
+                end += aligned(node.width * height * node.dtype.itemsize) | ALIGNMENT
         for x in dying:
             free[kind(x)].append(offsets[x])
     return offsets, end

@@ -16,8 +16,6 @@ from dy2stat.executor.native.tiling.rows import (
     pieces_of,
     rearranged,
     row_axes,
-    shape_of,
-    size_of,
 )
 from dy2stat.executor.native.tiling.stages import Stage
 from dy2stat.program import primitives as prim
@@ -98,7 +96,7 @@ class _Lowering:
         return node
 
     def _width(self, value: Value) -> int:
-        return size_of(value) // self.rows
+        return value.static_size // self.rows
 
     def _map(self, primitive: Primitive, *inputs: Node) -> Node:
         return self._add(graph.Map(inputs[0].dtype, inputs[0].width, inputs, primitive, {}))
@@ -114,9 +112,9 @@ class _Lowering:
         elif x in self._uniforms:
             node = self._uniforms[x]
         else:
-            node = self._uniforms[x] = self._add(graph.Uniform(x.dtype, size_of(x), (), x))
+            node = self._uniforms[x] = self._add(graph.Uniform(x.dtype, x.static_size, (), x))
         features = feature_shape(result, self.rows)
-        return self._stretch(node, shape_of(x)[max(x.ndim - len(features), 0) :], features)
+        return self._stretch(node, x.static_shape[max(x.ndim - len(features), 0) :], features)
 
     def _stretch(self, node: Node, shape: Sequence[int], features: Sequence[int]) -> Node:
         """Broadcast the features of `node`, unless a `Map` can do so itself."""
@@ -134,7 +132,7 @@ class _Lowering:
     def _small_products(self, op: Op) -> Node:
         """Each row has its own two matrices. Lay out the terms of their product, and add them."""
         left, right = (
-            np.arange(1, self._width(x) + 1).reshape(shape_of(x)[-2:]) for x in op.operands
+            np.arange(1, self._width(x) + 1).reshape(x.static_shape[-2:]) for x in op.operands
         )
         left = left if op.attrs["transpose_a"] else left.T
         right = right.T if op.attrs["transpose_b"] else right

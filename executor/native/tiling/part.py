@@ -4,13 +4,12 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, cast
 
 from dy2stat.executor.native.llvm import Callee, Function, Pointer, Value, pointer
+from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.threads import parallel
 from dy2stat.executor.native.tiling import graph
 from dy2stat.executor.native.tiling.kernels import features, loops, products, sums, transfers
-from dy2stat.executor.native.tiling.kernels.tile import ceil_div
 from dy2stat.executor.native.tiling.layout import Layout
-from dy2stat.executor.native.tiling.rows import shape_of, size_of
 from dy2stat.executor.native.tiling.schedule import Task
 from dy2stat.program import ir
 from dy2stat.program.types import DType
@@ -70,7 +69,7 @@ class PartEmitter:
         layout, height = self.layout, self.layout.geometry.height
         own = _Tile(self, f, words, scratch + thread * layout.size, part)
         for value in self.shares.offsets:
-            f.zero(own.total(value), own.number(("size", value), size_of(value)))
+            f.zero(own.total(value), own.number(("size", value), value.static_size))
         tiles = ceil_div(rows, height)
         begin, end = tiles * part // parts, tiles * (part + 1) // parts
         run_tile = self._tile(tasks)
@@ -136,7 +135,7 @@ class _Tile:
         return self._pointer(value, lambda: self._site.address(value)).cast(value.dtype)
 
     def length(self, value: ir.Value) -> Value:
-        return self.number(("length", value), shape_of(value)[0])
+        return self.number(("length", value), value.static_shape[0])
 
     def accumulator(self, target: ir.Value) -> Pointer:
         return (self.memory + self._layout.offsets[target]).cast(target.dtype)

@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,14 +35,6 @@ class Rowwise(NamedTuple):
     is_total: bool = False  # the result is a sum over the rows
 
 
-def shape_of(value: Value) -> tuple[int, ...]:
-    return cast("tuple[int, ...]", value.shape)
-
-
-def size_of(value: Value) -> int:
-    return math.prod(shape_of(value))
-
-
 def row_axes(value: Value, rows: int) -> int:
     """How many leading axes make up `rows`, or 0 if no number of them does."""
     counts = _row_counts(value)
@@ -50,7 +42,7 @@ def row_axes(value: Value, rows: int) -> int:
 
 
 def feature_shape(value: Value, rows: int) -> tuple[int, ...]:
-    return shape_of(value)[row_axes(value, rows) :]
+    return value.static_shape[row_axes(value, rows) :]
 
 
 def is_uniform(operand: Value, result: Value, rows: int) -> bool:
@@ -85,10 +77,10 @@ def is_gather(op: Op) -> bool:
 def work(op: Op, rows: int) -> int:
     """Roughly, the arithmetic operations per row."""
     if op.primitive is prim.matmul:
-        depth = shape_of(op.operands[0])[-2 if op.attrs["transpose_a"] else -1]
-        return size_of(op.result) * depth // rows
+        depth = prim.summed_size(op.operands[0].static_shape, op.attrs)
+        return op.result.static_size * depth // rows
     widest = op.operands[0] if op.primitive in (*REDUCTIONS, prim.scatter_add) else op.result
-    return size_of(widest) // rows
+    return widest.static_size // rows
 
 
 def find_rowwise(ops: Sequence[Op]) -> dict[Op, Rowwise]:
@@ -109,22 +101,22 @@ def _is_eligible(op: Op) -> bool:
     if not (op.primitive.elementwise or op.primitive in _RULES):
         return False
     values = [*op.operands, op.result]
-    return None not in op.attrs.get("sizes", ()) and all(
+    return not op.size_operands and all(
         value.type.size and value.dtype != np.float16 for value in values
     )
 
 
 def _row_counts(value: Value) -> list[int]:
-    return list(itertools.accumulate(shape_of(value), operator.mul))
+    return list(itertools.accumulate(value.static_shape, operator.mul))
 
 
 def _own_rows(op: Op) -> int | None:
     """The row count of an op that leaves no choice."""
     if op.primitive is prim.matmul:
-        shape = shape_of(op.operands[0])
+        shape = op.operands[0].static_shape
         return math.prod(shape[:-2] or shape[:1])
     if is_gather(op) or op.primitive is prim.scatter_add:
-        return size_of(op.operands[1])
+        return op.operands[1].static_size
     return None
 
 
@@ -144,7 +136,7 @@ def _candidates(op: Op, found: dict[Op, Rowwise], certain: set[int]) -> Iterator
 
 def _is_narrow(op: Op, fit: Rowwise) -> bool:
     values = fit.streamed if fit.is_total else [*fit.streamed, op.result]
-    return all(size_of(value) <= fit.rows * _MOST_FEATURES for value in values)
+    return all(value.static_size <= fit.rows * _MOST_FEATURES for value in values)
 
 
 def _broadcast(op: Op, rows: int) -> Rowwise | None:
@@ -201,9 +193,9 @@ def _matmul(op: Op, rows: int) -> Rowwise | None:
     weight = op.result if is_total else b
     if not a.is_float or (is_total and op.attrs["transpose_b"]):
         return None
-    if size_of(weight) * a.dtype.itemsize > _LARGEST_WEIGHT:
+    if weight.static_size * a.dtype.itemsize > _LARGEST_WEIGHT:
         return None
-    if rows < max(shape_of(weight)):
+    if rows < max(weight.static_shape):
         return None  # it is better off with its vectors along the features
     return Rowwise(rows, [a, b] if is_total else [a], is_total)
 

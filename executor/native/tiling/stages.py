@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dy2stat.executor.native.tiling.chains import Chains, Users
-from dy2stat.executor.native.tiling.rows import size_of, work
+from dy2stat.executor.native.tiling.rows import work
 from dy2stat.executor.native.tiling.totals import gather_terms
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
@@ -55,7 +55,7 @@ def _better_timing(chains: Chains) -> Chains:
 
     def cost(option: Chains) -> int:
         stages = _divide(option, totals, keeps)
-        stored = sum(size_of(x) for stage in stages for x in stage.stored)
+        stored = sum(x.static_size for stage in stages for x in stage.stored)
         return _total_work(stages) + _CHEAP_TO_REPEAT * stored
 
     return min(chains, chains.delayed(), key=cost)
@@ -69,7 +69,7 @@ def _cheapest_division(chains: Chains, totals: dict[Value, list[Op]]) -> list[St
     """Keep costly values between stages, unless there are so many that repeating them is faster."""
     keeping = _divide(chains, totals, _costly(chains).__contains__)
     kept = [x for stage in keeping for x in stage.stored if not _is_result(x, chains)]
-    if sum(size_of(x) * x.dtype.itemsize for x in kept) <= _MOST_KEPT_BYTES:
+    if sum(x.static_size * x.dtype.itemsize for x in kept) <= _MOST_KEPT_BYTES:
         return keeping
     if len(keeping) > _MOST_REPEATING_STAGES:
         return keeping  # the repeats grow with the square of the number of stages
@@ -96,7 +96,7 @@ def _costly(chains: Chains) -> set[Op]:
     for op, fit in chains.tiled.items():
         if not fit.is_total:
             cost[op] = work(op, fit.rows) + sum(cost[source] for source in set(chains.sources(op)))
-            limit = _CHEAP_TO_REPEAT * size_of(op.result) // fit.rows
+            limit = _CHEAP_TO_REPEAT * op.result.static_size // fit.rows
             if cost[op] >= limit or _is_compared(op, chains):
                 costly.add(op)
                 cost[op] = 0

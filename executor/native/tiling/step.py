@@ -4,14 +4,15 @@ import itertools
 import math
 
 from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target, pointer
+from dy2stat.executor.native.memory import aligned
+from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import Step
 from dy2stat.executor.native.tiling.graph import Load, Node, Product, Uniform
-from dy2stat.executor.native.tiling.kernels.tile import ceil_div
-from dy2stat.executor.native.tiling.layout import Layout, whole_lines
+from dy2stat.executor.native.tiling.layout import Layout
 from dy2stat.executor.native.tiling.lowering import lower
 from dy2stat.executor.native.tiling.part import PartEmitter, Shares
-from dy2stat.executor.native.tiling.rows import size_of, work
+from dy2stat.executor.native.tiling.rows import work
 from dy2stat.executor.native.tiling.schedule import schedule
 from dy2stat.executor.native.tiling.stages import Stage, find_stages
 from dy2stat.program import ir
@@ -38,7 +39,7 @@ class TiledStep(Step):
         self.tasks = schedule(nodes)
         self.layout = Layout(self.tasks, current_target())
         self.parts = self._count_parts()
-        sizes = [whole_lines(size_of(value) * value.dtype.itemsize) for value in stage.totals]
+        sizes = [aligned(value.static_size * value.dtype.itemsize) for value in stage.totals]
         offsets = itertools.accumulate(sizes, initial=threads * self.layout.size)
         self.shares = Shares(dict(zip(stage.totals, offsets)), sum(sizes))
         self.scratch_bytes = threads * self.layout.size + self.parts * self.shares.stride
@@ -55,18 +56,18 @@ class TiledStep(Step):
         emitter = PartEmitter(site, self.layout, self.shares)
         emitter.launch(self.tasks, self.stage.rows, parts, self.threads)
         for value, offset in self.shares.offsets.items():
-            first, size = site.scratch() + site.number(offset), site.number(size_of(value))
+            first, size = site.scratch() + site.number(offset), site.number(value.static_size)
             _add_shares(site.f, site.address(value), first, size, parts, stride)
 
     def _count_parts(self) -> int:
         rows = self.stage.rows
         total = rows * sum(work(op, rows) for op in self.stage.ops)
-        summed = sum(size_of(value) for value in self.stage.totals)
+        summed = sum(value.static_size for value in self.stage.totals)
         # One thread adds up the shares, so past this many parts that costs more than it saves.
         balance = math.isqrt(total // (4 * summed + 1))
         threads = max(min(self.threads, total // _WORK_PER_THREAD, balance), 1)
         each = min(total // (threads * _WORK_PER_SUM * summed + 1), _PARTS_PER_THREAD)
-        tiles: int = ceil_div(rows, self.layout.geometry.height)
+        tiles = ceil_div(rows, self.layout.geometry.height)
         return 1 if threads == 1 else min(threads * max(each, 1), tiles)
 
 

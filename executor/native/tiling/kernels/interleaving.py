@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from dy2stat.executor.native.llvm import Function, Pointer, Value
-from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile, ceil_div
+from dy2stat.executor.native.rounding import ceil_div
+from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile
 
 
 class Interleaving(NamedTuple):
@@ -21,8 +22,7 @@ class Interleaving(NamedTuple):
 
     @property
     def chunks(self) -> int:
-        count: int = ceil_div(self.width, self.chunk)
-        return count
+        return ceil_div(self.width, self.chunk)
 
     @property
     def padded(self) -> int:

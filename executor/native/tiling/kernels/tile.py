@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from dy2stat.executor.native.llvm import Function, Pointer, Value
+from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.tiling.graph import Node
 from dy2stat.program import ir
 from dy2stat.program.types import DType
@@ -59,12 +60,7 @@ def blocks(f: Function, total: int, size: int) -> Iterator[tuple[Value | int, in
         yield whole, total - whole
 
 
-def ceil_div(a: Any, b: int) -> Any:
-    return (a + (b - 1)) // b
-
-
 def block_size(total: int, largest: int) -> int:
     """A size up to `largest` that leaves no rest if a good one does, and else a large rest."""
     exact = [size for size in range(ceil_div(2 * largest, 3), largest + 1) if total % size == 0]
-    size: int = exact[-1] if exact else ceil_div(total, ceil_div(total, largest))
-    return size
+    return exact[-1] if exact else ceil_div(total, ceil_div(total, largest))

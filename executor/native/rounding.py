@@ -1,0 +1,15 @@
+"""Rounding up, for Python's ints and for the integers of emitted code alike."""
+
+from typing import TypeVar
+
+from dy2stat.executor.native.llvm import Value
+
+Integer = TypeVar("Integer", int, Value)
+
+
+def ceil_div(count: Integer, size: int) -> Integer:
+    return (count + (size - 1)) // size
+
+
+def round_up(count: Integer, size: int) -> Integer:
+    return ceil_div(count, size) * size
