@@ -90,7 +90,10 @@ def as_array(operand: Any, siblings: Sequence[Operand]) -> Array:
     """A Python number in a rule takes the dtype of the last operand that has one."""
     if hasattr(operand, "dtype"):
         return np.asarray(operand)
-    return np.asarray(operand, next(o.dtype for o in reversed(siblings) if hasattr(o, "dtype")))
+    for sibling in reversed(siblings):
+        if hasattr(sibling, "dtype"):
+            return np.asarray(operand, sibling.dtype)
+    raise TypeError(f"no operand beside {operand!r} has a dtype")
 
 
 def split_sizes(attrs: Attrs) -> tuple[Attrs, list[Operand]]:

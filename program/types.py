@@ -60,7 +60,7 @@ FLAG = TensorType(BOOL, ())
 
 def type_of(value: Any) -> TensorType:
     """The type of an array, or of anything else with a dtype and a shape."""
-    return TensorType(value.dtype, tuple(value.shape))
+    return tuple.__new__(TensorType, (value.dtype, tuple(value.shape)))  # at half the cost
 
 
 def format_shape(shape: Shape) -> str:

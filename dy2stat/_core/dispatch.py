@@ -12,19 +12,23 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.graph.accumulation import edge_to
-from dy2stat._core.graph.node import Node
-from dy2stat._core.graph.op_node import needs_of, record
+from dy2stat._core.graph.node import Node, stamp_of
+from dy2stat._core.graph.op_node import OpNode, needs_of, record
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.program.location import is_library_file
 from dy2stat.program.primitive import Attrs, Primitive, as_array, quiet_context
 from dy2stat.program.types import Array, type_of
 
+_FAILURES = (ArithmeticError, IndexError, TypeError, ValueError)
+
 
 def bind(primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
     trace = state.trace
     if trace is not None:
         return trace.bind(primitive, operands, attrs)
+    if len(operands) == 1 and isinstance(operands[0], Tensor):
+        return run_unary(primitive, operands[0], attrs)
     arrays, tracked = [], 0
     edges: list[Node | None] = []
     for operand in operands:
@@ -39,7 +43,7 @@ def bind(primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
 
     try:
         array = quiet_context().run(primitive.numpy, *arrays, **attrs)
-    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+    except _FAILURES as error:
         raise _explained(error, primitive, arrays, attrs) from None
     result = wrap(array if type(array) is np.ndarray else np.asarray(array))
 
@@ -47,6 +51,36 @@ def bind(primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
         needs = needs_of(primitive, len(arrays), tracked)
         if needs is not None:
             record(primitive, attrs, edges, needs, operands, arrays, result)
+    return result
+
+
+def is_eager_float(x: object) -> bool:
+    """Whether `x` can go straight to `run_unary`: the common case, which needs no conversion."""
+    return state.trace is None and isinstance(x, Tensor) and x._data.dtype.kind == "f"
+
+
+def run_unary(primitive: Primitive, x: Tensor, attrs: Attrs) -> Tensor:
+    """The eager part of `bind` for one operand, which most ops have. It needs no loops."""
+    data = x._data
+    try:
+        array = quiet_context().run(primitive.numpy, data, **attrs)
+    except _FAILURES as error:
+        raise _explained(error, primitive, [data], attrs) from None
+    if type(array) is not np.ndarray:
+        array = np.asarray(array)
+    if x._stopped or not state.grad_enabled or array.dtype.kind != "f":
+        return wrap(array)
+    edge, needs = x._node or edge_to(x), needs_of(primitive, 1, 1)
+    if edge is None or needs is None:
+        return wrap(array)
+    keeps_output, keeps_data, keeps_type = needs
+    kept = data if keeps_data else type_of(data) if keeps_type else None
+    stamps = [x._stamp or stamp_of(x)] if keeps_data else []
+    output = array if keeps_output else None
+    result = wrap(array, OpNode(primitive, attrs, (edge,), array.shape, output, (kept,), stamps))
+    if keeps_output:
+        result._stamp = [0]
+        stamps.append(result._stamp)
     return result
 
 
@@ -88,9 +122,16 @@ def named(error: Exception) -> Exception:
         if getattr(owner, "_names_errors", False):  # the innermost layer
             name = owner.__name__
             break
-        if not frame.f_code.co_name.startswith(("_", "<")) or frame.f_code.co_name.endswith("__"):
+        if _is_public(frame):
             name = frame.f_code.co_name
         frame = frame.f_back
     kind = next(c for c in type(error).__mro__ if c.__module__ in ("builtins", "numpy.linalg"))
     renamed: Exception = kind(f"{name.strip('_')}: {error}")
     return renamed
+
+
+def _is_public(frame: FrameType) -> bool:
+    """Whether a user may have called this by name. A decorator's wrapper is not ours."""
+    name = frame.f_code.co_name
+    is_ours = frame.f_globals.get("__name__", "").startswith("dy2stat.")
+    return is_ours and (not name.startswith(("_", "<")) or name.endswith("__"))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat._core.dispatch import bind, named
+from dy2stat._core.dispatch import bind, is_eager_float, named, run_unary
 from dy2stat._core.promotion import convert, is_number, number_dtype, promote
 from dy2stat._core.shortcuts import shortcut_binary
 from dy2stat._core.state import state
@@ -51,6 +51,8 @@ def check_operands(primitive: Primitive, *operands: Tensor) -> None:
 
 def power(x: Any, y: Any) -> Tensor:
     """`x ** y`. A whole-number exponent has finite derivatives at 0 to every order."""
+    if type(y) is int and abs(y) < _LARGEST_INTEGER_POWER and is_eager_float(x):
+        return run_unary(prim.integer_pow, x, {"exponent": y})
     is_known = is_number(y) and not isinstance(y, Tensor)
     if is_known and abs(y) < _LARGEST_INTEGER_POWER and y == int(y):
         if type(x) is not Tensor or x.dtype.kind != "f":
@@ -109,14 +111,13 @@ def _define(name: str, how: Primitive | Binary, reflects: bool = True) -> None:
     def operator(x: Any, y: Any) -> Any:
         if primitive and (result := shortcut_binary(primitive, x, y)) is not None:
             return result
-        if type(x) is not Tensor or type(y) is not Tensor:
-            if not (isinstance(x, _OPERANDS) and isinstance(y, _OPERANDS)):
-                return NotImplemented
-            if state.trace is not None and TracedNumber in (type(x), type(y)):
-                if is_number(x) and is_number(y):
-                    return _as_python_would(compute, x, y, name)
-                if isinstance(x, list | tuple) or isinstance(y, list | tuple):
-                    return NotImplemented  # `[0] * n` repeats the list.
+        if not (isinstance(x, _OPERANDS) and isinstance(y, _OPERANDS)):
+            return NotImplemented
+        if type(x) is TracedNumber or type(y) is TracedNumber:
+            if state.trace is not None and is_number(x) and is_number(y):
+                return _as_python_would(compute, x, y, name)
+            if isinstance(x, list | tuple) or isinstance(y, list | tuple):
+                return NotImplemented  # `[0] * n` repeats the list.
         return compute(x, y)
 
     def reflected(y: Any, x: Any) -> Any:
@@ -152,9 +153,11 @@ _define("pow", power)
 
 def _define_unary(name: str, primitive: Primitive) -> None:
     def operator(x: Tensor) -> Tensor:
+        if primitive is not prim.not_ and is_eager_float(x):
+            return run_unary(primitive, x, _NO_ATTRS)
         if type(x) is TracedNumber:
             return as_number(primitive(convert(x, np.result_type(x.dtype, INT64))))
-        if state.trace is None and x._data.dtype.kind != "f":
+        if state.trace is None:
             check_operands(primitive, x)
         return bind(primitive, (x,), _NO_ATTRS)
 

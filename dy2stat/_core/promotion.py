@@ -14,15 +14,18 @@ from dy2stat.program.types import BOOL, FLOAT64, INT64, DType
 
 _KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
 _SCALARS = (bool, int, float, np.bool_, np.number)
+_NUMBERS = (*_SCALARS, TracedNumber)
 
 
 def is_number(x: Any) -> bool:
     """Whether `x` is a scalar with no dtype of its own to insist on."""
-    return isinstance(x, (*_SCALARS, TracedNumber))
+    return isinstance(x, _NUMBERS)
 
 
 def as_tensor(x: Any) -> Tensor:
     """A tensor as it is, and anything else as a constant."""
+    if type(x) is Tensor:
+        return x
     if isinstance(x, TracedNumber):
         return promote(x)[0]
     if isinstance(x, Tensor):

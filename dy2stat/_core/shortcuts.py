@@ -1,7 +1,7 @@
-"""What `bind` does, spelled out for the commonest eager ops, at half its cost.
+"""What `promote` and `bind` do, spelled out for eager arithmetic and comparisons, at half the cost.
 
-They take elementwise primitives on floats of one dtype, and return None for anything else,
-failures included, so that the caller goes on to the general path and its error messages.
+It takes floats of one dtype, and returns None for anything else, failures included, so that the
+caller goes on to the general path and its error messages.
 """
 
 from typing import Any
@@ -19,32 +19,12 @@ from dy2stat.program.types import FLOAT32, FLOAT64
 
 _NO_ATTRS: Attrs = {}
 _ARITHMETIC = {prim.add, prim.sub, prim.mul, prim.div, prim.maximum, prim.minimum}
-
-
-def shortcut_unary(primitive: Primitive, x: Any) -> Tensor | None:
-    if state.trace is not None or not isinstance(x, Tensor):
-        return None
-    a = x._data
-    if a.dtype is not FLOAT32 and a.dtype is not FLOAT64:
-        return None
-    array = quiet_context().run(primitive.numpy, a)
-    result = wrap(array if a.ndim else np.asarray(array))
-    if not x._stopped and state.grad_enabled and (needs := needs_of(primitive, 1, 1)):
-        keeps_output, kept, _ = needs
-        stamps = [x._stamp or stamp_of(x)] if kept else []
-        output = None
-        if keeps_output:
-            output, result._stamp = result._data, [0]
-            stamps.append(result._stamp)
-        edges, operands = (x._node or edge_to(x),), (a if kept else None,)
-        result._node = OpNode(primitive, _NO_ATTRS, edges, a.shape, output, operands, stamps)
-        result._stopped = False
-    return result
+_HANDLED = _ARITHMETIC | {prim.eq, prim.ne, prim.lt, prim.le}
 
 
 def shortcut_binary(primitive: Primitive, x: Any, y: Any) -> Tensor | None:
     """One operand may be a Python number."""
-    if state.trace is not None or primitive not in _ARITHMETIC:
+    if state.trace is not None or primitive not in _HANDLED:
         return None
     a, b, first, second, dtype = x, y, None, None, None
     if type(x) is not float and type(x) is not int:
@@ -65,7 +45,7 @@ def shortcut_binary(primitive: Primitive, x: Any, y: Any) -> Tensor | None:
         return None
     shape = array.shape
     result = wrap(array if shape else np.asarray(array))
-    if (first or second) and state.grad_enabled:
+    if (first or second) and primitive in _ARITHMETIC and state.grad_enabled:
         needs: Any = needs_of(primitive, 2, 3 if first and second else 1 if first else 2)
         keeps_output, kept, _ = needs
         stamps = [stamp_of(result)] if keeps_output else []

@@ -34,7 +34,7 @@ class _View:
 
 def view(base: Tensor, select: Selector) -> Tensor:
     """`select(base)`, sharing elements with `base`. It may only pick and rearrange them."""
-    return _link(select(base), base._current(), (select,), detached=False)
+    return _link(select(base), base if state.trace is None else base._current(), (select,), False)
 
 
 def detached_view(base: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat._core.dispatch import named, sizes
+from dy2stat._core.dispatch import is_eager_float, named, sizes
 from dy2stat._core.dtypes import DTypeLike, as_dtype, default_float
 from dy2stat._core.operators import as_number
 from dy2stat._core.promotion import as_tensor, convert, promote
@@ -22,6 +22,7 @@ Scalar = float | Tensor
 TensorLike = Any  # a tensor, or an array, list or number that stands for a constant one
 
 _PLAIN = (int, float)
+_SEQUENCES = (list, tuple, range)
 
 
 def invalid(message: str, kind: type[Exception] = ValueError) -> Exception:
@@ -46,8 +47,9 @@ def shown(x: Tensor | Sequence[Size]) -> str:
 
 
 def as_float(x: TensorLike) -> Tensor:
-    if type(x) is not Tensor:
-        x = as_tensor(x)
+    if is_eager_float(x):
+        return x
+    x = as_tensor(x)
     return x if x.dtype.kind == "f" else convert(x, default_float())
 
 
@@ -66,6 +68,8 @@ def alike(x: TensorLike, y: TensorLike) -> Sequence[TensorLike]:
 
 def as_numeric(x: TensorLike) -> Tensor:
     """A tensor with which to do arithmetic, in which bools count as 0 and 1."""
+    if is_eager_float(x):
+        return x
     x = as_tensor(x)
     return convert(x, INT64) if x.dtype == BOOL else x
 
@@ -124,7 +128,7 @@ def as_size(x: Any) -> Size:
 
 def as_sizes(shape: Any) -> tuple[Size, ...]:
     """Sizes from a sequence, from a vector of integers, or from one alone."""
-    if isinstance(shape, list | tuple | range):
+    if isinstance(shape, _SEQUENCES):
         return tuple([size if type(size) is int else as_size(size) for size in shape])
     if isinstance(shape, Tensor | np.ndarray) and shape.ndim == 1:
         return tuple([as_size(size) for size in shape])

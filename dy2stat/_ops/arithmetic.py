@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dy2stat._core.dispatch import apply
+from dy2stat._core.dispatch import apply, bind
 from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.operators import binary, power
 from dy2stat._core.promotion import as_tensor, convert, promote
@@ -109,7 +109,7 @@ def pow(x: TensorLike, y: TensorLike) -> Tensor:
 @method
 def square(x: Tensor) -> Tensor:
     """`x ** 2`."""
-    return apply(prim.integer_pow, as_numeric(x), exponent=2)
+    return bind(prim.integer_pow, (as_numeric(x),), {"exponent": 2})
 
 
 @method

@@ -7,6 +7,7 @@ import numpy as np
 
 from dy2stat._core.dispatch import apply, bind, sizes
 from dy2stat._core.promotion import as_tensor, promote
+from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import (
     ShapeLike,
@@ -35,9 +36,23 @@ def _pieces(x: Sequence[Tensor]) -> list[Tensor]:
     return promote(*pieces) if len({piece.dtype for piece in pieces}) > 1 else pieces
 
 
+def _are_alike(x: Sequence[Tensor]) -> bool:
+    """Whether these are eager tensors of one dtype and rank, which need no preparation."""
+    if state.trace is not None or type(x) is not list or not x:
+        return False
+    for piece in x:
+        if type(piece) is not Tensor:
+            return False
+        if piece._data.dtype is not x[0]._data.dtype or piece._data.ndim != x[0]._data.ndim:
+            return False
+    return True
+
+
 @public
 def concat(x: Sequence[Tensor], axis: int = 0) -> Tensor:
     """The tensors end to end along an axis that they have."""
+    if type(axis) is int and _are_alike(x) and 0 <= axis < x[0].ndim:
+        return bind(prim.concat, x, {"axis": axis})
     pieces = _pieces(x)
     if len({piece.ndim for piece in pieces}) > 1:  # an empty vector is a start for any rank
         pieces = [piece for piece in pieces if known(sizes(piece)) != (0,)]

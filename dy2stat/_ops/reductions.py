@@ -2,7 +2,7 @@
 
 import math
 
-from dy2stat._core.dispatch import apply, bind, sizes
+from dy2stat._core.dispatch import apply, bind, is_eager_float, run_unary, sizes
 from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.tensor import Tensor
@@ -54,11 +54,20 @@ def _widened(x: Tensor, dtype: DTypeLike | None) -> Tensor:
     return as_numeric(convert(x, as_dtype(dtype)))
 
 
+def _plain_sum(x: Tensor, axis: Axes) -> Tensor | None:
+    """A short cut for the commonest sums: eager ones of floats, along one axis or all."""
+    if (axis is None or type(axis) is int) and is_eager_float(x) and (ndim := x._data.ndim):
+        return run_unary(prim.sum_, x, {"axes": as_axes(axis, ndim)})
+    return None
+
+
 @method
 def sum(
     x: Tensor, axis: Axes = None, dtype: DTypeLike | None = None, keepdim: bool = False
 ) -> Tensor:
     """The sum. Bools and integers add up as int64."""
+    if dtype is None and not keepdim and (total := _plain_sum(x, axis)) is not None:
+        return total
     if isinstance(dtype, bool):  # PyTorch's order
         dtype, keepdim = None, dtype
     return _reduce(prim.sum_, _widened(x, dtype), axis, keepdim)
@@ -81,6 +90,8 @@ def mean(
     x = as_float(x if dtype is None else _widened(x, dtype))
     if x.dtype.itemsize < FLOAT32.itemsize:  # the sum would overflow
         return convert(mean(x, axis, keepdim, dtype=FLOAT32), x.dtype)
+    if not keepdim and (total := _plain_sum(x, axis)) is not None and total._data.size:
+        return _divided(total, x._data.size // total._data.size)
     return _divided(_reduce(prim.sum_, x, axis, keepdim), _count(x, axis))
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,9 @@ from dy2stat._ops.extents import (
 from dy2stat._ops.layout import distinct, flattened, permuted, positions, reshaped, window
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import BOOL, INT64, replace_axis
+
+_PLAIN_BOUNDS = frozenset({int, NoneType})
+_PLAIN_ENTRIES = _PLAIN_BOUNDS | {slice, EllipsisType}
 
 
 class Window(NamedTuple):
@@ -99,10 +103,10 @@ class Picker(NamedTuple):
 
 def entries_of(key: Any) -> list[Any]:
     """Each entry as None, an Ellipsis, a slice, a size or a Picker."""
-    return [
-        entry if type(entry) in (int, slice) or entry is None or entry is ... else _entry(entry)
-        for entry in (key if isinstance(key, tuple) else (key,))
-    ]
+    entries = list(key) if isinstance(key, tuple) else [key]
+    if _PLAIN_ENTRIES.issuperset(map(type, entries)):
+        return entries
+    return [entry if type(entry) in _PLAIN_ENTRIES else _entry(entry) for entry in entries]
 
 
 def _entry(entry: Any) -> Any:
@@ -236,9 +240,6 @@ def select(shape: tuple[Size, ...], entries: Sequence[Any]) -> Selection:
             return Selection(shape, entries)
         frozen.append(entry)
     return _plain_selection(shape, *frozen)
-
-
-_PLAIN_BOUNDS = frozenset({int, type(None)})
 
 
 @functools.lru_cache(maxsize=1024)

@@ -2,10 +2,9 @@
 
 import math
 
-from dy2stat._core.dispatch import apply, bind
+from dy2stat._core.dispatch import apply, bind, is_eager_float, run_unary
 from dy2stat._core.operators import binary
 from dy2stat._core.promotion import promote
-from dy2stat._core.shortcuts import shortcut_unary
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import TensorLike, as_float, as_int, invalid
 from dy2stat._ops.arithmetic import clip
@@ -50,8 +49,9 @@ __all__ = [
 
 
 def _smooth(primitive: Primitive, x: Tensor) -> Tensor:
-    result = shortcut_unary(primitive, x)
-    return bind(primitive, (as_float(x),), {}) if result is None else result
+    if is_eager_float(x):
+        return run_unary(primitive, x, {})
+    return bind(primitive, (as_float(x),), {})
 
 
 @method

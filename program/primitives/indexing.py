@@ -26,7 +26,7 @@ def index_error(index: int, size: int) -> IndexError:
 
 def _check_range(index: Array, size: int) -> None:
     if index.size:
-        for extreme in (index,) if index.ndim == 0 else (index.min(), index.max()):
+        for extreme in (index.item(),) if index.ndim == 0 else (index.min(), index.max()):
             if not -size <= extreme < size:
                 raise index_error(int(extreme), size)
 
@@ -66,7 +66,7 @@ def _take_type(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
 
 def _take(x: Array, index: Array, *, axis: int) -> Array:
     _check_range(index, x.shape[axis])
-    return np.take(x, index, axis)
+    return x.take(index, axis)
 
 
 # The index's axes replace `axis`.

@@ -145,9 +145,8 @@ def _sum_to(x: Array, *, sizes: tuple[int, ...]) -> Array:
 
 def sum_axes(x: Array, axes: tuple[int, ...]) -> Array:
     # Off the last axis numpy adds one row at a time, which loses digits over many rows.
-    is_long = (
-        x.dtype.kind == "f" and x.size > _LONGEST_PLAIN_SUM and any(a != x.ndim - 1 for a in axes)
-    )
+    is_long = x.size > _LONGEST_PLAIN_SUM and x.dtype.kind == "f"
+    is_long = is_long and any(axis != x.ndim - 1 for axis in axes)
     total = np.add.reduce(x, axes, np.float64 if is_long else x.dtype)
     return np.asarray(total, x.dtype)
 

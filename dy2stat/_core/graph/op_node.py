@@ -19,7 +19,7 @@ from dy2stat._core.graph.node import (
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.pullback import pullback
-from dy2stat.program.types import Array, TensorType
+from dy2stat.program.types import Array, type_of
 
 
 class Needs(NamedTuple):
@@ -100,14 +100,15 @@ def record(
     result: Tensor,
 ) -> None:
     """Give the result of an op its node."""
+    keeps_output, data, types = needs
     kept: list[Any] = [None] * len(arrays)
-    stamps = [stamp_of(result)] if needs.output else []
-    for position in needs.data:
-        kept[position] = arrays[position]
-        if isinstance(operands[position], Tensor):
-            stamps.append(stamp_of(operands[position]))
-    for position in needs.types:
-        kept[position] = TensorType(arrays[position].dtype, arrays[position].shape)
-    output = result._data if needs.output else None
+    stamps = [stamp_of(result)] if keeps_output else []
+    for position in data:
+        kept[position], operand = arrays[position], operands[position]
+        if isinstance(operand, Tensor):
+            stamps.append(operand._stamp or stamp_of(operand))
+    for position in types:
+        kept[position] = type_of(arrays[position])
+    output = result._data if keeps_output else None
     result._node = OpNode(primitive, attrs, edges, result._data.shape, output, kept, stamps)
     result._stopped = False
