@@ -4,6 +4,7 @@ import argparse
 import collections
 import dataclasses
 import functools
+import inspect
 import operator
 import sys
 import threading
@@ -330,3 +331,19 @@ def test_sublayer_picked_by_a_tensor(decorate):
     for k in (0, -1):
         net(ds.ones([1, 2]), tensor(k)).sum().backward()
         yield [parameter.grad for parameter in net.parameters()]
+
+
+@scenario
+def test_callable_object_behind_code_that_is_not_converted(decorate):
+    class Scale:
+        factor = 2
+
+        def __call__(self, x):
+            return x * self.factor
+
+    scale = Scale()
+    helper = ds.jit.not_to_static(lambda x: scale(x) + 1)
+    scaled = decorate(lambda x: helper(x) * len(inspect.signature(helper).parameters))
+    yield scaled(tensor(1.0))
+    scale.factor = 5
+    yield scaled(tensor(1.0))

@@ -22,7 +22,7 @@ _HIGHER_ORDER = frozenset(
 # These keep their arguments, or hand them on, without looking inside.
 _HOLDERS = frozenset(
     """OrderedDict SimpleNamespace __new__ _make _replace callable cast defaultdict deque dict
-    issubclass partial slice wraps""".split()  # noqa: SIM905
+    issubclass partial signature slice wraps""".split()  # noqa: SIM905
 )
 _WRITERS = frozenset(
     "copyto fill_diagonal heapify heappop heappush heappushpop heapreplace insort place put".split()  # noqa: SIM905

@@ -148,7 +148,9 @@ class _Reach:
             return [value.__func__]
         if isinstance(value, FunctionType) and is_users(value):
             return [] if OPERATORS in value.__code__.co_freevars else list(self._scan(value))
-        if self._names and callable(value) and origin_of(value) is Origin.IMPURE:
+        method = lookup(type(value).__mro__, "__call__")
+        is_foreign = callable(value) and not (isinstance(method, FunctionType) and is_users(method))
+        if self._names and is_foreign and origin_of(value) is Origin.IMPURE:
             raise impure(value)
         if isinstance(value, dict):
             return dict.values(value)
