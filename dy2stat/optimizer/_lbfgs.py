@@ -148,7 +148,9 @@ class LBFGS(Optimizer):
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to what `state_dict` returned, here or in a like optimizer."""
-        saved, point = state_dict.get("state", {}), self._point()
+        if "state" not in state_dict:
+            return self._ignore_state()
+        saved, point = state_dict["state"], self._point()
         arrays = [
             as_tensor(saved[key])._data.astype(point.dtype) for key in _HISTORY if key in saved
         ]

@@ -1,5 +1,6 @@
 """What all optimizers share: parameter groups, the learning rate, clipping, decay and state."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -240,16 +241,26 @@ class Optimizer:
         return saved
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go back to what `state_dict` returned, here or in a like optimizer."""
-        own = self._state_tensors()
-        if misfits := sorted((own.keys() ^ state_dict.keys()) - {"LR_Scheduler"}):
+        """Go back to what `state_dict` returned, here or in a like optimizer.
+
+        The state of another kind of optimizer is ignored, with a warning.
+        """
+        own, given = self._state_tensors(), state_dict.keys() - {"LR_Scheduler"}
+        if (own or given) and given.isdisjoint(own):
+            return self._ignore_state()
+        if misfits := sorted(own.keys() ^ given):
             raise ValueError(
-                f"set_state_dict: this is not the state of a {type(self).__name__} with these "
+                f"set_state_dict: this is not the state of {type(self).__name__} on these "
                 f"{len(self._slots)} parameters; only one of the two has `{misfits[0]}`"
             )
         load_state(own, state_dict)
         if self._scheduler is not None and "LR_Scheduler" in state_dict:
             self._scheduler.set_state_dict(state_dict["LR_Scheduler"])
+
+    def _ignore_state(self) -> None:
+        """Not an error, since clients restore a whole checkpoint just to get at its weights."""
+        name = type(self).__name__
+        warnings.warn(f"set_state_dict: ignored a state that is not {name}'s", stacklevel=3)
 
 
 def _as_groups(parameters: Iterable[Any]) -> list[Group]:

@@ -3,11 +3,13 @@
 import contextlib
 import json
 import sys
+import warnings
 
 import deepxde as dde
 import numpy as np
 
 from dy2stat.compat import compile_deepxde
+from dy2stat.jit import ConversionWarning
 
 INTERVAL = dde.geometry.Interval(-1, 1)
 
@@ -43,6 +45,29 @@ def inverse_poisson():
     return data, [1, 12, 1], options, []
 
 
+class Curriculum(dde.callbacks.Callback):
+    """Changes a loss weight at every step, and a coefficient of the equation once."""
+
+    rate = 1.0
+
+    def on_epoch_end(self):
+        if self.model.opt_name == "adam":
+            self.model.loss_weights[1] *= 0.98
+            self.rate = 1.0 if self.model.train_state.step < 25 else 0.5
+
+
+def changing_problem():
+    curriculum, observed = Curriculum(), np.linspace(-1, 1, 12)[:, None]
+    batches = dde.icbc.PointSetBC(observed, np.exp(observed / 2), batch_size=4)
+
+    def pde(x, u):
+        return dde.grad.jacobian(u, x) - curriculum.rate * u
+
+    resampler = dde.callbacks.PDEPointResampler(period=1, bc_points=True)
+    data = dde.data.PDE(INTERVAL, pde, [batches], 20, train_distribution="pseudo")
+    return data, [1, 12, 1], {"loss_weights": [1.0, 2.0]}, [curriculum, resampler]
+
+
 def train(problem, is_compiled):
     dde.config.set_random_seed(1)
     data, sizes, options, callbacks = problem()
@@ -58,9 +83,11 @@ def train(problem, is_compiled):
     return [float(sum(losses)) for losses in history.loss_train]
 
 
+warnings.simplefilter("error", ConversionWarning)  # such as for compiling again and again
 dde.config.set_default_float("float64")
 dde.optimizers.set_LBFGS_options(maxiter=25)
 dde.optimizers.LBFGS_options.update(iter_per_step=25, fun_per_step=50)
 with contextlib.redirect_stdout(sys.stderr):
-    report = {p.__name__: [train(p, False), train(p, True)] for p in (burgers, inverse_poisson)}
+    problems = burgers, inverse_poisson, changing_problem
+    report = {p.__name__: [train(p, False), train(p, True)] for p in problems}
 print(json.dumps(report))

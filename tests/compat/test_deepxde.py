@@ -22,7 +22,7 @@ def test_it_trains_with_adam_then_lbfgs_and_compiling_changes_no_loss():
     )
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout.splitlines()[-1])
-    assert len(report) == 2
+    assert len(report) == 3
     for eager, compiled in report.values():
         start, _, after_adam, *_, after_lbfgs = eager
         assert after_lbfgs < after_adam / 2 and after_adam < start
