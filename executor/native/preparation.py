@@ -1,6 +1,8 @@
 """Changes to a block that pay only in native code. They are made in place."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,31 +39,56 @@ def _transpose_ahead(loop: Op, is_claimed: Callable[[Block], bool]) -> None:
     """Turn a matrix once, before the loop, where every trip would read it across its rows."""
     (body,) = loop.regions
     invariants = dict(prim.loop_inputs(loop, list(zip(body.params, loop.operands[2:]))).invariants)
-    awkward = [
-        (op, position)
-        for op in body.ops
-        if (position := _awkward_operand(op)) is not None and op.operands[position] in invariants
-    ]
-    if not awkward or is_claimed(body):
+    wishes = {
+        matrix: turning
+        for matrix, uses in _uses_of_matrices(body).items()
+        if matrix in invariants and (turning := _better_turned(uses))
+    }
+    if not wishes or is_claimed(body):
         return
-    turned: dict[Value, Value] = {}
-    for op, position in awkward:
-        matrix, flag = op.operands[position], ("transpose_a", "transpose_b")[position]
-        if matrix not in turned:
-            *batch, rows, columns = range(matrix.ndim)
-            with originating(op.origin):
-                outside = prim.transpose(invariants[matrix], perm=(*batch, columns, rows))
-            loop.operands.append(outside)
-            turned[matrix] = body.add_param(outside.type)
-        op.operands[position] = turned[matrix]
+    for matrix, uses in wishes.items():
+        outside = _turned(invariants[matrix], uses[0].op)
+        loop.operands.append(outside)
+        inside = body.add_param(outside.type)
+        for use in uses:
+            use.turn(inside)
+
+
+def _turned(matrix: Value, user: Op) -> Value:
+    *batch, rows, columns = range(matrix.ndim)
+    with originating(user.origin):
+        turned: Value = prim.transpose(matrix, perm=(*batch, columns, rows))
+    return turned
+
+
+class _Use(NamedTuple):
+    """A small product, and which of its operands it loads as vectors."""
+
+    op: Op
+    position: int
+    form: Form
+
+    def turn(self, turned: Value) -> None:
+        op, flag = self.op, ("transpose_a", "transpose_b")[self.position]
+        op.operands[self.position] = turned
         op.attrs = op.attrs | {flag: not op.attrs[flag]}
 
 
-def _awkward_operand(op: Op) -> int | None:
-    if op.primitive is not prim.matmul or not all(value.type.size for value in op.operands):
-        return None
-    form = Form.of(op)
-    if not form.transpose_b or form.columns * form.depth > LARGEST_TURNED or dense.plan(op, 1):
-        return None
-    # With few columns, vectors along the summed axis are the fuller ones.
-    return None if form.rows == 1 and form.columns < 8 else 0 if form.swapped else 1
+def _uses_of_matrices(block: Block) -> dict[Value, list[_Use]]:
+    uses = defaultdict(list)
+    for op in block.ops:
+        if op.primitive is prim.matmul and all(value.type.size for value in op.operands):
+            form = Form.of(op)
+            if form.columns * form.depth <= LARGEST_TURNED and not dense.is_large_product(op):
+                position = 0 if form.swapped else 1
+                uses[op.operands[position]].append(_Use(op, position, form))
+    return uses
+
+
+def _better_turned(uses: list[_Use]) -> list[_Use]:
+    """Those uses of a matrix that gain from a transposed copy of it."""
+    across = [use for use in uses if use.form.transpose_b]
+    if not across or any(use.form.rows > 1 for use in uses):
+        return [use for use in across if use.form.rows > 1 or use.form.columns >= 8]
+    # Products with a vector wait for memory, so they all read one copy, along its longer side.
+    return uses if across[0].form.columns > across[0].form.depth else []

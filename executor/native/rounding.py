@@ -13,3 +13,8 @@ def ceil_div(count: Integer, size: int) -> Integer:
 
 def round_up(count: Integer, size: int) -> Integer:
     return ceil_div(count, size) * size
+
+
+def power_of_two_in(count: int) -> int:
+    """The largest that is at most `count`."""
+    return 1 << (count.bit_length() - 1)

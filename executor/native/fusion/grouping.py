@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from dy2stat.executor.native.fusion.dot_products import DotProducts
 from dy2stat.executor.native.fusion.nest import Nest, nest_for
 from dy2stat.executor.native.fusion.sweep import Sweep
 from dy2stat.executor.native.fusion.transposition import Transposition
@@ -31,9 +32,8 @@ def fuse(
 
 
 def _step_for(nest: Nest, stored: set[Value], threads: int) -> Step:
-    return Transposition.of(nest) or Sweep(
-        nest, [v for v in _results(nest) if v in stored], threads
-    )
+    special = Transposition.of(nest) or DotProducts.of(nest, threads)
+    return special or Sweep(nest, [v for v in _results(nest) if v in stored], threads)
 
 
 def _results(group: Group) -> list[Value]:

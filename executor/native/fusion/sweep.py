@@ -21,6 +21,7 @@ from dy2stat.executor.native.ops.iteration import (
     row_major_strides,
     share_of,
 )
+from dy2stat.executor.native.rounding import power_of_two_in
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import Step
 from dy2stat.program import ir
@@ -121,7 +122,7 @@ def _choose_lanes(nest: Nest, extent: int) -> int:
         fits = extent % wide == 0 or extent >= 8 * wide
         if fits and wide <= _WIDEST and nest.weight * factor <= 32:
             return wide
-    return min(lanes, 1 << (extent.bit_length() - 1))
+    return min(lanes, power_of_two_in(extent))
 
 
 def _call_elementwise(site: Site, op: ir.Op, operands: Sequence[Value]) -> Value:

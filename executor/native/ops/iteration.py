@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from dy2stat.executor.native.llvm import Function, Value
-from dy2stat.executor.native.rounding import ceil_div
+from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
 from dy2stat.executor.native.site import Size
 
 _WORK_PER_THREAD = 100_000  # light operations on elements; with fewer, a thread is not worth it
@@ -55,7 +55,7 @@ def each_vector(f: Function, count: Size, lanes: int) -> Iterator[tuple[Size, in
             yield rest.index, 1
         return
     while whole < count:
-        width = 1 << ((count - whole).bit_length() - 1)
+        width = power_of_two_in(count - whole)
         yield whole, width
         whole += width
 
@@ -71,3 +71,12 @@ def share_of(f: Function, extent: Size, step: int, part: Size, parts: int) -> tu
     trips = ceil_div(extent, step)
     start, stop = (trips * edge // parts * step for edge in (part, part + 1))
     return start, f.minimum(stop, extent)
+
+
+@contextmanager
+def each_block(f: Function, extent: Size, step: int, part: Size, parts: int) -> Iterator[Size]:
+    """Yields the start of each block of one part. A last one that would stick out is moved back."""
+    start, stop = share_of(f, extent, step, part, parts)
+    with f.loop(stop, start, step) as loop:
+        is_even = step == 1 or (isinstance(extent, int) and extent % step == 0)
+        yield loop.index if is_even else f.minimum(loop.index, extent - step)

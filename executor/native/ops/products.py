@@ -9,8 +9,8 @@ from typing import NamedTuple
 from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target
 from dy2stat.executor.native.memory import aligned, byte_size
-from dy2stat.executor.native.ops.iteration import count_parts, share_of
-from dy2stat.executor.native.rounding import ceil_div
+from dy2stat.executor.native.ops.iteration import count_parts, each_block
+from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep
 from dy2stat.program import primitives as prim
@@ -19,7 +19,7 @@ from dy2stat.program.ir import Op
 LARGEST_TURNED = 1 << 16  # elements; a larger matrix is not worth a transposed copy
 _NARROW = 8
 _BUSY_ACCUMULATORS = 8  # with fewer, each multiply-add waits for the one before it
-_LONGEST_SUM = 1024  # terms; a longer sum is done in pieces, to lose fewer digits
+LONGEST_SUM = 1024  # terms; a longer sum is done in pieces, to lose fewer digits
 
 
 class Form(NamedTuple):
@@ -109,25 +109,23 @@ class Product(OpStep):
     def _each_block(
         self, site: Site, part: Size, axes: Sequence[tuple[int, int]], shared: int | None = None
     ) -> Iterator[list[Size]]:
-        """Step along each (extent, step). A last block that would stick out is moved back."""
+        """Step along each (extent, step). The parts share out the axis with the most steps."""
         if not axes:
             yield []
             return
         if shared is None:
             shared = max(range(len(axes)), key=lambda axis: ceil_div(*axes[axis]))
-        f, (known, step) = site.f, axes[0]
-        extent = site.count(known)
-        start, stop = share_of(f, extent, step, part, self.parts if shared == 0 else 1)
-        with f.loop(stop, start, step) as loop:
-            is_even = step == 1 or (isinstance(extent, int) and extent % step == 0)
-            first = loop.index if is_even else f.minimum(loop.index, extent - step)
-            with self._each_block(site, part, axes[1:], shared - 1) as rest:
-                yield [first, *rest]
+        (extent, step), parts = axes[0], self.parts if shared == 0 else 1
+        with (
+            each_block(site.f, site.count(extent), step, part, parts) as first,
+            self._each_block(site, part, axes[1:], shared - 1) as rest,
+        ):
+            yield [first, *rest]
 
 
 def _choose_block(form: Form, lanes: int) -> tuple[int, list[tuple[int, int]]]:
     """The rows of a block, and the offset and the lanes of each of its vectors."""
-    lanes = min(lanes, 1 << (form.columns.bit_length() - 1))
+    lanes = min(lanes, power_of_two_in(form.columns))
     across, registers = ceil_div(form.columns, lanes), current_target().registers
 
     def cost(block: tuple[int, int]) -> tuple[float, int]:
@@ -154,16 +152,16 @@ class _Block(NamedTuple):
 
     def total(self, depth: Size, known_depth: int) -> list[Value]:
         f = self.f
-        if known_depth <= _LONGEST_SUM:
+        if known_depth <= LONGEST_SUM:
             return self._sum(0, depth)
-        with f.loop(depth, step=_LONGEST_SUM, carry=self._zeros()) as piece:
-            sums = self._sum(piece.index, f.minimum(depth - piece.index, _LONGEST_SUM))
+        with f.loop(depth, step=LONGEST_SUM, carry=self._zeros()) as piece:
+            sums = self._sum(piece.index, f.minimum(depth - piece.index, LONGEST_SUM))
             piece.next(*(total + more for total, more in zip(piece.carried, sums)))
         return piece.results
 
     def _sum(self, first: Size, count: Size) -> list[Value]:
         f, zeros = self.f, self._zeros()
-        ways = 1 << (ceil_div(_BUSY_ACCUMULATORS, len(zeros)).bit_length() - 1)
+        ways = power_of_two_in(ceil_div(_BUSY_ACCUMULATORS, len(zeros)))
         whole, totals = count & -ways if ways > 1 else count, zeros
         if isinstance(whole, Value) or whole:
             with f.loop(whole, step=ways, carry=zeros * ways) as loop:

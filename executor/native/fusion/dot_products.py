@@ -1,0 +1,90 @@
+"""A nest that does nothing but multiply the rows of a matrix with a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dy2stat.executor.native.fusion.nest import Nest, Term
+from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target
+from dy2stat.executor.native.ops.iteration import count_parts, each_block
+from dy2stat.executor.native.rounding import power_of_two_in
+from dy2stat.executor.native.ops.products import LONGEST_SUM
+from dy2stat.executor.native.site import Site, Size
+from dy2stat.executor.native.step import Step
+from dy2stat.program import primitives as prim
+
+_MOST_ROWS = 8
+
+
+class DotProducts(Step):
+    """Takes several rows at once. They share the vector's loads and the sums across lanes."""
+
+    def __init__(self, term: Term, threads: int) -> None:
+        self.vector, self.matrix = sorted(term.reads, key=lambda view: view.strides[0] != 0)
+        super().__init__([self.matrix.base, self.vector.base], term.op.results)
+        rows, depth = self.matrix.shape
+        self.lanes = min(current_target().lanes(term.op.result.dtype), power_of_two_in(depth))
+        self.height = min(_MOST_ROWS, self.lanes, power_of_two_in(rows))
+        self.parts = count_parts(rows * depth, threads)
+        views = self.matrix[1:], self.vector[1:]
+        self.key = DotProducts, *views, len(self.inputs), term.op.result.dtype
+
+    @staticmethod
+    def of(nest: Nest, threads: int) -> DotProducts | None:
+        term, *others = nest.terms
+        if others or term.op.primitive is not prim.matmul or not term.op.result.is_float:
+            return None
+        strides = [view.strides for view in term.reads]
+        if nest.reduced != (1,) or (0, 1) not in strides or any(s[1] != 1 for s in strides):
+            return None
+        step = DotProducts(term, threads)
+        return step if nest.shape[1] <= LONGEST_SUM * step.lanes else None
+
+    def describe(self) -> str:
+        return f"dot products of {self.matrix.shape[0]} rows of {self.matrix.shape[1]}"
+
+    def emit(self, site: Site) -> None:
+        with site.in_parallel(self.parts) as part:
+            rows, depth, stride = map(site.count, (*self.matrix.shape, self.matrix.strides[0]))
+            matrix, vector = (
+                site.address(view.base) + site.count(view.offset)
+                for view in (self.matrix, self.vector)
+            )
+            goal = site.address(self.outputs[0])
+            with each_block(site.f, rows, self.height, part, self.parts) as first:
+                top = matrix + first * stride
+                starts = [top + row * stride for row in range(self.height)]
+                (goal + first).store(_sum_each(self._products(site.f, starts, vector, depth)))
+
+    def _products(
+        self, f: Function, rows: Sequence[Pointer], vector: Pointer, depth: Size
+    ) -> list[Value]:
+        """For each row, a vector whose lanes add up to its product."""
+        lanes, whole = self.lanes, depth & -self.lanes
+
+        def terms(start: Size, mask: Value | None = None) -> list[Value]:
+            factor = (vector + start).load(lanes, mask)
+            return [(row + start).load(lanes, mask) * factor for row in rows]
+
+        totals = [f.const(0, vector.dtype, lanes)] * len(rows)
+        with f.loop(whole, step=lanes, carry=totals) as loop:
+            loop.next(*(x + total for x, total in zip(terms(loop.index), loop.carried)))
+        if self.matrix.shape[1] % lanes == 0:
+            return loop.results
+        rest = terms(whole, f.first_lanes(depth - whole, lanes))
+        return [x + total for x, total in zip(rest, loop.results)]
+
+
+def _sum_each(vectors: Sequence[Value]) -> Value:
+    """The sum of each of 2^n vectors, in one vector. Each step adds neighbouring lanes."""
+    count = len(vectors)
+    while len(vectors) > 1:
+        vectors = [_add_pairs(a, b) for a, b in zip(vectors[::2], vectors[1::2])]
+    (sums,) = vectors
+    while sums.lanes > count:
+        sums = sums.shuffle(range(0, sums.lanes, 2)) + sums.shuffle(range(1, sums.lanes, 2))
+    return sums
+
+
+def _add_pairs(a: Value, b: Value) -> Value:
+    return a.shuffle(range(0, 2 * a.lanes, 2), b) + a.shuffle(range(1, 2 * a.lanes, 2), b)
