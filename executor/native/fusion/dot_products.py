@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dy2stat.executor.native.fusion.nest import Nest, Term
 from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target
 from dy2stat.executor.native.ops.iteration import count_parts, each_block
-from dy2stat.executor.native.rounding import power_of_two_in
 from dy2stat.executor.native.ops.products import LONGEST_SUM
+from dy2stat.executor.native.rounding import power_of_two_in
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import Step
 from dy2stat.program import primitives as prim
