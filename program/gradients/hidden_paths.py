@@ -52,13 +52,23 @@ def _check_earlier_trips(
 
 
 def _check_hooks(query: GradientQuery, aliases: set[Value]) -> None:
-    if any((op := value.made_by(prim.custom_vjp)) and op.attrs["hook"] for value in aliases):
+    if any(map(_has_hook, aliases)):
         raise ConversionError(
             "an input of this grad() comes out of a branch or a loop, and may be a tensor "
             "with a hook",
             at=query.location,
             hint="make the input a tensor of its own just before it is used: x = x.clone()",
         )
+
+
+def _has_hook(value: Value) -> bool:
+    """A write that keeps a tensor's history is a hook too, but one that changes nothing."""
+    while (op := value.made_by(prim.custom_vjp)) and op.attrs["hook"]:
+        (rule,) = op.regions
+        if rule.ops or rule.results != [rule.params[1]]:
+            return True
+        value = op.operands[1]
+    return False
 
 
 def _check_aliases(query: GradientQuery, bypassing: set[Value]) -> None:

@@ -144,8 +144,16 @@ def test_state_moves_to_another_model_through_a_file(tmp_path):
     train(second, [resumed])
     train(copied, [twin])
     assert resumed.tolist() == twin.tolist() == w.tolist()
-    with pytest.raises(ValueError, match="not the state of a Momentum"):
-        optimizer.Momentum(parameters=[w]).set_state_dict(snapshot)
+
+
+def test_state_of_other_parameters_is_refused_and_that_of_another_kind_ignored():
+    w = parameter()
+    snapshot = optimizer.Adam(parameters=[w]).state_dict()
+    with pytest.raises(ValueError, match="not the state of Adam on these 2 parameters"):
+        optimizer.Adam(parameters=[w, parameter()]).set_state_dict(snapshot)
+    for other in (optimizer.Momentum, optimizer.LBFGS):
+        with pytest.warns(UserWarning, match=f"ignored a state that is not {other.__name__}'s"):
+            other(parameters=[w]).set_state_dict(snapshot)
 
 
 def test_minimize_steps_with_the_gradients_there_are():
