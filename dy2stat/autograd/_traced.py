@@ -13,6 +13,7 @@ from dy2stat._core.tracing import Trace
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
 from dy2stat.program.gradients.dependence import depends_on_every_path
+from dy2stat.program.gradients.reach import is_reached
 from dy2stat.program.gradients.reverse import before_hooks
 from dy2stat.program.ir import Value, current_builder
 from dy2stat.program.location import ConversionError
@@ -40,6 +41,18 @@ def traced_grad(
     return grads
 
 
+def reached_on_this_path(
+    trace: Trace, outputs: Sequence[Tensor], input: Tensor, blocked: Sequence[Tensor]
+) -> Value | None:
+    """Whether the outputs depend on the input, as a bool scalar. None if they always do."""
+    values = [_value(trace, y) for y in outputs if _is_tracked(y)]
+    target = _target(trace, input)
+    constants = [_value(trace, x) for x in blocked]
+    if depends_on_every_path(values, target, constants):
+        return None
+    return is_reached(values, target, constants)
+
+
 def traced_backward(
     trace: Trace, roots: Sequence[Tensor], cotangents: Sequence[Tensor | None]
 ) -> None:
@@ -65,6 +78,10 @@ def traced_backward(
             trace.write_grad(leaf, grad if leaf.grad is None else leaf.grad + grad)
 
 
+def _is_tracked(tensor: Tensor) -> bool:
+    return not tensor.stop_gradient and tensor.dtype.kind == "f"
+
+
 def _value(trace: Trace, tensor: Tensor) -> Value:
     return trace.stand_in(tensor)._symbol.value
 
@@ -80,11 +97,8 @@ def _gradients(
     cotangents: Sequence[Tensor | None],
     blocked: Sequence[Tensor],
 ) -> list[Value | None]:
-    def is_tracked(tensor: Tensor) -> bool:
-        return not tensor.stop_gradient and tensor.dtype.kind == "f"
-
-    seeds = [(y, given) for y, given in zip(outputs, cotangents) if is_tracked(y)]
-    targets = [_value(trace, x) for x in inputs if is_tracked(x)]
+    seeds = [(y, given) for y, given in zip(outputs, cotangents) if _is_tracked(y)]
+    targets = [_value(trace, x) for x in inputs if _is_tracked(x)]
     if not seeds or not targets:
         return [None] * len(inputs)
     trace.check_query([_value(trace, y) for y, _ in seeds], targets)
@@ -96,7 +110,7 @@ def _gradients(
             [_value(trace, x) for x in blocked],
         )
     )
-    return [next(grads) if is_tracked(x) else None for x in inputs]
+    return [next(grads) if _is_tracked(x) else None for x in inputs]
 
 
 def _check_unreached(trace: Trace, tensor: Tensor) -> None:

@@ -100,11 +100,14 @@ def ops_between(
     return ops, active
 
 
-def depends_on_every_path(outputs: Sequence[Value], target: Value) -> bool:
+def depends_on_every_path(
+    outputs: Sequence[Value], target: Value, blocked: Iterable[Value] = ()
+) -> bool:
     """Whether some output depends on the target whichever way branches and loops go."""
     certain = {target}
-    for op in ops_between(outputs, [target])[0]:
+    ops, active = ops_between(outputs, [target], frozenset(blocked))
+    for op in ops:
         for result, mask in zip(op.results, operand_masks(op, certain=True)):
-            if any(op.operands[i] in certain for i in positions(mask)):
+            if result in active and any(op.operands[i] in certain for i in positions(mask)):
                 certain.add(result)
     return not certain.isdisjoint(outputs)

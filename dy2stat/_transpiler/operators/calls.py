@@ -12,13 +12,13 @@ from types import (
 )
 from typing import Any
 
-from dy2stat import _ops
+from dy2stat import _ops, autograd
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler.convert import OPERATORS, conversion_of, instantiate
 from dy2stat._transpiler.library import NOT_TO_STATIC, Origin, is_users, origin_of
 from dy2stat._transpiler.merging.values import Choice, dynamic_length_error, is_dynamic, narrowed
-from dy2stat._transpiler.operators import lists, numbers, prelude
+from dy2stat._transpiler.operators import gradients, lists, numbers, prelude
 from dy2stat._transpiler.operators.access import set_plainly
 from dy2stat._transpiler.operators.branches import dispatch
 from dy2stat._transpiler.operators.builtin import REPLACEMENTS
@@ -187,6 +187,8 @@ def _ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if name == "to_tensor":
             return function(lists.as_data(args[0]), *args[1:], **kwargs)
         raise dynamic_length_error()
+    if function is autograd.grad:
+        return gradients.grad(*args, **kwargs)
     if args and is_ours(args[0]):
         return function(*args, **kwargs)
     return function(*map(_callback, args), **{k: _callback(v) for k, v in kwargs.items()})

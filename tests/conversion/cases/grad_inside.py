@@ -127,6 +127,23 @@ def allow_unused(x, spare):
     return dx * spare + d_spare
 
 
+@case(([0.5, 1.2], [0.3, 0.4]), ([-0.7, 0.3], [0.3, 0.4]))
+def unused_on_one_path(x, spare):
+    y = x * spare * spare if x.sum() > 0 else ds.cos(x)
+    grads = ds.grad(y, [x, spare], create_graph=True, allow_unused=True)
+    total = sum([(g * g).sum() for g in grads if g is not None])
+    return total, grads[1], x - 5 if grads[1] is None else grads[1] * x
+
+
+@case(([0.5, 1.2], [0.3, 0.4]), ([7.0, 3.0], [0.3, 0.4]))
+def unused_after_no_trips(x, step):
+    y = x * x
+    while y.sum() < 4:
+        y = y + step * x
+    dx, d_step = ds.grad(y, [x, step], create_graph=True, allow_unused=True)
+    return dx + (d_step if d_step is not None else ds.ones_like(step))
+
+
 @case([0.5, 1.2], [-0.7, 0.3])
 def gradient_without_graph_is_constant(x):
     y = ds.sin(x) * x if x.sum() > 0 else x * x * x
