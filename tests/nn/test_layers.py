@@ -186,3 +186,14 @@ def test_clipping_gradients_in_place():
     layer.bias.grad = ds.to_tensor([np.nan])
     with pytest.raises(RuntimeError, match="norm is nan"):
         utils.clip_grad_norm_(layer.parameters(), 1, error_if_nonfinite=True)
+
+
+@pytest.mark.parametrize("decorate", [lambda layer: layer, ds.to_static], ids=["eager", "compiled"])
+def test_embedding_shortens_named_rows_and_averages_their_gradients(decorate):
+    layer = nn.Embedding(3, 2, max_norm=1.0, scale_grad_by_freq=True)
+    layer.weight.set_value(np.array([[3, 4], [6, 8], [0.3, 0.4]], "float32"))
+    rows = decorate(layer)(ds.to_tensor([0, 2, 0]))
+    (rows * ds.to_tensor([[1.0], [5.0], [2.0]])).sum().backward()
+    assert_allclose(rows, [[0.6, 0.8], [0.3, 0.4], [0.6, 0.8]], rtol=1e-5)
+    assert_allclose(layer.weight, [[0.6, 0.8], [6, 8], [0.3, 0.4]], rtol=1e-5)
+    assert_allclose(layer.weight.grad, [[1.5, 1.5], [0, 0], [5, 5]])

@@ -64,14 +64,17 @@ class Bilinear(Layer):
 
 
 class Embedding(Layer):
-    """A table with one trainable row for each integer. The row `padding_idx` is zeros."""
+    """A table with one trainable row for each integer. See `functional.embedding`."""
 
     def __init__(
         self,
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
         *,
+        scale_grad_by_freq: bool = False,
         sparse: bool = False,
         dtype: DTypeLike | None = None,
         weight_attr: AttrLike = None,
@@ -79,6 +82,7 @@ class Embedding(Layer):
     ) -> None:
         super().__init__(dtype=dtype)
         self.padding_idx = padding_idx
+        self._options = (max_norm, norm_type, sparse, scale_grad_by_freq)
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
         if padding_idx is not None:
             with new_state("an embedding"):
@@ -87,7 +91,7 @@ class Embedding(Layer):
                 )
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.embedding(x, self.weight, self.padding_idx)
+        return F.embedding(x, self.weight, self.padding_idx, *self._options)
 
     def extra_repr(self) -> str:
         return "{}, {}, padding_idx={}".format(*self.weight.shape, self.padding_idx)
