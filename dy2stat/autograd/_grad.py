@@ -48,7 +48,9 @@ def grad(
         else:
             from dy2stat.autograd._traced import traced_grad  # eager mode needs no compiler
 
-            grads = traced_grad(state.trace, outputs, inputs, cotangents, blocked, create_graph)
+            grads = traced_grad(
+                state.trace, outputs, inputs, cotangents, blocked, create_graph, allow_unused
+            )
     for position, each in enumerate(grads):
         if each is None and not allow_unused:
             reason = (

@@ -13,6 +13,7 @@ from dy2stat._core.tracing import Trace
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
 from dy2stat.program.gradients.dependence import depends_on_every_path
+from dy2stat.program.gradients.hidden_paths import check_companions
 from dy2stat.program.gradients.reach import is_reached
 from dy2stat.program.gradients.reverse import before_hooks
 from dy2stat.program.ir import Value, current_builder
@@ -28,11 +29,15 @@ def traced_grad(
     cotangents: Sequence[Tensor | None],
     blocked: Sequence[Tensor],
     create_graph: bool,
+    allow_unused: bool,
 ) -> list[Tensor | None]:
     grads: list[Tensor | None] = []
     for tensor, value in zip(inputs, _gradients(trace, outputs, inputs, cotangents, blocked)):
         if value is None:
             _check_unreached(trace, tensor)
+            target = _target(trace, tensor)
+            if not allow_unused and _is_tracked(tensor) and target not in trace.program.inputs:
+                check_companions([_value(trace, y) for y in outputs], target)
             grads.append(None)
         elif create_graph:
             grads.append(trace.result(prim.copy(value), recorded=True))

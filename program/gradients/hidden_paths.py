@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.gradients.dependence import sources
+from dy2stat.program.gradients.dependence import ops_between, sources
 from dy2stat.program.ir import Block, GradientQuery, Independence, Program, Value
-from dy2stat.program.location import ConversionError
+from dy2stat.program.location import ConversionError, Location
 
 
 def check_hidden_paths(program: Program) -> None:
@@ -28,7 +28,7 @@ def check_hidden_paths(program: Program) -> None:
             reached = ancestors
             if aliases and not ancestors.isdisjoint(aliases):
                 reached = graph.ancestors(query.outputs, stop=target)
-                _check_aliases(query, aliases & reached)
+                _check_aliases(query, target, aliases & reached)
             others = sorted(inputs[value] for value in reached & inputs.keys())
             for position in sorted(inputs[value] for value in {target, *aliases} & inputs.keys()):
                 rest = tuple(other for other in others if other != position)
@@ -71,8 +71,25 @@ def _has_hook(value: Value) -> bool:
     return False
 
 
-def _check_aliases(query: GradientQuery, bypassing: set[Value]) -> None:
+def check_companions(outputs: Sequence[Value], target: Value, at: Location | None = None) -> None:
+    """Explain a missing path that may lie between two results of a region, or two carries."""
+    op = target.producer
+    if op is not None and op.primitive not in (prim.cond, prim.loop):
+        return
+    together = op.results if op else target.block.params
+    companions = [value for value in together if value is not target]
+    if companions and ops_between(outputs, companions)[1]:
+        raise ConversionError(
+            "the outputs of this grad() were computed from its input in a branch, or in a trip "
+            "of a loop, that has ended",
+            at=at,
+            hint="compute them again from the input, just before grad()",
+        )
+
+
+def _check_aliases(query: GradientQuery, target: Value, bypassing: set[Value]) -> None:
     if bypassing:
+        check_companions(query.outputs, target, query.location)
         raise ConversionError(
             "an input of this grad() comes out of a branch or a loop, and the outputs also "
             "depend on the same tensor under another name",

@@ -109,6 +109,24 @@ def gradient_over_earlier_iterations(x):
     return total
 
 
+def gradient_of_the_last_iteration(x):
+    y = x * x
+    while y > 0.1:
+        x = x - 0.1 * ds.grad(y, x)[0]
+        y = x * x
+    return x
+
+
+def gradient_within_an_ended_branch(x):
+    if x > 0:
+        z = x * 2
+        y = z * z
+    else:
+        z = x * 3
+        y = z * z * z
+    return ds.grad(y, z, allow_unused=True)[0]
+
+
 def iterator_used_after_a_break(x):
     steps = iter([1, 2, 3])
     for _, step in enumerate(steps):
@@ -171,6 +189,8 @@ REFUSED = [
     (append_to_either, "in place"),
     (iterator_in_a_loop, "iterator"),
     (array_written_in_a_branch, "ndarray"),
+    (gradient_of_the_last_iteration, "that has ended"),
+    (gradient_within_an_ended_branch, "that has ended"),
     (hook_that_records, "a hook changes"),
     (lambda x: [1.0] * int(x), "needs the data"),
     (iterator_used_after_a_break, "iterator"),
