@@ -90,7 +90,7 @@ class StaticFunction:
                 result = entry.call(function, args, kwargs)
                 if type(result) is not Miss:
                     break
-                miss = miss or result
+                miss = result if miss is None or result.passed > miss.passed else miss
             else:
                 entry = None
                 entry = self._new_entry(entries, miss, args, kwargs)

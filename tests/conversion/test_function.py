@@ -124,6 +124,13 @@ def test_bad_options(options, error):
         static(magnitude, **options)
 
 
+def test_the_warning_passes_over_a_value_that_only_alternates():
+    compiled = static(lambda x, flip, step: (-x if flip else x) * step, backend="interpreter")
+    with pytest.warns(ConversionWarning, match="because step keeps changing"):
+        for step in range(12):
+            compiled(tensor(1.0), step % 2 == 0, step)
+
+
 def test_retracing_warns_once_and_the_cache_is_bounded():
     compiled, programs = static(magnitude, backend="interpreter"), weakref.WeakSet()
     with pytest.warns(ConversionWarning, match="scale keeps changing") as caught:

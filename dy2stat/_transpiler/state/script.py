@@ -11,6 +11,8 @@ class Miss:
     """What a guard returns when it fails."""
 
     label: str
+    passed: int = 0
+    """How far the guards got. The miss that got furthest names what is really new."""
 
 
 class Script:
@@ -44,7 +46,8 @@ class Script:
         return f"v{self._count}"
 
     def miss_if(self, condition: str, label: str) -> None:
-        self._guards.append(f"if {condition}: return {self.constant(Miss(label))}")
+        miss = self.constant(Miss(label, len(self._guards)))
+        self._guards.append(f"if {condition}: return {miss}")
 
     def do(self, statement: str) -> None:
         """Add a statement that runs once all guards have passed."""
