@@ -201,6 +201,7 @@ class Block:
     ops: list[Op] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
     queries: list[GradientQuery] = field(default_factory=list)
+    hooked: list[tuple[Value, Location]] = field(default_factory=list)  # by the user, to be checked
 
     def add_param(self, type: TensorType, name: str = "") -> Value:
         self.params.append(Value(type, self, name=name))

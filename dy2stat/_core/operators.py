@@ -80,7 +80,7 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
 def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor:
     """An operator between numbers gives a number, in Python's 64 bits."""
     dtype = np.result_type(number_dtype(x), number_dtype(y))
-    if name == "truediv" or (name == "pow" and not isinstance(y, Tensor) and y < 0):
+    if name == "truediv" or (name == "pow" and _looks_negative(y)):
         dtype = FLOAT64
     elif dtype == BOOL and name not in ("and", "or", "xor"):
         dtype = INT64
@@ -89,8 +89,36 @@ def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor:
         state.trace.raise_if(prim.eq(convert(y, dtype), 0), ZeroDivisionError("division by zero"))
     if dtype == INT64 and name in ("mul", "pow") and current_builder().parent is not None:
         _check_overflow(compute(convert(x, FLOAT64), convert(y, FLOAT64)))
+    if name == "pow":
+        _check_power(convert(x, dtype), y)
     exponent_is_known = name == "pow" and not isinstance(y, Tensor)
     return as_number(compute(convert(x, dtype), y if exponent_is_known else convert(y, dtype)))
+
+
+def _looks_negative(exponent: Any) -> bool:
+    """Python makes a float of `2 ** -k`, and a program has to choose its type beforehand."""
+    if isinstance(exponent, TracedNumber):
+        return exponent._symbol.value.made_by(prim.neg) is not None
+    return bool(exponent < 0)
+
+
+def _check_power(base: Tensor, exponent: Any) -> None:
+    """Raise where Python would, and where it would give a number of another kind."""
+    trace = state.trace
+    assert trace is not None
+    is_known = not isinstance(exponent, Tensor)
+    power = convert(exponent, base.dtype)
+    if base.dtype == INT64:
+        if not is_known:
+            reason = "a compiled int cannot be raised to a negative power; make the base a float"
+            trace.raise_if(power < 0, ValueError(reason))
+        return
+    if not is_known or exponent < 0:
+        error = ZeroDivisionError("zero cannot be raised to a negative power")
+        trace.raise_if(prim.and_(prim.eq(base, 0), power < 0), error)
+    if number_dtype(exponent).kind == "f" and not (is_known and exponent % 1 == 0):
+        is_complex = prim.and_(base < 0, prim.floor(power) < power)
+        trace.raise_if(is_complex, ValueError("a negative number has no real fractional power"))
 
 
 def _check_overflow(estimate: Tensor) -> None:

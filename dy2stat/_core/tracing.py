@@ -110,6 +110,9 @@ class Trace:
     def check_query(self, outputs: Sequence[Value], targets: Sequence[Value]) -> None:
         """Refuse a gradient that the program would get wrong."""
 
+    def check_hook(self, value: Value) -> None:
+        """Refuse a hook that would see only a part of its tensor's gradient."""
+
     # Ops
 
     def operand(self, tensor: Tensor) -> Value:

@@ -37,6 +37,11 @@ def view(base: Tensor, select: Selector) -> Tensor:
     return _link(select(base), base if state.trace is None else base._current(), (select,), False)
 
 
+def as_view(selected: Tensor, base: Tensor, select: Selector) -> Tensor:
+    """The same, for a result of `select(base)` that has been got in another way."""
+    return _link(selected, base._current(), (select,), False)
+
+
 def detached_view(base: Tensor) -> Tensor:
     """The same elements, with no history."""
     if state.trace is None:

@@ -66,6 +66,13 @@ class Tracer(Session):
                     hint="call grad() inside the loop that builds the list",
                 )
 
+    def check_hook(self, value: Value) -> None:
+        if value in self.taken_from:
+            raise ConversionError(
+                "this hook is on an item of a list whose length a tensor decides",
+                hint="register it before the tensor goes into the list",
+            )
+
     def meet(self, instance: Any) -> None:
         self._observer.watch(instance)
 

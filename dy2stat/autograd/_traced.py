@@ -17,7 +17,7 @@ from dy2stat.program.gradients.hidden_paths import check_companions
 from dy2stat.program.gradients.reach import is_reached
 from dy2stat.program.gradients.reverse import before_hooks
 from dy2stat.program.ir import Value, current_builder
-from dy2stat.program.location import ConversionError
+from dy2stat.program.location import ConversionError, user_location
 from dy2stat.program.regions import Replay, custom_vjp
 from dy2stat.program.types import may_equal
 
@@ -106,13 +106,14 @@ def _gradients(
     targets = [_value(trace, x) for x in inputs if _is_tracked(x)]
     if not seeds or not targets:
         return [None] * len(inputs)
-    trace.check_query([_value(trace, y) for y, _ in seeds], targets)
+    constants = [_value(trace, x) for x in blocked]
+    trace.check_query([_value(trace, y) for y, _ in seeds], [*targets, *constants])
     grads = iter(
         gradients(
             [_value(trace, y) for y, _ in seeds],
             targets,
             [None if given is None else trace.operand(given) for _, given in seeds],
-            [_value(trace, x) for x in blocked],
+            constants,
         )
     )
     return [next(grads) if _is_tracked(x) else None for x in inputs]
@@ -179,6 +180,8 @@ def traced_hook(trace: Trace, tensor: Tensor, hook: Callable[[Tensor], Any]) -> 
     while (op := value.made_by(prim.custom_vjp)) and op.attrs["hook"]:
         earlier.append(op)
         value = op.operands[1]
+    trace.check_hook(value)
+    block.hooked.append((value, user_location()))
     (value,) = custom_vjp([symbol.value], [value], rule, hook=True)
     for op in reversed(earlier):
         (value,) = Replay().custom_vjp(op, [value, value, *op.operands[2:]])

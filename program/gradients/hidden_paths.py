@@ -18,8 +18,13 @@ def check_hidden_paths(program: Program) -> None:
     """Raise ConversionError for such a call, and fill in `program.assumptions`."""
     graph = _FlatGraph(program.body)
     inputs = {value: position for position, value in enumerate(program.inputs)}
+    roots = [*program.outputs, *(y for query, _ in graph.queries for y in query.outputs)]
+    for value, location in graph.hooked:
+        _check_sole_name(graph, roots, value, "the tensor of this hook", location)
     for query, loops in graph.queries:
         ancestors = graph.ancestors(query.outputs)
+        for value in query.blocked:
+            _check_sole_name(graph, query.outputs, value, "one of no_grad_vars", query.location)
         for target in query.targets:
             aliases = graph.aliases_of(target)
             _check_hooks(query, aliases)
@@ -98,6 +103,19 @@ def _check_aliases(query: GradientQuery, target: Value, bypassing: set[Value]) -
         )
 
 
+def _check_sole_name(
+    graph: "_FlatGraph", outputs: Sequence[Value], value: Value, what: str, at: Location
+) -> None:
+    """What acts on a value's gradient would miss the part that flows by another of its names."""
+    aliases = graph.aliases_of(value)
+    if aliases and not aliases.isdisjoint(graph.ancestors(outputs, stop=value)):
+        raise ConversionError(
+            f"{what} comes out of a branch or a loop, and may be in use under another name too",
+            at=at,
+            hint="make it a tensor of its own first: x = x.clone()",
+        )
+
+
 class _FlatGraph:
     """The derivative's edges, with every region opened up."""
 
@@ -108,10 +126,12 @@ class _FlatGraph:
         self.captured: dict[Value, Value] = {}
         self.parents: dict[Block, Block] = {}
         self.queries: list[tuple[GradientQuery, list[Block]]] = []
+        self.hooked: list[tuple[Value, Location]] = []
         pending: list[tuple[Block, list[Block]]] = [(root, [])]
         while pending:
             block, loops = pending.pop()
             self.queries += [(query, loops) for query in block.queries]
+            self.hooked += block.hooked
             for region, is_loop in self._add(block):
                 self.parents[region] = block
                 pending.append((region, [*loops, region] if is_loop else loops))

@@ -152,3 +152,18 @@ def test_an_int_that_outgrows_64_bits_raises():
     assert factorial(tensor(20)) == math.factorial(20)
     with pytest.raises(OverflowError, match="64 bits"):
         factorial(tensor(21))
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "reason"),
+    [
+        (lambda n: 2 ** int(n), ValueError, "make the base a float"),
+        (lambda n: float(n) ** 0.5, ValueError, "fractional power"),
+        (lambda n: (int(n) + 1) ** -1, ZeroDivisionError, "negative power"),
+    ],
+)
+def test_a_power_that_is_no_number_of_its_type_raises(function, error, reason):
+    compiled = static(function)
+    assert compiled(tensor(4)) == function(tensor(4))
+    with pytest.raises(error, match=reason):
+        compiled(tensor(-1))

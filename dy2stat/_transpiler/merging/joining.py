@@ -133,7 +133,9 @@ class Joiner:
                 Constant([]), item, f"{label} must hold tensors or numbers if its length varies"
             )
         first = a[0] if len(a) == 1 else NOTHING
-        return self._settle(first, NOTHING, Stack(OPEN, item))
+        run = self._settle(first, NOTHING, Stack(OPEN, item))
+        run.origins += [x for part in [*a, *b] if part is not run for x in _objects_in(part)]
+        return run
 
     def _union(self, a: Form, b: Form, label: str) -> Form:
         others = [] if b is NOTHING else options_of(b)
@@ -276,6 +278,15 @@ def _is_mutable(form: Form) -> bool:
     if form.is_open or isinstance(form.value, Symbol | tuple):
         return False
     return isinstance(form, Tree) or (isinstance(form, Leaf) and not form.is_number)
+
+
+def _objects_in(form: Form) -> Iterator[Any]:
+    """What could be changed in place, of all that goes into a run."""
+    yield from form.origins
+    if _is_mutable(form) or (isinstance(form, Stack) and not form.is_open):
+        yield form.value
+    for part in getattr(form, "parts", ()):
+        yield from _objects_in(part)
 
 
 def _is_visible(form: Form) -> bool:

@@ -72,7 +72,9 @@ class Loop:
         index = block.add_param(COUNT)
         parts = open_parts(self._forms.values())
         entry = {part: [block.add_param(type) for type in types_of(part)] for part in parts}
-        items = [block.add_param(prim.item_type(sequence.type)) for sequence in self.sequences]
+        with builder:
+            # Ops for now, so that a gradient taken in the body can follow them to their sequences.
+            items = [prim.take(sequence, index, axis=0) for sequence in self.sequences]
 
         def iteration() -> Any:
             self._assign(entry)
@@ -124,6 +126,9 @@ class Loop:
             outputs = [x for part in appended for x in _new_items(part, last[part][1:])]
             block.results = [proceed, *carries, *outputs, *_unknown_sizes(outputs)]
             path.builder.check_visible(block.results)
+        del block.ops[: len(items)]  # Those that took the items, which now become params.
+        for item in items:
+            item.producer = None
         block.params = [index, *(x for part in carried for x in entry[part]), *items]
         initial = [literal(np.int64(0)), *(x for part in carried for x in pack(part, first[part]))]
         _, finals, stacked = append_loop(control[0], control[1], initial, self.sequences, block)

@@ -156,8 +156,11 @@ def _same_item_shape(pieces: Sequence[Value]) -> Sequence[Value]:
 class Unpacker:
     """Makes the Python values that forms describe, on IR values given for their open parts."""
 
-    def __init__(self, session: Session, values: dict[Form, list[Value]]) -> None:
+    def __init__(
+        self, session: Session, values: dict[Form, list[Value]], run: Rows | None = None
+    ) -> None:
         self._session = session
+        self._run = [] if run is None else [run]  # that the values are an item of
         self._values = values
         self._made: dict[Form, Any] = {}
 
@@ -166,7 +169,7 @@ class Unpacker:
             return form.value
         if form not in self._made:
             self._made[form] = made = self._make(form)
-            self._session.aliases.record(made, form.origins)
+            self._session.aliases.record(made, [*form.origins, *self._run])
             self._session.has_merged = True
         return self._made[form]
 
@@ -183,7 +186,7 @@ class Unpacker:
             return TracedNumber(Symbol(values[0]))
         is_cut = form.stop_gradient or not values[0].is_float
         tensor = TracedTensor(Symbol(values[0], form.stop_gradient, form.is_leaf, is_cut))
-        if any(map(self._may_have_grad, form.origins)):
+        if any(map(self._may_have_grad, form.origins)) or (self._run and not is_cut):
             tensor._grad = UNKNOWN_GRAD
         elif form.is_leaf and not is_cut:
             self._session.leaves[tensor] = None
@@ -200,5 +203,7 @@ def distribute(parts: Iterable[Form], values: Iterable[Value]) -> dict[Form, lis
     return {part: [next(remaining) for _ in types_of(part)] for part in parts}
 
 
-def unpack(session: Session, forms: Sequence[Form], values: Iterable[Value]) -> list[Any]:
-    return [*map(Unpacker(session, distribute(open_parts(forms), values)), forms)]
+def unpack(
+    session: Session, forms: Sequence[Form], values: Iterable[Value], run: Rows | None = None
+) -> list[Any]:
+    return [*map(Unpacker(session, distribute(open_parts(forms), values), run), forms)]

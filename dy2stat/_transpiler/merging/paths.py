@@ -7,7 +7,13 @@ from typing import Any
 from dy2stat._core.state import state
 from dy2stat._transpiler.merging.forms import NOTHING, Form, Freezer
 from dy2stat._transpiler.merging.raising import defer, unexpected
-from dy2stat._transpiler.merging.values import NO_RESULT, Choice, Lost, is_dynamic
+from dy2stat._transpiler.merging.values import (
+    NO_RESULT,
+    Choice,
+    Lost,
+    changed_list_error,
+    is_dynamic,
+)
 from dy2stat._transpiler.state.journal import Writes
 from dy2stat._transpiler.state.places import (
     MISSING,
@@ -137,6 +143,8 @@ def settle(session: Session, place: Place, value: Any, variables: Variables) -> 
             f"a tensor decides the length of this {type(place.owner).__name__}",
             hint="use a plain list",
         )
+    elif is_dynamic(value) and isinstance(place, Contents) and id(place.owner) in session.iterated:
+        raise changed_list_error()
     elif (
         isinstance(value, Choice)
         and isinstance(place, Entry)

@@ -142,6 +142,13 @@ def dynamic_length_error() -> ConversionError:
     )
 
 
+def changed_list_error() -> ConversionError:
+    return ConversionError(
+        "a tensor decides how this list changes while a loop goes through it",
+        hint="loop over a copy, list(items), or use `while` with an index",
+    )
+
+
 def is_dynamic(items: Any) -> bool:
     """Whether this is a list or a tuple whose length is known only at run time."""
     return type(items) in (list, tuple) and Rows in map(type, items)

@@ -40,8 +40,6 @@ from dy2stat._transpiler.state.places import (
 )
 from dy2stat._transpiler.state.session import current
 
-_MOST_ARMS = 16
-
 
 def get_attribute(owner: Any, name: str) -> Any:
     return defined(find_attribute(owner, name), AttributeError)
@@ -186,7 +184,7 @@ def _get_element(items: Any, key: Any) -> Any:
         return lists.get(items, key)
     if not isinstance(key, Tensor):
         return items[key]
-    if len(items) > _MOST_ARMS and all(isinstance(item, Tensor | float | int) for item in items):
+    if lists.is_worth_stacking(items):
         return lists.get(items, key)
     return session.call(prelude.item_at, items, key)
 

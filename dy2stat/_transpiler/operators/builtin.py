@@ -112,7 +112,8 @@ def _sequence(kind: type, items: Any = ()) -> Any:
 def _combine(builtin: Any, *arguments: Any, **options: Any) -> Any:
     iterables = arguments if builtin is zip else arguments[:1]
     if any(map(has_unknown_length, iterables)):
-        return COMBINATORS[builtin](*arguments, **options)
+        parts = [x if has_unknown_length(x) else iterate(x) for x in iterables]
+        return COMBINATORS[builtin](*parts, *arguments[len(iterables) :], **options)
     if builtin is reversed:
         expose(iterables)
         return reversed(*arguments)

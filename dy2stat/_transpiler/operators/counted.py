@@ -1,17 +1,28 @@
 """Iterables whose length is known only at run time, and the builtins that make them."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dy2stat._core.tensor import Tensor
+from dy2stat._core.writes import as_view
 from dy2stat._transpiler.merging.raising import defer
-from dy2stat._transpiler.merging.values import Unusable, is_dynamic, number, scalar
-from dy2stat._transpiler.operators import lists
+from dy2stat._transpiler.merging.values import (
+    Unusable,
+    changed_list_error,
+    is_dynamic,
+    number,
+    scalar,
+)
+from dy2stat._transpiler.operators import lists, prelude
+from dy2stat._transpiler.operators.lookahead import mark_spent, taken_early
+from dy2stat._transpiler.state.places import Contents, Cursor
 from dy2stat._transpiler.state.session import current
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value
 from dy2stat.program.location import ConversionError
+from dy2stat.program.regions import UNLIMITED
 
 
 @dataclass(eq=False, repr=False)
@@ -21,6 +32,8 @@ class Counted(Unusable):
     """A loop hands each iteration one row of each of these."""
     item: Callable[[Value, list[Value]], Any]
     """Makes the item from its position and its rows."""
+    is_iterator: bool = False
+    """Whether it can be gone through only once."""
 
     def refusal(self) -> ConversionError:
         return ConversionError(
@@ -36,19 +49,51 @@ def has_unknown_length(iterable: Any) -> bool:
 
 
 def counted(iterable: Any) -> Counted:
-    session = current()
+    """The items that a loop is about to go through."""
     if type(iterable) is Counted:
+        if iterable.is_iterator:
+            current().note(Cursor(iterable))
+            current().spent[id(iterable)] = iterable
         return iterable
     if isinstance(iterable, range):
         return progression(iterable.start, iterable.stop, iterable.step)
     if isinstance(iterable, Tensor):
-        value, recorded = session.operand(iterable), session.is_recorded(iterable)
-        return Counted(
-            scalar(lists.size(value)), [value], lambda _, rows: session.result(rows[0], recorded)
-        )
-    run = lists.as_rows(list(iterable) if not is_dynamic(iterable) else iterable)
-    length = scalar(lists.size(run.columns[0]))
-    return Counted(length, run.columns, lambda _, rows: lists.from_row(run, rows))
+        return _rows_of(iterable)
+    if type(iterable) is itertools.count:
+        mark_spent(iterable)
+        first = next(iterable)
+        steps = progression(first, first + 1, next(iterable) - first)
+        return Counted(scalar(UNLIMITED), [], steps.item)
+    is_sequence = type(iterable) in (list, tuple)
+    return _items_of(iterable if is_sequence else [*taken_early(iter(iterable))])
+
+
+def _rows_of(tensor: Tensor) -> Counted:
+    session = current()
+    value, recorded = session.operand(tensor), session.is_recorded(tensor)
+    at_start = session.stand_in(tensor)._symbol
+
+    def row(index: Value, rows: list[Value]) -> Any:
+        if session.stand_in(tensor)._symbol is not at_start:  # The loop writes to it.
+            return tensor[number(index)]
+        return as_view(session.result(rows[0], recorded), tensor, lambda x: x[number(index)])
+
+    return Counted(scalar(lists.size(value)), [value], row)
+
+
+def _items_of(items: Sequence[Any]) -> Counted:
+    session, at_start = current(), [*items]
+    is_picked = items and not is_dynamic(items) and not lists.is_worth_stacking(items)
+    run = None if is_picked else lists.as_rows(items)
+
+    def item(index: Value, rows: list[Value]) -> Any:
+        if not Contents(items).holds(at_start):
+            raise changed_list_error()
+        if run is None:
+            return session.call(prelude.pick, tuple(items), number(index), 0, len(items))
+        return lists.from_row(run, rows)
+
+    return Counted(scalar(lists.length(items)), [] if run is None else run.columns, item)
 
 
 def progression(start: Any, stop: Any, step: Any) -> Counted:
@@ -70,9 +115,11 @@ def range_(*bounds: Any) -> Any:
 
 def enumerate_(iterable: Any, start: Any = 0) -> Counted:
     inner = counted(iterable)
-    return Counted(
-        inner.length, inner.columns, lambda i, rows: (start + number(i), inner.item(i, rows))
-    )
+
+    def item(index: Value, rows: list[Value]) -> tuple[Any, Any]:
+        return start + number(index), inner.item(index, rows)
+
+    return Counted(inner.length, inner.columns, item, is_iterator=True)
 
 
 def zip_(*iterables: Any, strict: bool = False) -> Counted:
@@ -88,14 +135,17 @@ def zip_(*iterables: Any, strict: bool = False) -> Counted:
         remaining = iter(rows)
         return tuple(part.item(index, [next(remaining) for _ in part.columns]) for part in parts)
 
-    return Counted(length, [column for part in parts for column in part.columns], item)
+    columns = [column for part in parts for column in part.columns]
+    return Counted(length, columns, item, is_iterator=True)
 
 
 def reversed_(iterable: Any) -> Counted:
     inner = counted(iterable)
     last = inner.length - 1
     columns = [prim.flip(column, 0) for column in inner.columns]
-    return Counted(inner.length, columns, lambda index, rows: inner.item(last - index, rows))
+    return Counted(
+        inner.length, columns, lambda i, rows: inner.item(last - i, rows), is_iterator=True
+    )
 
 
 COMBINATORS: dict[Any, Callable[..., Counted]] = {

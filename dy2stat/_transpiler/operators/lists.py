@@ -7,7 +7,7 @@ import numpy as np
 
 from dy2stat._core.dtypes import default_float
 from dy2stat._core.tensor import Tensor
-from dy2stat._transpiler.merging.forms import Freezer, Leaf
+from dy2stat._transpiler.merging.forms import Form, Freezer, Leaf
 from dy2stat._transpiler.merging.joining import stacked
 from dy2stat._transpiler.merging.packing import pack, unpack
 from dy2stat._transpiler.merging.raising import defer
@@ -17,6 +17,8 @@ from dy2stat._transpiler.state.session import current
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value
 from dy2stat.program.types import INT64
+
+_MOST_ARMS = 16
 
 
 def size(value: Value) -> Any:
@@ -39,16 +41,28 @@ def length(items: Sequence[Any]) -> Any:
     return sum(runs, len(items) - len(runs))
 
 
+def is_worth_stacking(items: Sequence[Any]) -> bool:
+    """Otherwise branches pick the item, which then keeps its own type and history."""
+    return len(items) > _MOST_ARMS and all(isinstance(item, Tensor | float | int) for item in items)
+
+
 def as_rows(items: Sequence[Any]) -> Rows:
     freeze = Freezer(current())
     parts = [freeze(item) for item in items]
     form = stacked(parts, "this list")
-    return Rows(form.item, pack(form, parts))
+    return _run(form.item, pack(form, parts), form.origins)
+
+
+def _run(item: Form, columns: list[Value], origins: list[Any]) -> Rows:
+    """In eager mode its items are the very objects that it was made from."""
+    rows = Rows(item, columns)
+    current().aliases.record(rows, origins)
+    return rows
 
 
 def from_row(rows: Rows, values: Sequence[Value]) -> Any:
     current().taken_from.update(zip(values, rows.columns))
-    return unpack(current(), [rows.item], values)[0]
+    return unpack(current(), [rows.item], values, rows)[0]
 
 
 def get(items: Sequence[Any], index: Any) -> Any:
@@ -65,7 +79,7 @@ def get(items: Sequence[Any], index: Any) -> Any:
 def _sliced(rows: Rows, window: slice) -> Rows:
     session = current()
     columns = [session.result(column, recorded=True)[window] for column in rows.columns]
-    return Rows(rows.item, [column._symbol.value for column in columns])
+    return _run(rows.item, [column._symbol.value for column in columns], [rows])
 
 
 def put(items: list[Any], index: Any, value: Any) -> None:
@@ -80,7 +94,7 @@ def put(items: list[Any], index: Any, value: Any) -> None:
         )
         for column in joined.columns
     ]
-    rows = Rows(joined.item, columns)
+    rows = _run(joined.item, columns, [joined])
     current().assign(Contents(items), unrolled(rows) if isinstance(last, int) else [rows])
 
 

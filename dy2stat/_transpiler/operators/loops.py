@@ -1,7 +1,6 @@
 """`while`, `for` and comprehensions. They run in Python until a tensor has a say."""
 
 import builtins
-import gc
 import itertools
 from collections.abc import Callable, Iterator
 from types import CellType
@@ -14,14 +13,11 @@ from dy2stat._transpiler.merging.loop import Loop
 from dy2stat._transpiler.merging.paths import Variables
 from dy2stat._transpiler.merging.values import Choice, is_dynamic, scalar
 from dy2stat._transpiler.operators.branches import and_, dispatch, not_, select, truth
-from dy2stat._transpiler.operators.counted import Counted, counted, has_unknown_length, progression
-from dy2stat._transpiler.state.places import MISSING, Contents, Cursor, Place, Variable
+from dy2stat._transpiler.operators.counted import Counted, counted, has_unknown_length
+from dy2stat._transpiler.operators.lookahead import lists_behind, taken_early
+from dy2stat._transpiler.state.places import Contents, Cursor, Place, Variable
 from dy2stat._transpiler.state.session import current
-from dy2stat.program.ir import Value, current_builder
-from dy2stat.program.location import ConversionError
-from dy2stat.program.regions import UNLIMITED
-
-_MOST_GUARDED_ITEMS = 10_000
+from dy2stat.program.ir import Value
 
 
 def while_(
@@ -82,7 +78,14 @@ class _For:
         if has_unknown_length(iterable):
             self._compile(counted(iterable))
             return
-        items = iter(iterate(iterable))
+        items, session = iter(iterate(iterable)), current()
+        outer, session.iterated = session.iterated, [*session.iterated, *lists_behind(items)]
+        try:
+            self._in_python(iterable, items)
+        finally:
+            session.iterated = outer
+
+    def _in_python(self, iterable: Any, items: Iterator[Any]) -> None:
         for position, item in enumerate(items, start=1):
             self._body(item)
             running = _is_running(self._flag)
@@ -99,19 +102,12 @@ class _For:
             session.has_rolled = True
             self._compile(counted(rest))
         elif type(rest) is itertools.count:
-            first = next(rest)
-            steps = progression(first, first + 1, next(rest) - first)
-            self._compile(Counted(scalar(UNLIMITED), [], steps.item))
+            self._compile(counted(rest))
         else:
             self._unroll(rest)
 
     def _unroll(self, items: Any) -> None:
-        for position, item in enumerate(_taken_early(iter(items))):
-            if position == _MOST_GUARDED_ITEMS:
-                raise ConversionError(
-                    "a tensor decides when this loop ends, and its items seem to have no end",
-                    hint="loop with `while`, or over a range",
-                )
+        for item in taken_early(iter(items)):
             running = _is_running(self._flag)
             if running is False:
                 return
@@ -132,32 +128,6 @@ class _For:
 
         loop = Loop(current(), step, self._variables, self._live[0], [self._body], items.columns)
         loop.run(_is_running(self._flag), items.length)
-
-
-def _taken_early(items: Iterator[Any]) -> Iterator[Any]:
-    """Items that eager mode may never ask for, so that asking must leave no mark."""
-    session, ops = current(), current_builder().block.ops
-    while True:
-        start = len(ops)
-        with session.journal.tentatively():
-            item = next(items, MISSING)
-            if session.changes([items]) or any(op.has_effect for op in ops[start:]):
-                raise ConversionError(
-                    "a tensor decides when this loop ends, and its generator has side effects",
-                    hint="move them into the body of the loop",
-                )
-        if item is MISSING:
-            break
-        yield item
-    spent = [items]
-    for iterator in spent:
-        session.spent[id(iterator)] = iterator
-        held = [
-            x
-            for part in gc.get_referents(iterator)
-            for x in (part if type(part) is tuple else [part])
-        ]
-        spent += [x for x in held if isinstance(x, Iterator) and id(x) not in session.spent]
 
 
 def iterate(iterable: Any) -> Any:

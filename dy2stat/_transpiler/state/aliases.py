@@ -33,7 +33,7 @@ class Aliases:
             pairs = [(copy, origin)]
             if isinstance(origin, Tensor):
                 pairs.append((copy, self._original(storage_of(origin))))
-            elif attributes_of(copy) is not None:
+            elif attributes_of(copy) is not None and attributes_of(origin) is not None:
                 pairs.append((attributes_of(copy), attributes_of(origin)))
             for new, old in pairs:
                 self._kept += (new, old)

@@ -54,6 +54,8 @@ class Session(Trace):
         """For each item taken from a list of run-time length, the stack that holds them all."""
         self.spent: dict[int, Any] = {}
         """The iterators that a loop has emptied although a tensor may have ended it earlier."""
+        self.iterated: list[int] = []
+        """The ids of the lists that Python's own `for` is going through."""
         self.records = False
         """Whether any op has been recorded for gradients."""
         self.aliases = Aliases(self.guards, self.journal, self.original)
@@ -155,6 +157,8 @@ class Session(Trace):
     def set_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
         if not stop and tensor.stop_gradient:
             self.cleared.add(self.stand_in(tensor))
+        elif stop and not tensor.stop_gradient and self.stand_in(tensor) not in self.cleared:
+            self.aliases.check(self.original(tensor))
         super().set_stop_gradient(tensor, stop)
 
     def read_grad(self, tensor: Tensor) -> Tensor | None:
