@@ -87,7 +87,7 @@ def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor:
     if name in ("truediv", "floordiv", "mod") and (isinstance(y, Tensor) or y == 0):
         assert state.trace is not None
         state.trace.raise_if(prim.eq(convert(y, dtype), 0), ZeroDivisionError("division by zero"))
-    if dtype == INT64 and name in ("mul", "pow") and current_builder().parent is not None:
+    if dtype == INT64 and _may_overflow(name, x, y):
         _check_overflow(compute(convert(x, FLOAT64), convert(y, FLOAT64)))
     if name == "pow":
         _check_power(convert(x, dtype), y)
@@ -121,8 +121,13 @@ def _check_power(base: Tensor, exponent: Any) -> None:
         trace.raise_if(is_complex, ValueError("a negative number has no real fractional power"))
 
 
+def _may_overflow(name: str, x: Any, y: Any) -> bool:
+    """A product in a loop, such as a factorial, soon outgrows 64 bits. One of sizes does not."""
+    is_large = any(isinstance(n, int) and abs(n) >= 2**31 for n in (x, y))
+    return name == "pow" or (name == "mul" and (is_large or current_builder().parent is not None))
+
+
 def _check_overflow(estimate: Tensor) -> None:
-    """A product in a loop, such as a factorial, soon outgrows what Python's ints would hold."""
     assert state.trace is not None
     error = OverflowError("a compiled int has 64 bits, and this needs more; start from a float")
     state.trace.raise_if(prim.abs_(estimate) >= 2.0**63, error)

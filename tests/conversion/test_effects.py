@@ -160,9 +160,11 @@ def test_an_int_that_outgrows_64_bits_raises():
         (lambda n: 2 ** int(n), ValueError, "make the base a float"),
         (lambda n: float(n) ** 0.5, ValueError, "fractional power"),
         (lambda n: (int(n) + 1) ** -1, ZeroDivisionError, "negative power"),
+        (lambda n: 10 ** (16 - 4 * int(n)), OverflowError, "64 bits"),
+        (lambda n: int((n - 4) * 1e30), OverflowError, "64 bits"),
     ],
 )
-def test_a_power_that_is_no_number_of_its_type_raises(function, error, reason):
+def test_a_number_that_does_not_fit_its_type_raises(function, error, reason):
     compiled = static(function)
     assert compiled(tensor(4)) == function(tensor(4))
     with pytest.raises(error, match=reason):

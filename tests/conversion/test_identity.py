@@ -3,6 +3,7 @@
 import itertools
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import dy2stat as ds
@@ -153,6 +154,33 @@ def grad_attribute_of_an_item(x, n):
         total = total + (leaves[-1] ** 2).sum()
     total.backward()
     return leaves[0].grad
+
+
+@refused("order of this dict")
+def keys_made_in_either_order(x, n):
+    return list({"a": 1, "b": 2} if n > 0 else {"b": 2, "a": 1})
+
+
+@refused("order of this dict")
+def key_moved_on_one_path(x, n):
+    table = {"a": 1, "b": 2}
+    if n > 0:
+        table["a"] = table.pop("a")
+    return [*table.values()]
+
+
+@refused("ndarray is changed")
+def array_as_the_output_of_a_ufunc(x, n):
+    array = np.ones(2)
+    if n > 0:
+        np.negative(array, array)
+    return array
+
+
+@refused("cannot be taken back")
+def attribute_of_an_array_set(x, n):
+    array = np.ones(2)
+    array.flat = 2
 
 
 @pytest.mark.parametrize(("function", "reason"), REFUSED)

@@ -325,3 +325,16 @@ def test_results_are_new_objects_each_time(decorate):
         yield (result := make())
         for part in result:
             part[0] = 5
+
+
+@scenario
+def test_a_key_that_is_moved_to_the_end(decorate):
+    recent = {"a": 1, "b": 2}
+
+    @decorate
+    def touch(x, key):
+        recent[key] = recent.pop(key)
+        return x
+
+    for key in "abab":
+        yield touch(tensor(1.0), key), list(recent)

@@ -72,6 +72,8 @@ class Layout(NamedTuple):
     keys: tuple[Any, ...] | None = None
     fields: tuple[str, ...] = ()
     option: Any = None
+    is_ordered: bool = True
+    """Whether the keys are in this order on every path."""
 
     def assemble(self, parts: list[Any]) -> Any:
         kind: Any = self.kind
@@ -178,6 +180,7 @@ class Freezer:
         if is_outside:
             session.guards.open_record(value)
         layout, parts = _take_apart(value)
+        layout = layout._replace(is_ordered=id(value) not in session.unordered)
         return Tree(value, layout, [*map(self, parts)])
 
 

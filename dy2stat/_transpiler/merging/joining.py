@@ -234,7 +234,8 @@ def _join_layouts(a: Tree, b: Tree) -> Layout:
         raise _Mismatch(a, b)
     if set(x.keys or ()) != set(y.keys or ()):
         raise _Mismatch(a, b, "give the dict the same keys on every path")
-    return x._replace(fields=tuple(dict.fromkeys(x.fields + y.fields)))
+    is_ordered = x.is_ordered and y.is_ordered and x.keys == y.keys
+    return x._replace(fields=tuple(dict.fromkeys(x.fields + y.fields)), is_ordered=is_ordered)
 
 
 def _labels(layout: Layout, count: int, label: str) -> list[str]:

@@ -175,7 +175,10 @@ class Unpacker:
 
     def _make(self, form: Form) -> Any:
         if isinstance(form, Tree):
-            return form.layout.assemble([*map(self, form.parts)])
+            made = form.layout.assemble([*map(self, form.parts)])
+            if not form.layout.is_ordered:
+                self._session.unordered[id(made)] = made
+            return made
         values = self._values[form]
         if isinstance(form, Stack):
             return Rows(form.item, values)

@@ -21,6 +21,7 @@ from dy2stat._transpiler.state.places import (
     Cursor,
     Elements,
     Entry,
+    Order,
     Place,
     TensorState,
     Variable,
@@ -109,6 +110,8 @@ def explore(
         older = session.older_places(roots, known)
         written = journal.written()
         changed = [place for place in older if not place.holds(written[place])]
+        session.unordered |= {id(x.owner): x.owner for x in changed if isinstance(x, Order)}
+        changed = [place for place in changed if not isinstance(place, Order)]
         if not raised:
             _check_mergeable(changed)
         journal.forget(written.keys() - set(older))

@@ -39,6 +39,7 @@ from dy2stat._transpiler.state.places import (
     attributes_of,
 )
 from dy2stat._transpiler.state.session import current
+from dy2stat.program.location import ConversionError
 
 
 def get_attribute(owner: Any, name: str) -> Any:
@@ -130,6 +131,11 @@ def set_attribute(owner: Any, name: str, value: Any = MISSING) -> None:
 
 def set_plainly(method: Callable[..., None], owner: Any, name: str, *value: Any) -> None:
     """Call a `__setattr__` or a `__delattr__` that is not the user's."""
+    if isinstance(owner, np.ndarray) and hasattr(np.ndarray, name):
+        raise ConversionError(
+            f"setting `{name}` changes a numpy array in a way that cannot be taken back",
+            hint="make a new array, as reshape() does",
+        )
     inherited = lookup(type(owner).__mro__, name)
     if not hasattr(inherited, "__set__") or type(inherited) is MemberDescriptorType:
         if not value:  # Deleting what is not there is an error.

@@ -5,10 +5,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from dy2stat._core.tensor import Tensor
+from dy2stat._core.tensor import Shape, Tensor
 from dy2stat._core.traced import TracedNumber
 from dy2stat._transpiler.library import is_users
-from dy2stat._transpiler.merging.values import Choice, narrowed
+from dy2stat._transpiler.merging.values import Choice, Rows, narrowed
 from dy2stat._transpiler.operators import prelude
 from dy2stat._transpiler.operators.branches import and_, dispatch, is_option, not_, truth
 from dy2stat._transpiler.operators.counted import has_unknown_length
@@ -45,8 +45,19 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
         return _contains(right, left)
     if not isinstance(left, Tensor) and not isinstance(right, Tensor):
         current().guards.identity_matters = True
+        if _holds_numbers(left, right):
+            equal = current().call(prelude.equal_items, left, right)
+            return equal if symbol == "==" else not_(equal)
         expose([left, right])
     return left == right if symbol == "==" else left != right
+
+
+def _holds_numbers(left: Any, right: Any) -> bool:
+    """Whether two sequences, such as shapes, are compared on numbers known only at run time."""
+    kinds = {type(left), type(right)}
+    if not kinds <= {list, tuple, Shape} or kinds == {list, tuple}:
+        return False
+    return any(type(x) in (TracedNumber, Rows) for x in (*left, *right))
 
 
 def _compare_choice(choice: Choice, test: Callable[[Any], Any]) -> Any:

@@ -83,7 +83,7 @@ def _rows_of(tensor: Tensor) -> Counted:
 
 def _items_of(items: Sequence[Any]) -> Counted:
     session, at_start = current(), [*items]
-    is_picked = items and not is_dynamic(items) and not lists.is_worth_stacking(items)
+    is_picked = not is_dynamic(items) and not lists.is_worth_stacking(items)
     run = None if is_picked else lists.as_rows(items)
 
     def item(index: Value, rows: list[Value]) -> Any:
@@ -130,6 +130,8 @@ def zip_(*iterables: Any, strict: bool = False) -> Counted:
             unequal = prim.ne(length, part.length)
             defer(current(), ValueError("zip() arguments differ in length"), unequal)
         length = prim.minimum(length, part.length)
+    if any(part.length.constant == 0 for part in parts):
+        length = scalar(0)
 
     def item(index: Value, rows: list[Value]) -> tuple[Any, ...]:
         remaining = iter(rows)

@@ -10,7 +10,13 @@ from dy2stat._transpiler.library import Origin, origin_of
 from dy2stat._transpiler.merging.values import dynamic_length_error, is_dynamic
 from dy2stat._transpiler.operators import lists
 from dy2stat._transpiler.operators.loops import iterate
-from dy2stat._transpiler.operators.unconverted import MUTATORS, expose, impure, note_contents
+from dy2stat._transpiler.operators.unconverted import (
+    MUTATORS,
+    expose,
+    impure,
+    note_contents,
+    noting_changes,
+)
 from dy2stat._transpiler.state.attributes import is_ours
 from dy2stat._transpiler.state.places import Contents, Variable
 from dy2stat._transpiler.state.session import current
@@ -24,9 +30,7 @@ _HOLDERS = frozenset(
     """OrderedDict SimpleNamespace __new__ _make _replace callable cast defaultdict deque dict
     issubclass partial signature slice wraps""".split()  # noqa: SIM905
 )
-_WRITERS = frozenset(
-    "copyto fill_diagonal heapify heappop heappush heappushpop heapreplace insort place put".split()  # noqa: SIM905
-)
+_ORDER_READERS = frozenset({"__iter__", "__reversed__", "items", "keys", "popitem", "values"})
 
 
 def call_container_method(method: Any, container: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -52,6 +56,8 @@ def call_container_method(method: Any, container: Any, /, *args: Any, **kwargs: 
             raise dynamic_length_error()
     if any(map(is_dynamic, args)) and name in ("extend", "update"):
         raise dynamic_length_error()
+    if name in _ORDER_READERS:
+        session.check_order(container)
     if name in ("index", "count", "remove"):
         expose([container, *args])
     if name == "sort":
@@ -74,14 +80,15 @@ def call_pure(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner = getattr(function, "__objclass__", function)
     is_exception = isinstance(owner, type) and issubclass(owner, BaseException)
     is_manager = getattr(function, "__module__", "") == "contextlib"
+    reached = []
     if name not in _HOLDERS and not is_exception and not is_manager:
         given = [*args, *kwargs.values()]
-        expose(x for x in given if not (name in _HIGHER_ORDER and callable(x)))
-    written = [*args[: name in _WRITERS or name in MUTATORS or name == "at"], kwargs.get("out")]
-    for value in written:
+        reached = expose(x for x in given if not (name in _HIGHER_ORDER and callable(x)))
+    for value in [*args[: name in MUTATORS], kwargs.get("out")]:
         note_contents(session, value)
     args = tuple(iterate(x) if isinstance(x, Iterator) else x for x in args)
-    return function(*args, **kwargs)
+    with noting_changes([] if name in _HIGHER_ORDER else reached):
+        return function(*args, **kwargs)
 
 
 def _is_outside_world(value: Any) -> bool:

@@ -126,15 +126,18 @@ class _For:
             self._iteration(items.item(index, rows))
             return _is_running(self._flag)
 
+        if items.length.constant == 0:  # There may be no item to trace the body with.
+            return
         loop = Loop(current(), step, self._variables, self._live[0], [self._body], items.columns)
         loop.run(_is_running(self._flag), items.length)
 
 
 def iterate(iterable: Any) -> Any:
     """Something that Python itself may iterate over in place of `iterable`."""
+    session = current()
+    session.check_order(iterable)
     if type(iterable) in (list, tuple, range, dict) or isinstance(iterable, Tensor):
         return iterable
-    session = current()
     method = getattr(type(iterable), "__iter__", None)
     if isinstance(iterable, Iterator):
         session.note(Cursor(iterable))

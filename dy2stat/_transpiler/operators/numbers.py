@@ -45,6 +45,8 @@ def _integer(rounding: Callable[[Value], Value]) -> Callable[[Any], Any]:
         if value.is_float and value.constant is None:
             error = ValueError("cannot convert float NaN or infinity to integer")
             defer(current(), error, prim.not_(_is_finite(value)))
+            too_large = OverflowError("a compiled int has 64 bits, and this float needs more")
+            defer(current(), too_large, prim.abs_(value) >= 2.0**63)
         return number(_single(number(rounding(value) if value.is_float else value), INT64))
 
     return convert

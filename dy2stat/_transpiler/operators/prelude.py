@@ -45,6 +45,13 @@ def listed(items: Any) -> list[Any]:
     return [item for item in items]
 
 
+def equal_items(left: Any, right: Any) -> Any:
+    equal = len(left) == len(right)
+    for a, b in zip(left, right):
+        equal = equal and bool(a == b)
+    return equal
+
+
 def pick(items: Any, index: Any, start: int, stop: int) -> Any:
     """`items[index]` by bisection, for an index in range."""
     if stop - start == 1:

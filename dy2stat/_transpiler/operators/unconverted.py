@@ -4,6 +4,7 @@ import builtins
 import dis
 import functools
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -22,6 +23,9 @@ from dy2stat._transpiler.state.places import (
     Contents,
     Cursor,
     Elements,
+    Items,
+    Order,
+    Place,
     Variable,
     attributes_of,
     slots_of,
@@ -50,7 +54,7 @@ def note_contents(session: Session, container: Any) -> None:
     """Call before code that we cannot see changes a container."""
     session.guards.open(container)
     if isinstance(container, dict):
-        session.aliases.check(container)
+        session.note(Order(container, label=_label(session, container)))
         session.journal.lend(container)
     elif isinstance(container, SEQUENCES):
         session.note(Contents(container, label=_label(session, container)))
@@ -89,9 +93,33 @@ def read_global(session: Session, function: FunctionType, name: str) -> Any:
     return namespace.get(name, getattr(builtins, name, MISSING))
 
 
-def expose(values: Iterable[Any]) -> None:
-    """Guard everything in these values, for library code that may look anywhere."""
-    _Reach(current(), everything=True).follow(values)
+def expose(values: Iterable[Any]) -> list[Any]:
+    """Guard and return everything in these values, for library code that may look anywhere."""
+    return _Reach(current(), everything=True).follow(values)
+
+
+@contextmanager
+def noting_changes(values: Iterable[Any]) -> Iterator[None]:
+    """Around library code that may change some of these in place, though it seldom does."""
+    session, places = current(), [place for value in values for place in _places_in(value)]
+    before = [place.get() for place in places]
+    try:
+        yield
+    finally:
+        for place, old in zip(places, before):
+            if not place.holds(old):
+                new = place.get()
+                place.set(old)
+                note_contents(session, place.owner)
+                place.set(new)
+
+
+def _places_in(value: Any) -> list[Place]:
+    if isinstance(value, np.ndarray):
+        return [Elements(value)] if value.flags.writeable else []
+    if isinstance(value, dict):
+        return [Items(value)]
+    return [Contents(value)] if isinstance(value, SEQUENCES) else []
 
 
 def run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +150,7 @@ class _Reach:
         self._seen: dict[int, Any] = {}
         self._followed: set[tuple[int, str]] = set()
 
-    def follow(self, values: Iterable[Any]) -> None:
+    def follow(self, values: Iterable[Any]) -> list[Any]:
         pending = list(values)
         while pending:
             for value in pending:
@@ -133,6 +161,7 @@ class _Reach:
         if self._names:
             for value in self._seen.values():
                 self._note(value)
+        return list(self._seen.values())
 
     def _inside(self, value: Any) -> Iterable[Any]:
         if type(value) is Rows:
@@ -142,6 +171,8 @@ class _Reach:
             return [value.__func__, value.__self__]
         if isinstance(value, functools.partial):
             return [value.func, value.args, value.keywords]
+        if isinstance(value, np.flatiter):
+            return [value.base]
         if isinstance(value, property):
             return [value.fget, value.fset]
         if isinstance(value, staticmethod | classmethod):

@@ -117,6 +117,43 @@ class Contents(Place):
         return len(items) == len(value) and all(a is b for a, b in zip(items, value))
 
 
+class Items(Place):
+    """All of a dict, for finding out whether it has changed."""
+
+    def get(self) -> list[tuple[Any, Any]]:
+        return list(builtin_base(self.owner).items(self.owner))
+
+    def set(self, value: list[tuple[Any, Any]]) -> None:
+        kind = builtin_base(self.owner)
+        kind.clear(self.owner)
+        for key, item in value:
+            kind.__setitem__(self.owner, key, item)
+
+    def holds(self, value: list[tuple[Any, Any]]) -> bool:
+        now = self.get()
+        return len(now) == len(value) and all(
+            a is b for pairs in zip(now, value) for a, b in zip(*pairs)
+        )
+
+
+class Order(Place):
+    """The order of a dict's keys. Which keys it has is a matter of its entries."""
+
+    def get(self) -> list[Any]:
+        return list(builtin_base(self.owner).keys(self.owner))
+
+    def set(self, value: list[Any]) -> None:
+        kind = builtin_base(self.owner)
+        for key in [] if self.holds(value) else value:
+            if dict.__contains__(self.owner, key):
+                kind.__setitem__(self.owner, key, kind.pop(self.owner, key))
+
+    def holds(self, value: list[Any]) -> bool:
+        now = self.get()
+        shared = {*now} & {*value}
+        return [key for key in now if key in shared] == [key for key in value if key in shared]
+
+
 class Elements(Place):
     """The numbers in a numpy array."""
 

@@ -56,12 +56,22 @@ class Session(Trace):
         """The iterators that a loop has emptied although a tensor may have ended it earlier."""
         self.iterated: list[int] = []
         """The ids of the lists that Python's own `for` is going through."""
+        self.unordered: dict[int, Any] = {}
+        """The dicts whose keys are in another order on each path."""
         self.records = False
         """Whether any op has been recorded for gradients."""
         self.aliases = Aliases(self.guards, self.journal, self.original)
 
     def is_deliberate(self, error: BaseException) -> bool:
         return any(error is each for each in self.deliberate)
+
+    def check_order(self, container: Any) -> None:
+        """Call before going through a container."""
+        if id(container) in self.unordered:
+            raise ConversionError(
+                "a tensor decides the order of this dict's keys",
+                hint="fill it in the same order on every path, or read it by key",
+            )
 
     def note(self, place: Place) -> None:
         """Call before writing to a place."""

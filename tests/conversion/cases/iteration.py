@@ -1,5 +1,7 @@
 """Loops of run-time length, whose items stay connected to what they were taken from."""
 
+import bisect
+import collections
 import itertools
 
 import dy2stat as ds
@@ -75,3 +77,20 @@ def new_items_may_be_written(x, n):
 def powers_of_numbers(x, n):
     k = int(n)
     return x * 2**-k, 2.0 ** (k - 2), (k - 2) ** 3, (k - 2.0) ** 2.0, k**0.5
+
+
+@counts
+def sequences_compare_by_their_items(x, n):
+    steps, part = [i for i in range(n)], x[:n]
+    assert part.shape == (part * 2).shape
+    return steps == [], steps != [0], part.shape == (3,), (len(part), 1) == (1, 1)
+
+
+@counts
+def library_code_writes_on_one_path(x, n):
+    items, layers, table = [1, 3], collections.ChainMap({"a": 1}), {"a": 1, "b": 2}
+    if n > 0:
+        bisect.insort_left(items, 2)
+        layers["a"] = 5
+        table["a"] = table.pop("a") + 1
+    return items, layers["a"], table["a"]
