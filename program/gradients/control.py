@@ -1,18 +1,20 @@
 """Derivatives of the ops that hold regions. Each is made of those same ops."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
+from dy2stat.program.gradients.cotangent import Cotangent, computed_from
 from dy2stat.program.gradients.dependence import operand_masks, param_masks, positions, union
-from dy2stat.program.ir import Block, Builder, Op, Value, current_origin
-from dy2stat.program.primitives import LoopOutputs, loop_inputs, loop_outputs
+from dy2stat.program.ir import Block, Builder, Op, Value, current_builder, current_origin, literal
+from dy2stat.program.primitives import loop_inputs, loop_outputs
+from dy2stat.program.types import INT64
 
-Gradient = Value | None
-BlockVjp = Callable[[Block, Sequence[Value], Sequence[Gradient], Sequence[bool]], list[Value]]
+Gradient = Cotangent | None
+BlockVjp = Callable[[Block, Sequence[Value], Sequence[Gradient], Sequence[bool]], list[Gradient]]
+_Flag = Value | bool
 
 
 def _reached(op: Op, cotangents: Sequence[Gradient], wanted: Sequence[bool]) -> list[bool]:
@@ -21,13 +23,21 @@ def _reached(op: Op, cotangents: Sequence[Gradient], wanted: Sequence[bool]) -> 
     return [is_wanted and bool(mask >> i & 1) for i, is_wanted in enumerate(wanted)]
 
 
-def _spread(values: Sequence[Value], present: Sequence[bool]) -> list[Gradient]:
+def _spread(values: Iterable[Gradient], present: Sequence[bool]) -> list[Gradient]:
     remaining = iter(values)
     return [next(remaining) if is_present else None for is_present in present]
 
 
-def _or_zeros(grad: Gradient, like: Value) -> Value:
-    return grad or regions.zeros_like(like)
+def _as_it_is(grad: Gradient, like: Value) -> Value:
+    return grad.value if grad else regions.zeros_like(like)
+
+
+def or_zeros(grad: Gradient, like: Value) -> Value:
+    return grad.or_zeros() if grad else regions.zeros_like(like)
+
+
+def _flag(grad: Gradient) -> _Flag:
+    return grad is not None and (grad.present or True)
 
 
 def _cond_vjp(
@@ -35,71 +45,142 @@ def _cond_vjp(
 ) -> list[Gradient]:
     """Another `cond`, so the branch that was not taken cannot contribute a NaN."""
     predicate, *captured = op.operands
-    then, otherwise = op.regions
     wanted = _reached(op, cotangents, wanted)
-    grads = regions.cond(
-        predicate,
-        lambda: block_vjp(then, captured, cotangents, wanted[1:]),
-        lambda: block_vjp(otherwise, captured, cotangents, wanted[1:]),
-    )
-    return _spread(grads, wanted)
+    targets = list(itertools.compress(op.operands, wanted))
+    builders, arms = [current_builder().region() for _ in op.regions], []
+    for builder, region in zip(builders, op.regions):
+        with builder:
+            arms.append(block_vjp(region, captured, cotangents, wanted[1:]))
+    pairs = [(_flag(a), _flag(b)) for a, b in zip(*arms)]
+    known: dict[tuple[_Flag, _Flag], Value | None] = {(True, True): None, (True, False): predicate}
+    computed = [pair for pair in dict.fromkeys(pairs) if pair not in known]
+    for side, (builder, grads) in enumerate(zip(builders, arms)):
+        with builder:
+            flags = [literal(pair[side]) for pair in computed]
+            builder.block.results = [*map(_as_it_is, grads, targets), *flags]
+    results = regions.append_cond(predicate, *(builder.block for builder in builders))
+    known.update(zip(computed, results[len(targets) :]))
+    merged = [
+        Cotangent(value, known[pair], all(grad.is_clean for grad in sides if grad))
+        for value, pair, *sides in zip(results, pairs, *arms)
+    ]
+    return _spread(merged, wanted)
 
 
 def _custom_vjp(
     op: Op, cotangents: list[Gradient], wanted: list[bool], block_vjp: BlockVjp
 ) -> list[Gradient]:
     inputs = prim.custom_vjp_inputs(op)
-    filled = [_or_zeros(grad, result) for grad, result in zip(cotangents, op.results)]
-    arguments = [*op.results, *filled, *op.operands[inputs.stop :]]
+    arguments = [*op.results, *map(or_zeros, cotangents, op.results), *op.operands[inputs.stop :]]
     grads = regions.Replay(order=current_origin().order).block(op.regions[0], arguments)
-    return [*[None] * inputs.start, *grads]
+    return [*[None] * inputs.start, *(computed_from(grad, cotangents) for grad in grads)]
 
 
 def _loop_vjp(
     op: Op, cotangents: list[Gradient], wanted: list[bool], block_vjp: BlockVjp
 ) -> list[Gradient]:
+    wanted = _reached(op, cotangents, wanted)[2:]
+    grads = _ReversedLoop(op, cotangents, wanted, block_vjp).gradients()
+    return [None, None, *[grad if is_wanted else None for grad, is_wanted in zip(grads, wanted)]]
+
+
+class _ReversedLoop:
     """A loop in the other direction, which recomputes each trip from a tape of the carries.
 
-    It carries the gradients of the carries, and the running sums of those of the invariants.
+    It carries the gradients of the carries and the running sums of those of the invariants, and
+    then a flag for each of them that a trip may leave absent.
     """
-    (body,) = op.regions
-    wanted = _reached(op, cotangents, wanted)[2:]
-    moving = _moving_params(op, cotangents, wanted)
-    moves = loop_inputs(op, moving)
-    operands, results = loop_inputs(op, op.operands[2:]), loop_outputs(op, op.results)
-    _, final_grads, stacked_grads = loop_outputs(op, cotangents)
-    tapes = [_Tape(op, carry) for carry in loop_inputs(op, body.params).carries]
-    seeded = [grad is not None for grad in stacked_grads]
-    count = sum(moves.carries)
 
-    def trip(state: list[Value], items: list[Value]) -> tuple[np.bool_, list[Value], list[Value]]:
-        unread = iter(items)
-        carries = [tape.read(unread) for tape in tapes]
-        arguments = [*carries, *[next(unread) for _ in operands.sequences], *operands.invariants]
-        seeds = [None, *_spread(state, moves.carries), *_spread(list(unread), seeded)]
-        grads = iter(block_vjp(body, arguments, seeds, moving))
-        carry_grads = list(itertools.islice(grads, count))
-        item_grads = list(itertools.islice(grads, sum(moves.sequences)))
-        sums = [total + grad for total, grad in zip(state[count:], grads)]
-        return np.True_, [*carry_grads, *sums], item_grads
+    def __init__(
+        self, op: Op, cotangents: list[Gradient], wanted: list[bool], block_vjp: BlockVjp
+    ) -> None:
+        self._op, self._block_vjp = op, block_vjp
+        self._moving = _moving_params(op, cotangents, wanted)
+        self._operands = loop_inputs(op, op.operands[2:])
+        _, self._finals, self._stacked = loop_outputs(op, cotangents)
+        params = list(itertools.compress(range(len(wanted)), self._moving))
+        kinds = loop_inputs(op, range(len(wanted)))
+        self._carries, self._sequences, self._invariants = (
+            [i for i in params if i in kind] for kind in kinds
+        )
+        certain = _always_reached(op, cotangents)
+        self._flagged = [i for i in (*self._carries, *self._invariants) if not certain >> i & 1]
+        self._flagged_items = [i for i in self._sequences if not certain >> i & 1]
+        self._tapes = [_Tape(op, carry) for carry in loop_inputs(op, op.regions[0].params).carries]
 
-    finals = itertools.compress(zip(final_grads, results.carries), moves.carries)
-    invariants = itertools.compress(operands.invariants, moves.invariants)
-    backward: LoopOutputs[Value] = regions.loop(
-        trip,
-        [*itertools.starmap(_or_zeros, finals), *map(regions.zeros_like, invariants)],
-        [
-            *(s for tape in tapes for s in tape.stacks),
-            *operands.sequences,
-            *filter(None, stacked_grads),
-        ],
-        limit=results.control,
-        reverse=not op.attrs["reverse"],
-    )
-    sequences = itertools.compress(operands.sequences, moves.sequences)
-    padded = [_pad(grad, like) for grad, like in zip(backward.stacked, sequences)]
-    grads = _spread([*backward.carries[:count], *padded, *backward.carries[count:]], moving)
-    return [None, None, *[grad if is_wanted else None for grad, is_wanted in zip(grads, wanted)]]
+    def gradients(self) -> list[Gradient]:
+        """One for each of the body's params."""
+        op, operands = self._op, self._op.operands[2:]
+        trips, results, _ = loop_outputs(op, op.results)
+        seeds = [x for grad in self._stacked if grad for x in (grad.value, grad.present_rows) if x]
+        _, state, stacks = regions.loop(
+            self._trip,
+            [
+                *(_as_it_is(self._finals[i], results[i]) for i in self._carries),
+                *(regions.zeros_like(operands[i]) for i in self._invariants),
+                *(i in self._carries and _flag(self._finals[i]) for i in self._flagged),
+            ],
+            [*(s for tape in self._tapes for s in tape.stacks), *self._operands.sequences, *seeds],
+            limit=trips,
+            reverse=not op.attrs["reverse"],
+        )
+        values, flags = self._by_param(state)
+        has_run = trips > 0
+        grads = {i: Cotangent(values[i], flags.get(i), i not in flags) for i in self._carries}
+        grads |= {i: Cotangent(values[i], flags.get(i, has_run)) for i in self._invariants}
+        rows = dict(zip(self._flagged_items, stacks[len(self._sequences) :]))
+        for i, stack in zip(self._sequences, stacks):
+            grads[i] = Cotangent(_pad(stack, operands[i]), has_run)
+            if i in rows:
+                count = prim.sum_(prim.cast(rows[i], dtype=INT64), axes=(0,))
+                grads[i] = Cotangent(grads[i].value, count > 0, True, _pad(rows[i], operands[i]))
+        return [grads.get(i) for i in range(len(operands))]
+
+    def _by_param(self, state: list[Value]) -> tuple[dict[int, Value], dict[int, Value]]:
+        carried = [*self._carries, *self._invariants]
+        return dict(zip(carried, state)), dict(zip(self._flagged, state[len(carried) :]))
+
+    def _trip(self, state: list[Value], items: list[Value]) -> tuple[bool, list[Any], list[Any]]:
+        (values, flags), unread = self._by_param(state), iter(items)
+        _, sequences, invariants = self._operands
+        carries = [tape.read(unread) for tape in self._tapes]
+        arguments = [*carries, *[next(unread) for _ in sequences], *invariants]
+        seeds: list[Gradient] = [None] * (1 + len(carries))
+        for i in self._carries:
+            seeds[1 + i] = Cotangent(values[i], flags.get(i), i not in flags)
+        for stack in self._stacked:
+            seeds.append(stack and _item_of(stack, unread))
+        found = self._block_vjp(self._op.regions[0], arguments, seeds, self._moving)
+        grads = _spread(found, self._moving)
+
+        for i in self._carries:
+            values[i] = (_as_it_is if i in flags else or_zeros)(grads[i], arguments[i])
+        for i in self._invariants:
+            values[i] = values[i] + or_zeros(grads[i], arguments[i])
+        following = [
+            _flag(grads[i]) if i in self._carries else flags[i] | _flag(grads[i]) for i in flags
+        ]
+        outputs = [or_zeros(grads[i], arguments[i]) for i in self._sequences]
+        item_flags = [_flag(grads[i]) for i in self._flagged_items]
+        return True, [*values.values(), *following], [*outputs, *item_flags]
+
+
+def _item_of(stack: Cotangent, items: Iterator[Value]) -> Cotangent:
+    value = next(items)
+    return Cotangent(value, next(items) if stack.present_rows else stack.present, stack.is_clean)
+
+
+def _always_reached(op: Op, cotangents: Sequence[Gradient]) -> int:
+    """The mask of the params that get a gradient in every trip, whichever path it takes."""
+    count = op.attrs["carries"]
+    one_trip = param_masks(op.regions[0], certain=True)[1:]
+    seeded = union(1 << i for i, grad in enumerate(cotangents[1:]) if grad and not grad.present)
+    while True:
+        reached = union(one_trip[i] for i in positions(seeded))
+        lost = seeded & ~reached & ((1 << count) - 1)
+        if not lost:
+            return reached & (seeded | -1 << count)
+        seeded &= ~lost
 
 
 def _moving_params(op: Op, cotangents: Sequence[Gradient], wanted: Sequence[bool]) -> list[bool]:

@@ -1,9 +1,12 @@
 """Reverse mode: appends the ops that compute gradients. They can be differentiated in turn."""
 
+import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.gradients.control import REGION_VJPS, Gradient
+from dy2stat.program.gradients.control import REGION_VJPS, Gradient, or_zeros
+from dy2stat.program.gradients.cotangent import Cotangent, computed_from
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import (
     Block,
@@ -19,16 +22,16 @@ from dy2stat.program.ir import (
 )
 from dy2stat.program.primitive import merge_sizes
 from dy2stat.program.pullback import pullback
-from dy2stat.program.regions import Replay, zeros_like
+from dy2stat.program.regions import Replay
 from dy2stat.program.simplify.rewriter import Rewriter
 
 
 def gradients(
     outputs: Sequence[Value],
     targets: Sequence[Value],
-    cotangents: Sequence[Gradient] | None = None,
+    cotangents: Sequence[Value | None] | None = None,
     blocked: Iterable[Value] = (),
-) -> list[Gradient]:
+) -> list[Value | None]:
     """The gradient of the sum of `outputs` for each target, or None where there is no path.
 
     A cotangent of None is ones, and `blocked` values count as constants. Paths may leave the
@@ -43,10 +46,11 @@ def gradients(
     order = 1 + max((op.origin.order for op in between), default=0)
     with originating(Origin(location, order)):
         seeds = [
-            (output, literal(prim.full_like(output, 1)) if given is None else given)
+            (output, Cotangent(literal(prim.full_like(output, 1) if given is None else given)))
             for output, given in zip(outputs, cotangents, strict=True)
         ]
-        grads = _backward(seeds, targets, between, active)
+        found = _backward(seeds, targets, between, active)
+        grads = [grad.or_zeros() if grad else None for grad in found]
     ops = builder.block.ops[first_op:]
     builder.block.queries.append(
         GradientQuery(outputs, targets, location, cotangents, blocked, grads, ops)
@@ -66,17 +70,18 @@ def vjp_program(program: Program, wanted: Sequence[bool], seeded: Sequence[bool]
         block = builder.block
         inputs = block.add_params_like(program.inputs)
         seeds = [
-            block.add_param(output.type, "grad") if is_seeded else None
+            Cotangent(block.add_param(output.type, "grad")) if is_seeded else None
             for output, is_seeded in zip(program.outputs, seeded, strict=True)
         ]
-        block.results = block_vjp(program.body, inputs, seeds, wanted)
+        grads = block_vjp(program.body, inputs, seeds, wanted)
+        block.results = [*map(or_zeros, grads, itertools.compress(inputs, wanted))]
     return Program(block, f"{program.name}_grad")
 
 
 def block_vjp(
     block: Block, arguments: Sequence[Value], cotangents: Sequence[Gradient], wanted: Sequence[bool]
-) -> list[Value]:
-    """Recompute a closed block, and give the gradient of each wanted argument, zeros included."""
+) -> list[Gradient]:
+    """Recompute a closed block, and give the gradient of each wanted argument."""
     # Two arguments may be one value, or depend on each other: the copies keep them apart.
     arguments = [prim.copy(x) if is_wanted else x for x, is_wanted in zip(arguments, wanted)]
     targets = [x for x, is_wanted in zip(arguments, wanted) if is_wanted]
@@ -84,16 +89,16 @@ def block_vjp(
     seeds = [(y, _crop(grad, y)) for y, grad in zip(outputs, cotangents) if grad is not None]
     if not targets:
         return []
-    grads = _backward(seeds, targets, *ops_between([y for y, _ in seeds], targets))
-    return [grad or zeros_like(x) for x, grad in zip(targets, grads)]
+    return _backward(seeds, targets, *ops_between([y for y, _ in seeds], targets))
 
 
-def _crop(grad: Value, like: Value) -> Value:
+def _crop(cotangent: Cotangent, like: Value) -> Cotangent:
     """Drop the padding that a cotangent has if it comes from a stack of unequal outputs."""
+    grad = cotangent.value
     for axis, size in enumerate(like.shape):
         if size is None or grad.shape[axis] is None:
             grad = prim.slice_(grad, axis=axis, step=1, sizes=(0, prim.size_of(like, axis)))
-    return grad
+    return replace(cotangent, value=grad)
 
 
 def before_hooks(value: Value) -> Value:
@@ -104,18 +109,18 @@ def before_hooks(value: Value) -> Value:
 
 
 def _backward(
-    seeds: Sequence[tuple[Value, Value]],
+    seeds: Sequence[tuple[Value, Cotangent]],
     targets: Sequence[Value],
     ops: list[Op],
     active: set[Value],
 ) -> list[Gradient]:
     order = current_origin().order
-    grads: dict[Value, Value] = {}
+    grads: dict[Value, Cotangent] = {}
 
     def accumulate(pairs: Iterable[tuple[Value, Gradient]]) -> None:
         for value, grad in pairs:
             if grad is not None and value in active:
-                grads[value] = grads[value] + grad if value in grads else literal(grad)
+                grads[value] = grads[value] + grad if value in grads else grad
 
     accumulate(seeds)
     for op in reversed(ops):
@@ -132,4 +137,6 @@ def _op_vjp(op: Op, cotangents: list[Gradient], wanted: list[bool]) -> Sequence[
         return REGION_VJPS[op.primitive](op, cotangents, wanted, block_vjp)
     operands, attrs = merge_sizes(op.operands, op.attrs)
     likes = [operand if is_wanted else None for operand, is_wanted in zip(operands, wanted)]
-    return pullback(op.primitive, cotangents[0], op.result, operands, attrs, likes)
+    (cotangent,) = filter(None, cotangents)
+    grads = pullback(op.primitive, cotangent.value, op.result, operands, attrs, likes)
+    return [None if grad is None else computed_from(literal(grad), cotangents) for grad in grads]

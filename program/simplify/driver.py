@@ -12,6 +12,8 @@ from dy2stat.program.simplify.dead_code import remove_dead_code
 from dy2stat.program.simplify.rewriter import Rewriter
 from dy2stat.program.types import TensorType
 
+_FREE = (prim.constant, prim.broadcast, prim.dim, prim.copy, prim.detach)
+
 
 def simplify(program: Program, types: Sequence[TensorType] | None = None) -> Program:
     """A copy that gives the same results with less work.
@@ -34,6 +36,16 @@ class _ForExecution(regions.Replay):
         if op.primitive is prim.raise_ and operands[0].constant == np.False_:
             return []
         return super().op(op, operands)
+
+    def cond(self, op: Op, operands: list[Value]) -> list[Value]:
+        """Branches that compute nothing are a `where`, which fuses with its neighbours."""
+        predicate, *captured = operands
+        is_free = all(inner.primitive in _FREE for region in op.regions for inner in region.ops)
+        if is_free and all(value.type.is_static for value in captured):
+            pairs = list(zip(*[self.block(region, captured) for region in op.regions]))
+            if all(a.type == b.type and a.type.is_static for a, b in pairs):
+                return [a if a is b else prim.where(predicate, a, b) for a, b in pairs]
+        return super().cond(op, operands)
 
     def loop(self, op: Op, operands: list[Value]) -> list[Value]:
         """Keep constants visible on their way out of one loop and into the next.

@@ -1,0 +1,52 @@
+"""A gradient on its way back, which the path that a call takes may never produce.
+
+Eager mode then skips the ops that it would have gone through. Zeros cannot stand in for it: they
+turn into NaN at an op with an infinite slope, as the `sqrt` that an `if` guards has at 0.
+"""
+
+import functools
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from dy2stat.program import regions
+from dy2stat.program.ir import Value
+
+
+@dataclass(frozen=True, eq=False)
+class Cotangent:
+    value: Value
+    present: Value | None = None
+    """A bool scalar that says whether there is a gradient. None if there always is."""
+    is_clean: bool = True
+    """Whether the value is zeros where there is none. Otherwise it may then be anything."""
+    present_rows: Value | None = None
+    """The same for each item, if it is the gradient of a loop's sequence."""
+
+    def or_zeros(self) -> Value:
+        if self.is_clean or self.present is None:
+            return self.value
+        # A `cond` and not a `where`, so that the derivative of this is absent in turn.
+        value = self.value
+        return regions.cond(self.present, lambda: [value], lambda: [regions.zeros_like(value)])[0]
+
+    def __add__(self, other: Self) -> "Cotangent":
+        if self.present is other.present:
+            value, is_clean = self.value + other.value, self.is_clean and other.is_clean
+        else:
+            value, is_clean = self.or_zeros() + other.or_zeros(), True
+        present = either([self.present, other.present])
+        return Cotangent(value, present, is_clean, either([self.present_rows, other.present_rows]))
+
+
+def either(flags: Iterable[Value | None]) -> Value | None:
+    """Whether any holds, where None always does."""
+    distinct = dict.fromkeys(flags)
+    return None if None in distinct else functools.reduce(operator.or_, distinct)
+
+
+def computed_from(value: Value, sources: Iterable[Cotangent | None]) -> Cotangent:
+    """A gradient that exists whenever one of these does."""
+    present = either(source.present for source in sources if source)
+    return Cotangent(value, present, is_clean=False)
