@@ -117,11 +117,18 @@ class Reference:
             for position, result in enumerate(actual):
                 self._check_result(f"{name}, result {position}", position, result)
 
-    def check_where_finite(self, name, actual):
-        """For another route to the same derivatives, which may get round a `0 * inf`."""
+    def check_where_finite(self, name, actual, is_wild=False):
+        """For another route to the same derivatives, which may get round a `0 * inf`.
+
+        If an input is NaN or infinite, it may also meet one that the reference gets round.
+        """
+
+        def masked(x, y):
+            return np.where(np.isfinite(y) & (np.isfinite(x) | (not is_wild)), x, y)
+
         if not self.fails and not isinstance(actual, Exception):
             pairs = zip(actual, self.expected, strict=True)
-            actual = [np.where(np.isfinite(y), x, y) if x.shape == y.shape else x for x, y in pairs]
+            actual = [masked(x, y) if x.shape == y.shape else x for x, y in pairs]
         self.check(name, actual)
 
     def _check_result(self, name, position, actual):

@@ -60,7 +60,8 @@ def check_modes(seed, size):
     reference, _ = _check_simplified(cheapest, g.arrays)
     if cheapest is program:
         return "agrees"
-    Reference(program, g.arrays).check_where_finite("forward mode", reference.expected)
+    is_wild = not all(np.isfinite(array).all() for array in g.arrays)
+    Reference(program, g.arrays).check_where_finite("forward mode", reference.expected, is_wild)
     return "agrees in forward mode"
 
 

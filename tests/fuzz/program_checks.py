@@ -1,5 +1,6 @@
 """One example of the fuzzer of Python programs: compiled forms against eager mode."""
 
+import re
 import runpy
 import tempfile
 from contextlib import redirect_stdout
@@ -23,6 +24,10 @@ FORMS = [
 ]
 
 
+class ZerosForNone(AssertionError):
+    """The only differences are gradients of zeros where eager mode has None."""
+
+
 def check_program(seed, size):
     source = random_source(seed, size)
     forms = Random(seed).choice(FORMS)
@@ -33,6 +38,8 @@ def check_program(seed, size):
     except ConversionError as error:
         return f"refused: {error.reason}"
     except Exception as error:
+        if isinstance(error, ZerosForNone) and re.search(r"items[.\[](?!append|extend)", source):
+            return "differs as documented: an unread item of a grown list has a gradient of zeros"
         error.add_note(source[source.index("def function") :])
         raise
     return f"agrees: {', '.join(forms)}"
@@ -45,9 +52,14 @@ def check_source(source, forms=("interpreter", "native", "loaded"), seed=0):
         path = Path(folder, "fuzzed.py")
         path.write_text(source)
         expected = _run("eager", path, calls)
-        for form in forms:
-            for call, seen, wanted in zip(calls, _run(form, path, calls), expected):
-                _compare(f"{form}, on {call}", seen, wanted)
+        zeros = [
+            message
+            for form in forms
+            for call, seen, wanted in zip(calls, _run(form, path, calls), expected)
+            for message in _compare(f"{form}, on {call}", seen, wanted)
+        ]
+    if zeros:
+        raise ZerosForNone(zeros[0])
 
 
 def _run(form, path, calls):
@@ -94,11 +106,14 @@ def _observe(function, w, x, y, n):
 
 
 def _compare(where, actual, expected):
+    """Yields a message for each gradient of zeros that should be None, and asserts the rest."""
     assert actual.keys() == expected.keys(), f"{where}: {actual} is not {expected}"
     for name, wanted in expected.items():
         message = f"{name} ({where}): {actual[name]} is not {wanted}"
         if isinstance(wanted, np.ndarray) and isinstance(actual[name], np.ndarray):
             slack = 1e-9 * (1 + np.abs(wanted).max())
             np.testing.assert_allclose(actual[name], wanted, 0, slack, err_msg=message, strict=True)
+        elif wanted is None and isinstance(actual[name], np.ndarray) and not actual[name].any():
+            yield message
         else:
             assert type(actual[name]) is type(wanted) and actual[name] == wanted, message

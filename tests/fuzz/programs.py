@@ -146,6 +146,7 @@ SIMPLE_STATEMENTS = [
     "if best is None or <test>:\n    best = <vector>",
     "<name> = <vector>.clone()\nbuffer[0] += 1",
     "hooked = <vector> + x\nhooked.register_hook(lambda grad: grad * 2)\n<name> = ds.sin(hooked)",
+    "root = ds.sqrt((<scalar> ** 2 + 0.3) * bool(<test>))\nif root > 0.1:\n    <name> = b / root",
     "assert <scalar> < 2.51, 'too large'",
     "with ds.no_grad():\n    <name> = <vector> * 0.5",
 ]
@@ -292,6 +293,10 @@ class _Writer:
 
     def gradient(self, scope):
         """In a loop the target is new, since a path through an earlier trip would be refused."""
+        if not scope.depth and self.chance(0.2):
+            call = "ds.grad(ds.sin(row * x).sum(), x, create_graph=True)[0]"
+            rows = self.fill("ds.stack([<vector>, <vector>])[:n]", scope)
+            return f"for row in {rows}:\n    c = ds.tanh(c + {call})"
         if not scope.depth and self.chance(0.4):
             target = self.pick("xw")
             call = f"ds.grad(ds.sin({target} + <vector> * <vector>), {target}, create_graph=True)"

@@ -18,6 +18,29 @@ PROGRAMS = {
                 x = y
         return x
     """,
+    "a loop whose first trip always returns": """
+        for k in range(2):
+            for j in range(n):
+                if x[0] > 0.1:
+                    return y
+            x = x * k
+            return x + y
+    """,
+    "a guarded square root": """
+        root = ds.sqrt((x * x).sum() * bool(n > 1))
+        return x / root if root > 0.1 else x * y
+    """,
+    "a square root that only the next trip would use": """
+        root = ds.sqrt((x * x).sum() * bool(n > 0))
+        for k in range(n):
+            y = y * ds.sin(x / root) if root > 0.1 else y * x
+            root = ds.sqrt((y * y).sum() * (k != 1))
+        return y
+    """,
+    "no second derivative through ops that only the other branch uses": """
+        z = ds.sin(x * y)
+        return z * z if n > 1 else x * x
+    """,
     "no second derivative by an input of the other branch": """
         z = ds.sin(x)
         if n > 1:

@@ -46,9 +46,13 @@ class _Lowering:
             ]
         result: list[Node] = []
         jumps: set[type] = set()
+        always_jumps = not falls_through(statements)
         for run in _runs(statements):
             earlier, jumps = jumps, jumps | escaping(run)
             result += self._skipped_by(earlier, self._nested(run))
+        if always_jumps and jumps and not hasattr(result[-1], "lowered"):
+            # Merged paths do not show that, and what no path reaches would be traced.
+            result += self._set(set.intersection(*map(self._flags_of, jumps)), True)
         return result
 
     def _nested(self, statements: list[Node]) -> list[Node]:
@@ -77,11 +81,10 @@ class _Lowering:
     def _statement(self, node: Node) -> list[Node]:
         if isinstance(node, gast.Return):
             result = at(node, assign(RESULT, node.value or constant(None)))
-            return [result, *self._set(self._flags(), True), _marker(gast.Return(None))]
-        if isinstance(node, gast.Break):
-            return [*self._set({self._loops[-1].stop, self._loops[-1].skip}, True), _marker(node)]
-        if isinstance(node, gast.Continue):
-            return [*self._set({self._loops[-1].skip}, True), _marker(node)]
+            flags = self._set(self._flags_of(gast.Return), True)
+            return [result, *flags, _marker(gast.Return(None))]
+        if isinstance(node, gast.Break | gast.Continue):
+            return [*self._set(self._flags_of(type(node)), True), _marker(node)]
         if isinstance(node, LOOPS):
             return self._loop(node)
         jumps = escaping(node.body) if isinstance(node, TRIES) else set()
@@ -89,8 +92,9 @@ class _Lowering:
             block[:] = self.block(block)
         if jumps:
             node.orelse = self._skipped_by(jumps, node.orelse)
+            farthest = gast.Return if gast.Return in jumps else gast.Break
             for handler in node.handlers:  # An exception on the way out cancels the jump.
-                handler.body[:0] = self._set(self._flags(gast.Return in jumps), False)
+                handler.body[:0] = self._set(self._flags_of(farthest), False)
         return [node]
 
     def _loop(self, node: Node) -> list[Node]:
@@ -103,10 +107,12 @@ class _Lowering:
         node.orelse = self.block(node.orelse)
         return [*self._set({node.stop}, False), node]
 
-    def _flags(self, returning: bool = True) -> set[str | None]:
-        loops = self._loops if returning else self._loops[-1:]
+    def _flags_of(self, jump: type) -> set[str | None]:
+        if jump is gast.Continue:
+            return {self._loops[-1].skip}
+        loops = self._loops if jump is gast.Return else self._loops[-1:]
         flags = {flag for loop in loops for flag in (loop.stop, loop.skip)}
-        return flags | {RETURNED} if returning else flags
+        return flags | {RETURNED} if jump is gast.Return else flags
 
     @staticmethod
     def _set(flags: set[str | None], value: bool) -> list[Node]:
