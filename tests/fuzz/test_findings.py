@@ -26,6 +26,16 @@ PROGRAMS = {
             x = x * k
             return x + y
     """,
+    "a variable that only a finally clause reads": """
+        count = 0
+        for k in range(n):
+            try:
+                x = x * y
+                continue
+            finally:
+                count += 1
+        return x
+    """,
     "a guarded square root": """
         root = ds.sqrt((x * x).sum() * bool(n > 1))
         return x / root if root > 0.1 else x * y

@@ -102,8 +102,8 @@ def _loop(node: Node, after: set[str], context: _Context) -> set[str]:
 
 def _try(node: Node, after: set[str], context: _Context) -> set[str]:
     after = _block(node.finalbody, after, context)
-    context = context.keeping(names.read(node.finalbody))
-    caught: set[str] = set()
+    caught = names.read(node.finalbody)
+    context = context.keeping(set(caught))
     for handler in node.handlers:
         caught |= _block(handler.body, after, context) | names.read(filter(None, [handler.type]))
     return caught | _block(node.body, _block(node.orelse, after, context), context.keeping(caught))
