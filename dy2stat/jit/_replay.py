@@ -76,6 +76,7 @@ class Replay:
                 return f"{tensor}._data.item()"
             if form.is_leaf and not form.stop_gradient:
                 self._new_leaves.append((len(self.outputs) - 1, form.symbol.value))
+            self._add_attributes(tensor, form.value, what)
             return tensor
         if isinstance(form, Tree):
             parts = "".join(f"{self._part(part, what)}, " for part in form.parts)
@@ -89,6 +90,13 @@ class Replay:
             options = ", ".join(self.render(option, what) for option in form.options)
             return f"[{options}][outputs[{self.output(form.tag)}]._data]"
         return self._constant(form.value, what)
+
+    def _add_attributes(self, expression: str, tensor: Any, what: str) -> None:
+        """What the function has hung on a tensor that it made, its `.grad` included."""
+        for name, value in vars(tensor).items() if isinstance(tensor, Tensor) else ():
+            if not name.startswith("_") or (name == "_grad" and isinstance(value, Tensor)):
+                rendered = self.render(self.freeze(value), what)
+                self._writes.append(f"setattr({expression}, {name!r}, {rendered})")
 
     def _part(self, form: Form, what: str) -> str:
         if not isinstance(form, Stack):

@@ -12,6 +12,7 @@ import types
 import weakref
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 import dy2stat as ds
 from dy2stat import nn
@@ -347,3 +348,20 @@ def test_callable_object_behind_code_that_is_not_converted(decorate):
     yield scaled(tensor(1.0))
     scale.factor = 5
     yield scaled(tensor(1.0))
+
+
+@scenario
+def test_state_of_library_objects(decorate):
+    polynomial, spline = np.poly1d([1.0, 2.0]), CubicSpline([0, 1, 2], [0, 1, 4])
+    boxes = np.array([[1.0], None], object)
+    f = decorate(lambda x: x * float(polynomial(1.0)) + float(spline(0.5)) + boxes[0][0])
+    for array in (polynomial.coeffs, spline.c, boxes[0], [0]):
+        yield f(tensor(1.0))
+        array[0] += 1
+
+
+@scenario
+def test_whether_a_tensor_is_a_leaf_and_its_name(decorate):
+    f, x, y = decorate(lambda x: (x.is_leaf, x.name == "x")), tensor(1.0), tensor(1.0)
+    x.name, y.name = "x", "y"
+    yield f(x), f(y), f(x * 2)

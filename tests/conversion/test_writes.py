@@ -338,3 +338,32 @@ def test_a_key_that_is_moved_to_the_end(decorate):
 
     for key in "abab":
         yield touch(tensor(1.0), key), list(recent)
+
+
+@scenario
+def test_a_dict_whose_entries_are_its_attributes(decorate):
+    class Settings(dict):
+        __getattr__, __setattr__ = dict.get, dict.__setitem__
+
+    @decorate
+    def count(x):
+        settings.calls += 1
+        return x
+
+    settings = Settings(calls=0)
+    for _ in range(3):
+        yield count(tensor(1.0)), settings.calls
+
+
+@scenario
+def test_a_result_keeps_its_grad_and_attributes(decorate):
+    @decorate
+    def probe(x):
+        leaf = x.detach().requires_grad_()
+        leaf.origin = x
+        (leaf * leaf).backward()
+        return leaf
+
+    for value in (1.0, 3.0):
+        leaf = probe(tensor(value))
+        yield leaf.grad, leaf.origin

@@ -25,6 +25,7 @@ from dy2stat._transpiler.operators.unconverted import note_contents, read_global
 from dy2stat._transpiler.state.attributes import (
     guard_attribute,
     guard_class_attribute,
+    guard_tensor_property,
     is_ours,
     lookup,
     note_attribute,
@@ -54,7 +55,9 @@ def find_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, Unusable):
         raise owner.refusal()
     if isinstance(owner, Tensor) and hasattr(Tensor, name):
-        return getattr(owner, name)
+        value = getattr(owner, name)
+        guard_tensor_property(session, owner, name)
+        return value
     if type(owner) is super:
         kinds = owner.__self_class__.__mro__  # type: ignore[attr-defined]
         kinds = kinds[kinds.index(owner.__thisclass__) + 1 :]  # type: ignore[attr-defined]
@@ -121,6 +124,8 @@ def set_attribute(owner: Any, name: str, value: Any = MISSING) -> None:
         dispatch(owner, lambda option: set_attribute(option, name, value))
     elif isinstance(method, FunctionType) and is_users(method):
         session.call(method, owner, name, *arguments)
+    elif getattr(method, "__name__", "") in ("__setitem__", "__delitem__"):
+        set_item(owner, name, value)  # A dict whose entries are its attributes.
     elif isinstance(inherited, property) and arguments and inherited.fset:
         session.call(inherited.fset, owner, value)
     elif _has_users(inherited, "__set__") and arguments:

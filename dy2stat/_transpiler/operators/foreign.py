@@ -17,7 +17,7 @@ from dy2stat._transpiler.operators.unconverted import (
     note_contents,
     noting_changes,
 )
-from dy2stat._transpiler.state.attributes import is_ours
+from dy2stat._transpiler.state.attributes import is_ours, lookup
 from dy2stat._transpiler.state.places import Contents, Variable
 from dy2stat._transpiler.state.session import current
 
@@ -82,13 +82,18 @@ def call_pure(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_manager = getattr(function, "__module__", "") == "contextlib"
     reached = []
     if name not in _HOLDERS and not is_exception and not is_manager:
-        given = [*args, *kwargs.values()]
+        given = [*args, *kwargs.values(), *[function] * _has_state(function)]
         reached = expose(x for x in given if not (name in _HIGHER_ORDER and callable(x)))
     for value in [*args[: name in MUTATORS], kwargs.get("out")]:
         note_contents(session, value)
     args = tuple(iterate(x) if isinstance(x, Iterator) else x for x in args)
     with noting_changes([] if name in _HIGHER_ORDER else reached):
         return function(*args, **kwargs)
+
+
+def _has_state(function: Any) -> bool:
+    """Whether it is an instance that can be called, such as a polynomial or a spline."""
+    return isinstance(lookup(type(function).__mro__, "__call__"), FunctionType)
 
 
 def _is_outside_world(value: Any) -> bool:

@@ -3,6 +3,7 @@
 import builtins
 import dis
 import functools
+import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, MethodType, ModuleType
@@ -171,6 +172,8 @@ class _Reach:
             return [value.__func__, value.__self__]
         if isinstance(value, functools.partial):
             return [value.func, value.args, value.keywords]
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            return value.flat
         if isinstance(value, np.flatiter):
             return [value.base]
         if isinstance(value, property):
@@ -213,18 +216,18 @@ class _Reach:
         own = vars(value) if isinstance(value, type) else attributes_of(value) or {}
         kinds = value.__mro__ if isinstance(value, type) else type(value).__mro__
         names = self._names
-        if self._everything and not (
-            callable(value) or isinstance(value, ModuleType) or is_ours(value)
-        ):
+        is_code = isinstance(value, type | ModuleType | np.ufunc) or inspect.isroutine(value)
+        if self._everything and not (is_code or is_ours(value)):
             names = {*names, *own, *slots_of(value)}
         for name in sorted(names):
             if (id(value), name) not in self._followed:
                 self._followed.add((id(value), name))
                 found = own[name] if name in own else lookup(kinds, name)
-                if name in slots_of(value):
+                if is_slot := name in slots_of(value):
                     found = getattr(value, name, MISSING)
+                is_state = is_slot or name in own
                 if found is not MISSING and (
-                    name in own or any(map(is_users, kinds)) or callable(found)
+                    is_state or any(map(is_users, kinds)) or callable(found)
                 ):
                     guard_attribute(self._session, value, name)
                     yield found

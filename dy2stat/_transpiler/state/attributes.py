@@ -1,6 +1,7 @@
 """Guards on attributes. They follow Python's lookup, and run none of the user's code."""
 
 import threading
+from collections.abc import Callable
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -9,6 +10,11 @@ from dy2stat._transpiler.library import Origin, is_users, origin_of, origin_of_m
 from dy2stat._transpiler.state.places import MISSING, Attribute, Member, Place, attributes_of
 from dy2stat._transpiler.state.session import Session
 from dy2stat.program.location import ConversionError
+
+_TENSOR_PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
+    "is_leaf": lambda tensor: tensor._node is None or not tensor._node.edges,
+    "name": lambda tensor: tensor._name,
+}
 
 
 def lookup(kinds: tuple[type, ...], name: str) -> Any:
@@ -54,6 +60,17 @@ def guard_attribute(session: Session, owner: Any, name: str) -> None:
             guards.read_entry(own, name, f"{source.label}.{name}")
     if own is None or name not in own:
         guard_class_attribute(session, kinds, name)
+
+
+def guard_tensor_property(session: Session, tensor: Tensor, name: str) -> None:
+    """Most are guarded anyway. These two would retrace for nothing unless they are read."""
+    source = session.guards.source(session.original(tensor))
+    if source is None or name not in _TENSOR_PROPERTIES or name in source.known:
+        return
+    source.known.add(name)
+    read = _TENSOR_PROPERTIES[name]
+    fetch = f"{session.guards.script.constant(read)}({source.variable})"
+    session.guards.admit(fetch, f"{source.label}.{name}", read(source.value))
 
 
 def _is_code(value: Any) -> bool:

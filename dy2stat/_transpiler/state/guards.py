@@ -271,6 +271,8 @@ class Guards:
             now = f"({variable}.dtype, {variable}.shape, {variable}.tobytes())"
             then = script.constant((value.dtype, value.shape, value.tobytes()))
             script.miss_if(f"{now} != {then}", f"the numpy array {label}")
+            if value.dtype == object:  # Those bytes are only the addresses of its items.
+                self._admit_all(f"{variable}.flat", [label] * value.size, [*value.flat])
         elif type(value) is dict and all(type(key) is str for key in source.original):
             self._open_named(source)
         elif isinstance(value, dict):
