@@ -8,13 +8,14 @@ from typing import Any
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler import operators
+from dy2stat._transpiler.merging.padding import drop_needless_checks
 from dy2stat._transpiler.merging.raising import defer
 from dy2stat._transpiler.observer import Observer
 from dy2stat._transpiler.operators.branches import dispatch
 from dy2stat._transpiler.state.aliases import variables_in_use
 from dy2stat._transpiler.state.session import Session
 from dy2stat.program.gradients.dependence import ops_between
-from dy2stat.program.ir import Value
+from dy2stat.program.ir import Program, Value
 from dy2stat.program.location import ConversionError
 
 
@@ -72,6 +73,11 @@ class Tracer(Session):
                 "this hook is on an item of a list whose length a tensor decides",
                 hint="register it before the tensor goes into the list",
             )
+
+    def finish(self, outputs: Sequence[Value]) -> Program:
+        self.program.body.results = list(outputs)
+        drop_needless_checks(self)
+        return super().finish(outputs)
 
     def meet(self, instance: Any) -> None:
         self._observer.watch(instance)

@@ -169,3 +169,14 @@ def test_a_number_that_does_not_fit_its_type_raises(function, error, reason):
     assert compiled(tensor(4)) == function(tensor(4))
     with pytest.raises(error, match=reason):
         compiled(tensor(-1))
+
+
+def test_unequal_items_that_are_read_one_by_one_raise():
+    @static
+    def first_and_all(x, n):
+        prefixes = [x[: i + 1] for i in range(n)]
+        return ds.concat(prefixes), prefixes[0]
+
+    assert first_and_all(tensor([1.0, 2.0]), tensor(1))[1].tolist() == [1]
+    with pytest.raises(ValueError, match="must have one shape"):
+        first_and_all(tensor([1.0, 2.0]), tensor(2))

@@ -19,8 +19,8 @@ from dy2stat._transpiler.merging.packing import (
     pack_all,
     types_of,
 )
+from dy2stat._transpiler.merging.padding import require_equal, unknown_sizes
 from dy2stat._transpiler.merging.paths import Path, Variables, explore, settle
-from dy2stat._transpiler.merging.raising import defer
 from dy2stat._transpiler.merging.values import NO_RESULT, Lost, scalar
 from dy2stat._transpiler.state.places import MISSING, Place
 from dy2stat._transpiler.state.session import Session
@@ -124,7 +124,8 @@ class Loop:
             proceed = literal(np.False_) if path.result is NO_RESULT else scalar(path.result)
             carries = [index + 1, *(x for part in carried for x in pack(part, last[part]))]
             outputs = [x for part in appended for x in _new_items(part, last[part][1:])]
-            block.results = [proceed, *carries, *outputs, *_unknown_sizes(outputs)]
+            sizes = unknown_sizes(outputs)
+            block.results = [proceed, *carries, *outputs, *sizes.values()]
             path.builder.check_visible(block.results)
         del block.ops[: len(items)]  # Those that took the items, which now become params.
         for item in items:
@@ -133,7 +134,8 @@ class Loop:
         initial = [literal(np.int64(0)), *(x for part in carried for x in pack(part, first[part]))]
         _, finals, stacked = append_loop(control[0], control[1], initial, self.sequences, block)
 
-        _check_rectangular(self.session, stacked[len(outputs) :])
+        for (position, axis), column in zip(sizes, stacked[len(outputs) :]):
+            require_equal(self.session, stacked[position], axis, column)
         values = distribute(carried, finals[1:])
         for part, columns in distribute(appended, stacked).items():
             columns = [_flattened(x) for x in columns] if len(last[part]) > 2 else columns
@@ -166,16 +168,3 @@ def _flattened(column: Value) -> Value:
     trips, count, *rest = prim.shape_of(column)
     flat: Value = prim.reshape(column, sizes=(trips * count, *rest))
     return flat
-
-
-def _unknown_sizes(outputs: list[Value]) -> list[Value]:
-    return [size for x in outputs for size in prim.shape_of(x) if isinstance(size, Value)]
-
-
-def _check_rectangular(session: Session, sizes: list[Value]) -> None:
-    """A loop pads unequal outputs, which a list must not see."""
-    for column in sizes:
-        squares, total = (prim.sum_(x, axes=(0,)) for x in (column * column, column))
-        is_ragged = prim.ne(squares * prim.size_of(column, 0), total * total)
-        reason = "the tensors that a compiled loop appends to one list must have one shape"
-        defer(session, ValueError(reason), is_ragged)

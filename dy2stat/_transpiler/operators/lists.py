@@ -10,6 +10,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler.merging.forms import Form, Freezer, Leaf
 from dy2stat._transpiler.merging.joining import stacked
 from dy2stat._transpiler.merging.packing import pack, unpack
+from dy2stat._transpiler.merging.padding import without_padding
 from dy2stat._transpiler.merging.raising import defer
 from dy2stat._transpiler.merging.values import Rows, dynamic_length_error, number, scalar
 from dy2stat._transpiler.state.places import Contents
@@ -122,14 +123,18 @@ def stack(x: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:
     if not isinstance(rows.item, Leaf):
         raise TypeError("expected a list of tensors")
     (column,) = rows.columns
-    if all(type(item) is Rows for item in x):
-        empty = prim.eq(scalar(size(column)), 0)
-        defer(session, ValueError("expected at least one tensor, but the list is empty"), empty)
+    _require_items(x)
     order = list(range(1, column.ndim))
     order.insert(range(column.ndim)[axis], 0)
     tensor = session.result(column, recorded=not rows.item.stop_gradient)
     result: Tensor = prim.transpose(tensor, perm=tuple(order))
     return result
+
+
+def _require_items(items: Sequence[Any]) -> None:
+    if all(type(item) is Rows for item in items):
+        empty = prim.eq(scalar(length(items)), 0)
+        defer(current(), ValueError("expected at least one tensor, but the list is empty"), empty)
 
 
 def as_data(items: Sequence[Any]) -> Tensor:
@@ -146,8 +151,7 @@ def as_data(items: Sequence[Any]) -> Tensor:
 def concat(x: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:
     """`dy2stat.concat` of a list with a run-time length."""
     pieces = [_joined(item, axis) if type(item) is Rows else item for item in x]
-    if all(type(item) is Rows for item in x):
-        stack(x)
+    _require_items(x)
     result: Tensor = prim.concat(*pieces, axis=range(pieces[0].ndim)[axis])
     return result
 
@@ -161,4 +165,5 @@ def _joined(rows: Rows, axis: int) -> Tensor:
     order = [*range(1, axis + 1), 0, *range(axis + 1, column.ndim)]
     sizes[axis] = count * sizes[axis]
     value = prim.reshape(prim.transpose(column, perm=tuple(order)), sizes=tuple(sizes))
+    value = without_padding(current(), column, axis, value)
     return current().result(value, recorded=not rows.item.stop_gradient)

@@ -1,7 +1,7 @@
 """The trace of one call, with what it has read and written in Python."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
@@ -19,9 +19,17 @@ from dy2stat._transpiler.state.places import (
     TensorState,
     Variable,
 )
-from dy2stat.program.ir import Value, current_builder
+from dy2stat.program.ir import Op, Value, current_builder
 from dy2stat.program.location import ConversionError
 from dy2stat.program.types import type_of
+
+
+class Padding(NamedTuple):
+    """About one axis of the items that a loop has stacked."""
+
+    sizes: Value
+    check: Op  # that they are all equal
+    joins: list[Value]
 
 
 class Session(Trace):
@@ -58,6 +66,8 @@ class Session(Trace):
         """The ids of the lists that Python's own `for` is going through."""
         self.unordered: dict[int, Any] = {}
         """The dicts whose keys are in another order on each path."""
+        self.padded: dict[tuple[Value, int], Padding] = {}
+        """By the stack and the axis."""
         self.records = False
         """Whether any op has been recorded for gradients."""
         self.aliases = Aliases(self.guards, self.journal, self.original)

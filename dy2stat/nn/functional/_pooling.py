@@ -91,7 +91,11 @@ class _Pool:
     def largest(self, return_mask: bool) -> Any:
         """The first of equal items wins, and takes the whole gradient. A NaN beats any number."""
         x, plane = self.x, sizes(self.x)[2:]
-        places = [ops.arange(math.prod(plane)).reshape([1, 1, *plane])] if return_mask else []
+        places = (
+            [ops.arange(math.prod(plane), dtype="int32").reshape([1, 1, *plane])]
+            if return_mask
+            else []
+        )
         tensors = [x, *places]
         for axis, window in reversed(self.windows.items()):
             fills = (-math.inf, -1)

@@ -94,3 +94,11 @@ def library_code_writes_on_one_path(x, n):
         layers["a"] = 5
         table["a"] = table.pop("a") + 1
     return items, layers["a"], table["a"]
+
+
+@case(*[([0.5, -1.2, 0.8, 0.1, 0.4], n) for n in (1, 2, 5)])
+def chunks_of_unequal_length(x, n):
+    table = ds.outer(x, x)[:n]
+    rows = [ds.sin(table[i : i + 2]) for i in range(0, len(table), 2)]
+    columns = [table[:, : i + 1] * i for i in range(n)]
+    return ds.concat(rows), ds.concat([table, *columns], axis=1), len(rows)
