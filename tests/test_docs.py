@@ -5,6 +5,7 @@ script prints, in order, where `...` stands for any text. A `py` block is a sket
 """
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -36,3 +37,11 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.S)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_lists_the_public_names():
+    """Only the names, since signatures print differently from one Python to the next."""
+    made = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["reference"]()
+    kept = (ROOT / "docs" / "api.md").read_text("utf-8")
+    entry = re.compile(r"^(?:## | *- `)[\w.]+", re.M)
+    assert entry.findall(kept) == entry.findall(made), "run python docs/make_reference.py"

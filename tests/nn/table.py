@@ -173,7 +173,7 @@ def largest_and_place(x):
     values = windows(x, 3, 2, (1, 1), (1, 1))
     places = windows(0 * x + np.arange(20).reshape(5, 4), 3, 2, (1, 1), (1, 1))
     chosen = np.take_along_axis(places, np.nanargmax(values, -1, keepdims=True), -1)
-    return np.nanmax(values, -1), chosen[..., 0].astype("int64")
+    return np.nanmax(values, -1), chosen[..., 0].astype("int32")
 
 
 def thirds(x):
