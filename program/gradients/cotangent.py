@@ -6,12 +6,12 @@ turn into NaN at an op with an infinite slope, as the `sqrt` that an `if` guards
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from dy2stat.program import regions
-from dy2stat.program.ir import Value
+from dy2stat.program.ir import Block, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,11 @@ class Cotangent:
         return Cotangent(value, present, is_clean, either([self.present_rows, other.present_rows]))
 
 
+Gradient = Cotangent | None
+BlockVjp = Callable[[Block, Sequence[Value], Sequence[Gradient], Sequence[bool]], list[Gradient]]
+Presence = Value | bool
+
+
 def either(flags: Iterable[Value | None]) -> Value | None:
     """Whether any holds, where None always does."""
     distinct = dict.fromkeys(flags)
@@ -50,3 +55,20 @@ def computed_from(value: Value, sources: Iterable[Cotangent | None]) -> Cotangen
     """A gradient that exists whenever one of these does."""
     present = either(source.present for source in sources if source)
     return Cotangent(value, present, is_clean=False)
+
+
+def spread(values: Iterable[Gradient], present: Sequence[bool]) -> list[Gradient]:
+    remaining = iter(values)
+    return [next(remaining) if is_present else None for is_present in present]
+
+
+def as_it_is(grad: Gradient, like: Value) -> Value:
+    return grad.value if grad else regions.zeros_like(like)
+
+
+def or_zeros(grad: Gradient, like: Value) -> Value:
+    return grad.or_zeros() if grad else regions.zeros_like(like)
+
+
+def presence(grad: Gradient) -> Presence:
+    return grad is not None and (grad.present or True)

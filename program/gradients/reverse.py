@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.gradients.control import REGION_VJPS, Gradient, or_zeros
-from dy2stat.program.gradients.cotangent import Cotangent, computed_from
+from dy2stat.program.gradients.control import REGION_VJPS
+from dy2stat.program.gradients.cotangent import Cotangent, Gradient, computed_from, or_zeros
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import (
     Block,

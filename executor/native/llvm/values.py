@@ -258,10 +258,6 @@ class Pointer(Register):
         load = f"call {stored.text} @llvm.masked.gather({where}, {stored.text} zeroinitializer)"
         return self.derive(load, stored).cast(self.dtype)
 
-    def prefetch(self) -> None:
-        """Ask for this cache line ahead of a read. Any address is safe."""
-        self.body.lines.append(f"call void @llvm.prefetch({self}, i32 0, i32 3, i32 1)")
-
     def _stored(self, lanes: int) -> Type:
         return vector("uint8" if self.dtype.kind == "b" else self.dtype, lanes)
 
