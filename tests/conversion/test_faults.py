@@ -29,14 +29,22 @@ def allocation(x, n):
     return ds.ones([n**22]) * x[0]
 
 
-@pytest.mark.parametrize("function", [index, quotient, solution, allocation])
-def test_a_fault_names_the_users_line_and_the_next_call_works(function, backend):
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (index, IndexError),
+        (quotient, ZeroDivisionError),
+        (solution, ValueError),
+        (allocation, MemoryError),
+    ],
+)
+def test_a_fault_names_the_users_line_and_the_next_call_works(function, error, backend):
     compiled, x = static(function), tensor([1.0, 2.0])
-    with pytest.raises((IndexError, ZeroDivisionError, ValueError, MemoryError)) as eager:
+    with pytest.raises(error):
         function(x, tensor(5))
     for _ in range(2):
         assert_same(compiled(x, tensor(1)), function(x, tensor(1)))
-        with pytest.raises(eager.type) as caught:
+        with pytest.raises(error) as caught:
             compiled(x, tensor(5))
         line = function.__code__.co_firstlineno + 1
         assert f'{__file__}", line {line}' in "".join(traceback.format_exception(caught.value))
