@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from dy2stat.executor.interpreter import Interpreter
+from dy2stat.program.collector import collector_paused
 from dy2stat.program.ir import Program
 from dy2stat.program.simplify import simplify
 from dy2stat.program.types import Array, type_of
@@ -59,6 +60,7 @@ class Executable:
         self.latest = runner
         return runner
 
+    @collector_paused()
     def _specialise(self, inputs: Sequence[Array]) -> Runner:
         expected, types = self.program.inputs, [type_of(array) for array in inputs]
         if len(types) != len(expected):

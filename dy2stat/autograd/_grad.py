@@ -13,6 +13,7 @@ from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor, tensor_method, wrap
 from dy2stat.program import primitives as prim
+from dy2stat.program.collector import collector_paused
 from dy2stat.program.types import Array, format_shape, may_equal
 
 Tensors = Tensor | Sequence[Tensor]
@@ -89,6 +90,7 @@ def _backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: boo
 tensor_method(_backward, "backward")
 
 
+@collector_paused()
 def _eager_grad(
     outputs: list[Tensor],
     inputs: list[Tensor],

@@ -15,6 +15,7 @@ from dy2stat._transpiler.merging.raising import defer, may_be_ours, traced_leave
 from dy2stat._transpiler.tracer import Tracer
 from dy2stat.jit._input_spec import InputSpec, described, map_nest
 from dy2stat.jit._replay import Replay
+from dy2stat.program.collector import collector_paused
 from dy2stat.program.location import ConversionError, Location, locate, user_location
 
 EAGER = object()
@@ -97,6 +98,7 @@ class Entry:
         return locate(own, error.location) if hasattr(error, "location") else own
 
 
+@collector_paused()
 def compile_call(call: Call, backend: str | None, full_graph: bool) -> Entry:
     """An entry for calls like this one. Without `full_graph` it may hold a refusal."""
     signature, tracer = call.signature(), Tracer(call.location.function)

@@ -1,6 +1,7 @@
 """A compiled call that fails raises what eager mode raises and harms nothing, and none leaks."""
 
 import copy
+import gc
 import subprocess
 import sys
 import traceback
@@ -122,3 +123,16 @@ def test_memory_stays_flat(work, count, tmp_path):
     script = tmp_path / "growth.py"
     script.write_text(GROWTH.format(work=work, count=count))
     assert int(subprocess.check_output([sys.executable, script])) < 3 * 2**20
+
+
+@pytest.mark.parametrize("switch", [gc.enable, gc.disable])
+def test_the_cycle_collector_is_left_as_it_was(switch):
+    switch()
+    try:
+        x = tensor([1.0, 2.0])
+        ds.grad(static(index)(x, tensor(1)), x)
+        with pytest.raises(ds.jit.ConversionError):
+            static(lambda x: x.numpy())(x)
+        assert gc.isenabled() == (switch is gc.enable)
+    finally:
+        gc.enable()
