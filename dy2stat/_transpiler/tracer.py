@@ -13,9 +13,10 @@ from dy2stat._transpiler.merging.raising import defer
 from dy2stat._transpiler.observer import Observer
 from dy2stat._transpiler.operators.branches import dispatch
 from dy2stat._transpiler.state.aliases import variables_in_use
+from dy2stat._transpiler.state.places import TensorState
 from dy2stat._transpiler.state.session import Session
 from dy2stat.program.gradients.dependence import ops_between
-from dy2stat.program.ir import Program, Value
+from dy2stat.program.ir import Program, Value, current_builder
 from dy2stat.program.location import ConversionError
 
 
@@ -88,7 +89,10 @@ class Tracer(Session):
         try:
             with super().deferred(what):
                 yield
+            rule = current_builder().block
             for place in self.changes(variables_in_use()):
+                if isinstance(place, TensorState) and self.home_of(place.owner) is rule:
+                    continue
                 raise ConversionError(
                     f"{what} changes {place.label}, which a compiled gradient cannot do",
                     hint="return the value from the function, or use grad() to look at it",

@@ -6,7 +6,14 @@ from dataclasses import replace
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.control import REGION_VJPS
-from dy2stat.program.gradients.cotangent import Cotangent, Gradient, computed_from, or_zeros
+from dy2stat.program.gradients.cotangent import (
+    Cotangent,
+    Gradient,
+    computed_from,
+    either,
+    or_zeros,
+    spread,
+)
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import (
     Block,
@@ -22,7 +29,7 @@ from dy2stat.program.ir import (
 )
 from dy2stat.program.primitive import merge_sizes
 from dy2stat.program.pullback import pullback
-from dy2stat.program.regions import Replay
+from dy2stat.program.regions import Replay, append_cond, zeros_like
 from dy2stat.program.simplify.rewriter import Rewriter
 
 
@@ -128,8 +135,29 @@ def _backward(
         if any(cotangents):
             with originating(Origin(op.location, order)):
                 wanted = [operand in active for operand in op.operands]
-                accumulate(zip(op.operands, _op_vjp(op, cotangents, wanted)))
+                vjp = _op_vjp_if_present if _may_fail_backwards(op) else _op_vjp
+                accumulate(zip(op.operands, vjp(op, cotangents, wanted)))
     return [grads.get(target) for target in targets]
+
+
+def _may_fail_backwards(op: Op) -> bool:
+    """Although it ran. The gradient of a determinant inverts the matrix."""
+    if op.primitive is prim.custom_vjp:
+        return op.has_effect or any(inner.primitive.can_fail for inner in op.regions[0].walk())
+    return op.primitive in (prim.det, prim.slogdet)
+
+
+def _op_vjp_if_present(op: Op, cotangents: list[Gradient], wanted: list[bool]) -> list[Gradient]:
+    present = either(grad.present for grad in cotangents if grad)
+    if present is None:
+        return [*_op_vjp(op, cotangents, wanted)]
+    with current_builder().region() as then:
+        grads = [grad if w else None for grad, w in zip(_op_vjp(op, cotangents, wanted), wanted)]
+        then.block.results = [grad.value for grad in grads if grad]
+    with current_builder().region() as otherwise:
+        otherwise.block.results = [zeros_like(x) for x, grad in zip(op.operands, grads) if grad]
+    values = append_cond(present, then.block, otherwise.block)
+    return spread((Cotangent(value, present) for value in values), [*map(bool, grads)])
 
 
 def _op_vjp(op: Op, cotangents: list[Gradient], wanted: list[bool]) -> Sequence[Gradient]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
-from dy2stat._core.traced import TracedTensor
+from dy2stat._core.traced import Symbol, TracedTensor
 from dy2stat._core.tracing import Trace
 from dy2stat._transpiler.state.aliases import Aliases
 from dy2stat._transpiler.state.guards import Guards
@@ -19,7 +19,7 @@ from dy2stat._transpiler.state.places import (
     TensorState,
     Variable,
 )
-from dy2stat.program.ir import Op, Value, current_builder
+from dy2stat.program.ir import Block, Op, Value, current_builder
 from dy2stat.program.location import ConversionError
 from dy2stat.program.types import type_of
 
@@ -134,10 +134,14 @@ class Session(Trace):
         def is_older(place: Place) -> bool:
             if not isinstance(place, TensorState):
                 return id(place.owner) not in unsure
-            first = written.get(TensorState(place.owner, "_symbol"), place.owner._symbol)
-            return first.value.block in current_builder().visible
+            return self.home_of(place.owner) in current_builder().visible
 
         return [place for place in written if is_older(place)]
+
+    def home_of(self, tensor: TracedTensor) -> Block:
+        """The block of the value that a tensor had before the open region wrote to it."""
+        first: Symbol = self.journal.written().get(TensorState(tensor, "_symbol"), tensor._symbol)
+        return first.value.block
 
     def original(self, tensor: Tensor) -> Tensor:
         """The tensor that the user's code holds: for a stand-in, the one from outside."""

@@ -219,3 +219,50 @@ def extra_trip_would_be_nan(t):
     while y > 0:
         y = ds.log(y)
     return ds.grad(y * y, t, create_graph=True)[0]
+
+
+class Rectify(ds.autograd.PyLayer):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x.clip(min=0)
+
+    @staticmethod
+    def backward(context, grad):
+        (x,) = context.saved_tensor()
+        masked = grad.clone()
+        masked[x < 0] = 0
+        return masked
+
+
+class Root(ds.autograd.PyLayer):
+    """Its backward differentiates a function again, as a checkpoint does, and may raise."""
+
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return ds.sqrt(x)
+
+    @staticmethod
+    def backward(context, grad):
+        x = context.saved_tensor()[0].detach().requires_grad_()
+        assert (x > 0).all()
+        with ds.enable_grad():
+            return ds.grad(ds.sqrt(x), x, grad)[0]
+
+
+@case([0.5, 1.2], [-0.7, 0.3])
+def backward_that_writes_to_its_own_tensors(x):
+    return Rectify.apply(x) ** 2
+
+
+@case([0.5, 1.2], [0.0, 0.3], max_order=1)
+def backward_that_would_raise_on_the_other_path(x):
+    root = Root.apply(x)
+    return root if x.min() > 0 else x * x
+
+
+@case([0.5, 1.2], [0.0, 0.3])
+def determinant_that_a_branch_guards(x):
+    volume = ds.linalg.det(ds.diag(ds.concat([x, x])))
+    return ds.log(volume) if volume > 1e-3 else (x**3).sum()
