@@ -1,7 +1,7 @@
 """A Program as a function of tensors: one node of the eager graph, differentiable to any order."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,12 +15,13 @@ from dy2stat._core.graph.node import (
     OutputNode,
     released_error,
 )
+from dy2stat._core.graph.passes import at_end_of_pass
 from dy2stat._core.graph.traversal import ancestors
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.tracing import Trace
 from dy2stat.executor.run import Executable, run_program
-from dy2stat.program.gradients import vjp_program
+from dy2stat.program.gradients import split_rules, vjp_program
 from dy2stat.program.gradients.dependence import ops_between, param_masks, positions, union
 from dy2stat.program.gradients.reach import decode_reach, with_reach
 from dy2stat.program.ir import GradientQuery, Independence, Program, current_builder
@@ -37,6 +38,7 @@ class ProgramFunction:
         # The executable that ran last: a call that records may need one with more results.
         self.latest = self.executable
         self.has_custom_rules = any(op.primitive is custom_vjp for op in program.body.walk())
+        self.nonlinear_rules = split_rules.nonlinear_rules(program.body.walk())
         self._possible = param_masks(program.body)
         self._certain = param_masks(program.body, certain=True)
         self._forwards: dict[int, _Forward] = {}
@@ -139,7 +141,7 @@ class _Backward(NamedTuple):
 class _ProgramNode(MultiOutputNode):
     """Keeps the inputs alone: the gradient program recomputes the rest, tile by tile."""
 
-    __slots__ = ("arrays", "function", "reach")
+    __slots__ = ("arrays", "call", "function", "reach")
 
     def __init__(
         self, function: ProgramFunction, arrays: list[Array], edges: Edges, reach: list[int]
@@ -148,6 +150,7 @@ class _ProgramNode(MultiOutputNode):
         self.function = function
         self.arrays: list[Array] | None = arrays
         self.reach = reach
+        self.call = self.serial  # for a node that recomputes another, that of the first
 
     def backward(self, grad: Cotangents, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
         if self.arrays is None:
@@ -162,6 +165,8 @@ class _ProgramNode(MultiOutputNode):
             needed &= union(1 << i for i, edge in enumerate(wanted) if edge is not None)
         if not needed:
             return ()
+        if self.function.nonlinear_rules:
+            at_end_of_pass(-self.call, _Visit).note(self)
         function, targets = self.function.backward_function(needed, seeded_mask)
         grads: list[Gradient] = [None] * len(wanted)
         results: Sequence[Gradient]
@@ -173,6 +178,8 @@ class _ProgramNode(MultiOutputNode):
                 for i, (array, edge) in enumerate(zip(self.arrays, self.edges))
             ]
             results = function([*inputs, *[grad[i] for i in seeded]])
+            for maker in {y._node.edges[0] for y in results if y._node is not None}:
+                cast(_ProgramNode, maker).call = self.call
         else:
             cotangents = [np.asarray(grad[i]) for i in seeded]
             results = run_program(function.executable, [*self.arrays, *cotangents])
@@ -196,6 +203,21 @@ class _ProgramNode(MultiOutputNode):
 
     def release(self) -> None:
         self.arrays = None
+
+
+class _Visit:
+    """Which node of one call a backward pass has run, of the first and those that recompute it."""
+
+    serial: int | None = None
+
+    def note(self, node: _ProgramNode) -> None:
+        if self.serial not in (None, node.serial):
+            at = node.function.nonlinear_rules[0].location
+            raise ConversionError(split_rules.REASON, at=at, hint=split_rules.HINT)
+        self.serial = node.serial
+
+    def __call__(self) -> None:
+        """Nothing is left to do at the end of the pass."""
 
 
 def _check_independent(assumption: Independence, edges: Edges) -> None:

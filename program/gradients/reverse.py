@@ -15,6 +15,7 @@ from dy2stat.program.gradients.cotangent import (
     spread,
 )
 from dy2stat.program.gradients.dependence import ops_between
+from dy2stat.program.gradients.split_rules import forbid_further_use
 from dy2stat.program.ir import (
     Block,
     GradientQuery,
@@ -99,6 +100,17 @@ def block_vjp(
     return _backward(seeds, targets, *ops_between([y for y, _ in seeds], targets))
 
 
+def _region_vjp(
+    region: Block,
+    arguments: Sequence[Value],
+    cotangents: Sequence[Gradient],
+    wanted: Sequence[bool],
+) -> list[Gradient]:
+    grads = block_vjp(region, arguments, cotangents, wanted)
+    forbid_further_use(list(current_builder().block.walk()))
+    return grads
+
+
 def _crop(cotangent: Cotangent, like: Value) -> Cotangent:
     """Drop the padding that a cotangent has if it comes from a stack of unequal outputs."""
     grad = cotangent.value
@@ -162,7 +174,7 @@ def _op_vjp_if_present(op: Op, cotangents: list[Gradient], wanted: list[bool]) -
 
 def _op_vjp(op: Op, cotangents: list[Gradient], wanted: list[bool]) -> Sequence[Gradient]:
     if op.regions:
-        return REGION_VJPS[op.primitive](op, cotangents, wanted, block_vjp)
+        return REGION_VJPS[op.primitive](op, cotangents, wanted, _region_vjp)
     operands, attrs = merge_sizes(op.operands, op.attrs)
     likes = [operand if is_wanted else None for operand, is_wanted in zip(operands, wanted)]
     (cotangent,) = filter(None, cotangents)

@@ -290,3 +290,28 @@ def test_gradient_of_a_result_that_fed_another():
     square.register_hook(lambda grad: grad * 10)
     with pytest.raises(ConversionError, match="another of its results"):
         (square + cube).backward()
+
+
+def clipped_square(x):
+    y = x * x
+    y.register_hook(lambda grad: grad.clip(-1, 1))
+    return ds.sin(y)
+
+
+def test_a_nonlinear_hook_is_never_given_its_gradient_in_parts():
+    def penalty_and_loss(function):
+        x = tensor(1.3)
+        y = function(x)
+        (slope,) = ds.grad(y, x, create_graph=True)
+        return x, slope**2, y
+
+    (x, penalty, y), (x0, penalty0, _) = map(
+        penalty_and_loss, (static(clipped_square), clipped_square)
+    )
+    assert float(ds.grad(penalty, x)[0]) == pytest.approx(float(ds.grad(penalty0, x0)[0]))
+    with pytest.raises(ConversionError, match="in parts"):
+        ds.grad(penalty + y, x)
+
+    x, penalty, _ = penalty_and_loss(static(lambda x: clipped_square(x) if x > 0 else x))
+    with pytest.raises(RuntimeError, match="in parts"):
+        ds.grad(penalty, x)
