@@ -76,15 +76,19 @@ class DotProducts(Step):
 
 
 def _sum_each(vectors: Sequence[Value]) -> Value:
-    """The sum of each of 2^n vectors, in one vector. Each step adds neighbouring lanes."""
-    count = len(vectors)
+    """The sum of each of 2^n vectors, in one vector. Near lanes go first: they move cheaply."""
+    count, distance = len(vectors), 1
     while len(vectors) > 1:
-        vectors = [_add_pairs(a, b) for a, b in zip(vectors[::2], vectors[1::2])]
+        vectors = [_add_pairs(a, b, distance) for a, b in zip(vectors[::2], vectors[1::2])]
+        distance *= 2
     (sums,) = vectors
     while sums.lanes > count:
-        sums = sums.shuffle(range(0, sums.lanes, 2)) + sums.shuffle(range(1, sums.lanes, 2))
+        half = sums.lanes // 2
+        sums = sums.shuffle(range(half)) + sums.shuffle(range(half, sums.lanes))
     return sums
 
 
-def _add_pairs(a: Value, b: Value) -> Value:
-    return a.shuffle(range(0, 2 * a.lanes, 2), b) + a.shuffle(range(1, 2 * a.lanes, 2), b)
+def _add_pairs(a: Value, b: Value, distance: int) -> Value:
+    """Add the lanes that are `distance` apart: a's into the lower of each pair, b's the upper."""
+    own = [lane + a.lanes * bool(lane & distance) for lane in range(a.lanes)]
+    return a.shuffle(own, b) + a.shuffle([lane ^ distance for lane in own], b)

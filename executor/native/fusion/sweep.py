@@ -122,6 +122,11 @@ def _choose_lanes(nest: Nest, extent: int) -> int:
         fits = extent % wide == 0 or extent >= 8 * wide
         if fits and wide <= _WIDEST and nest.weight * factor <= 32:
             return wide
+    # A long formula waits on its own last result, so it is given a second register to work on.
+    # Not with AVX-512, where exp has an instruction that takes exactly one.
+    is_long = nest.weight <= 32 and any(term.is_heavy for term in nest.terms)
+    if is_long and not nest.reduced and current_target().name != "avx512":
+        lanes *= 2
     return min(lanes, power_of_two_in(extent))
 
 
