@@ -15,7 +15,7 @@ from dy2stat._core.graph.node import (
     OutputNode,
     released_error,
 )
-from dy2stat._core.graph.passes import at_end_of_pass
+from dy2stat._core.graph.passes import first_in_pass
 from dy2stat._core.graph.traversal import ancestors
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
@@ -165,8 +165,9 @@ class _ProgramNode(MultiOutputNode):
             needed &= union(1 << i for i, edge in enumerate(wanted) if edge is not None)
         if not needed:
             return ()
-        if self.function.nonlinear_rules:
-            at_end_of_pass(-self.call, _Visit).note(self)
+        rules = self.function.nonlinear_rules
+        if rules and first_in_pass(self.call, self.serial) != self.serial:
+            raise ConversionError(split_rules.REASON, at=rules[0].location, hint=split_rules.HINT)
         function, targets = self.function.backward_function(needed, seeded_mask)
         grads: list[Gradient] = [None] * len(wanted)
         results: Sequence[Gradient]
@@ -203,21 +204,6 @@ class _ProgramNode(MultiOutputNode):
 
     def release(self) -> None:
         self.arrays = None
-
-
-class _Visit:
-    """Which node of one call a backward pass has run, of the first and those that recompute it."""
-
-    serial: int | None = None
-
-    def note(self, node: _ProgramNode) -> None:
-        if self.serial not in (None, node.serial):
-            at = node.function.nonlinear_rules[0].location
-            raise ConversionError(split_rules.REASON, at=at, hint=split_rules.HINT)
-        self.serial = node.serial
-
-    def __call__(self) -> None:
-        """Nothing is left to do at the end of the pass."""
 
 
 def _check_independent(assumption: Independence, edges: Edges) -> None:

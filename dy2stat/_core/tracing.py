@@ -174,8 +174,7 @@ class Trace:
 
     def raise_if(self, failed: Tensor, error: Exception) -> None:
         """Raise a builtin exception at run time, if a bool scalar is true."""
-        attrs = {"kind": type(error).__name__, "site": "", "texts": (str(error),), "styles": ()}
-        emit(prim.raise_, [self.cut(failed)], attrs)
+        emit(prim.raise_, [self.cut(failed)], prim.raise_attrs(error))
 
     # Writes. Each goes through `store`.
 

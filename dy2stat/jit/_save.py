@@ -146,6 +146,5 @@ def _unavailable(like: Method, error: Exception) -> Method:
     with Builder() as builder:
         for value in like.arguments:
             builder.block.add_param(value.type, value.name)
-        attrs = {"kind": "RuntimeError", "site": "", "texts": (message,), "styles": ()}
-        emit(prim.raise_, [np.True_], attrs)
+        emit(prim.raise_, [np.True_], prim.raise_attrs(RuntimeError(message)))
     return Method(Program(builder.block, like.program.name), [], [], {"constant": None})

@@ -27,10 +27,9 @@ def nonlinear_rules(ops: Iterable[Op]) -> list[Op]:
 
 def forbid_further_use(copies: Iterable[Op]) -> None:
     """Make such recomputed rules raise, if a later derivative ever reaches them."""
-    attrs = {"kind": "RuntimeError", "site": "", "texts": (f"{REASON}; {HINT}",), "styles": ()}
     for op in nonlinear_rules(copies):
         with Builder(op.regions[0]), originating(op.origin):
-            emit(prim.raise_, [np.True_], attrs)
+            emit(prim.raise_, [np.True_], prim.raise_attrs(RuntimeError(f"{REASON}; {HINT}")))
 
 
 def _is_nonlinear(op: Op) -> bool:

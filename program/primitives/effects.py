@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat.program.primitive import Primitive
+from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.types import FLAG, Array, TensorType
 
 # What the operand is in Python, then the format spec if it is not shown by its repr.
@@ -100,3 +100,8 @@ def _raise(failed: Array, *values: Array, kind: str, site: str, texts: Any, styl
 # Raises the builtin exception `kind` if `failed`. Its `raised_by` holds `site` and the further
 # values, from which a caller that knows the site can make the user's own exception.
 raise_ = Primitive("raise", _raise_type, _raise, can_fail=True, effect=True)
+
+
+def raise_attrs(error: Exception) -> Attrs:
+    """The attributes of a `raise` of this builtin exception, with its message fixed."""
+    return {"kind": type(error).__name__, "site": "", "texts": (str(error),), "styles": ()}
