@@ -4,12 +4,15 @@ A gradient program recomputes what it needs. When that is differentiated again, 
 each get a part of what eager mode hands over as one sum. Only a linear rule cannot tell.
 """
 
+import functools
 from collections.abc import Iterable
+from enum import Flag
+from operator import or_
 
 import numpy as np
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.ir import Builder, Op, Value, emit, originating
+from dy2stat.program.ir import Block, Builder, Op, Value, emit, originating
 
 REASON = (
     "this second derivative would hand a hook or a PyLayer its gradient in parts, and what that "
@@ -17,11 +20,28 @@ REASON = (
 )
 HINT = "take this derivative in eager mode, or apply the hook outside the compiled function"
 
-_ALWAYS_LINEAR = (prim.neg, prim.cast, prim.copy, prim.detach, prim.where)
+_PRODUCTS = (prim.mul, prim.matmul, prim.conv, prim.conv_input, prim.conv_weight)
+_LINEAR_POSITION = {prim.div: 0, prim.solve: 1, prim.solve_triangular: 1, prim.recurrence: 1}
+_JOINTLY_LINEAR = (
+    *(prim.add, prim.sub, prim.neg, prim.cast, prim.copy, prim.detach, prim.where),
+    *(prim.reshape, prim.broadcast, prim.transpose, prim.concat, prim.slice_, prim.unslice),
+    *(prim.take, prim.scatter_add, prim.put, prim.sum_, prim.sum_to, prim.cumsum),
+)
+
+
+class _Terms(Flag):
+    """What a value is a sum of, seen as a function of the gradients that a rule is given."""
+
+    NONE = 0
+    LINEAR = 1
+    OTHER = 2  # alone, it does not depend on them
+
+
+_NONLINEAR = _Terms.LINEAR | _Terms.OTHER
 
 
 def nonlinear_rules(ops: Iterable[Op]) -> list[Op]:
-    """The `custom_vjp` ops that clip, square or shift a gradient. Subtler ones are missed."""
+    """The `custom_vjp` ops whose rule is not linear in the gradient, as clipping is not."""
     return [op for op in ops if op.primitive is prim.custom_vjp and _is_nonlinear(op)]
 
 
@@ -34,22 +54,54 @@ def forbid_further_use(copies: Iterable[Op]) -> None:
 
 def _is_nonlinear(op: Op) -> bool:
     (rule,), count = op.regions, op.attrs["values"]
-    varying = set(rule.params[count : 2 * count])
-    nonlinear: set[Value] = set()
-    for inner in rule.ops:
-        varies = [operand in varying for operand in inner.operands]
-        if any(varies) and inner.primitive is not prim.dim:
-            varying.update(inner.results)
-            if not _keeps_linear(inner, varies) or not nonlinear.isdisjoint(inner.operands):
-                nonlinear.update(inner.results)
-    return not nonlinear.isdisjoint(rule.results)
+    params = [_constant(x) for x in op.operands[prim.custom_vjp_inputs(op).stop :]]
+    results = _block_terms(rule, [_Terms.OTHER] * count + [_Terms.LINEAR] * count + params)
+    return any(_Terms.OTHER in terms for terms in results)
 
 
-def _keeps_linear(op: Op, varies: list[bool]) -> bool:
-    if op.primitive is prim.mul:
-        return not all(varies)
-    if op.primitive is prim.div:
-        return not varies[1]
-    if op.primitive in (prim.add, prim.sub):
-        return not any(x.constant is not None and x.constant.any() for x in op.operands)
-    return not op.primitive.elementwise or op.primitive in _ALWAYS_LINEAR
+def _constant(value: Value) -> _Terms:
+    is_zero = value.constant is not None and not value.constant.any()
+    return _Terms.NONE if is_zero else _Terms.OTHER
+
+
+def _block_terms(block: Block, params: list[_Terms]) -> list[_Terms]:
+    found = dict(zip(block.params, params))
+    for op in block.ops:
+        found.update(zip(op.results, _op_terms(op, [found[x] for x in op.operands])))
+    return [found[result] for result in block.results]
+
+
+def _op_terms(op: Op, operands: list[_Terms]) -> list[_Terms]:
+    if op.primitive in (prim.constant, prim.dim):
+        return [_constant(op.result)]
+    if op.primitive is prim.custom_vjp:
+        return operands[: len(op.results)]
+    if op.primitive is prim.cond and _Terms.LINEAR not in operands[0]:
+        return list(map(or_, *[_block_terms(arm, operands[1:]) for arm in op.regions]))
+    if op.primitive is prim.loop and _Terms.LINEAR not in operands[0] | operands[1]:
+        return _loop_terms(op, operands[2:])
+    linear = _linear_operands(op, operands)
+    if any(_Terms.LINEAR in terms for i, terms in enumerate(operands) if i not in linear):
+        return [_NONLINEAR] * len(op.results)
+    summed = [operands[i] for i in linear] or [_Terms.OTHER]
+    return [functools.reduce(or_, summed)] * len(op.results)
+
+
+def _loop_terms(op: Op, params: list[_Terms]) -> list[_Terms]:
+    before = prim.loop_inputs(op, params).carries
+    proceed, after, stacked = prim.loop_outputs(op, _block_terms(op.regions[0], params))
+    if _Terms.LINEAR in proceed:
+        return [_NONLINEAR] * len(op.results)
+    carries = list(map(or_, before, after))
+    if carries != before:
+        return _loop_terms(op, [*carries, *params[len(carries) :]])
+    return [_Terms.OTHER, *carries, *stacked]
+
+
+def _linear_operands(op: Op, operands: list[_Terms]) -> list[int]:
+    """The positions in which the op is linear, with the other operands held fixed."""
+    if op.primitive in _JOINTLY_LINEAR:
+        return [i for i, operand in enumerate(op.operands) if operand.is_float]
+    if op.primitive in _PRODUCTS:
+        return [int(operands[0] is _Terms.OTHER or _Terms.LINEAR in operands[1])]
+    return [_LINEAR_POSITION[op.primitive]] if op.primitive in _LINEAR_POSITION else []

@@ -315,3 +315,65 @@ def test_a_nonlinear_hook_is_never_given_its_gradient_in_parts():
     x, penalty, _ = penalty_and_loss(static(lambda x: clipped_square(x) if x > 0 else x))
     with pytest.raises(RuntimeError, match="in parts"):
         ds.grad(penalty, x)
+
+
+def penalised_gradient(hook, wrap):
+    def function(x):
+        y = x * x
+        y.register_hook(lambda grad: hook(grad, x.detach()))
+        return ds.sin(y).sum()
+
+    x = tensor([1.3, 0.4])
+    y = wrap(function)(x)
+    (slope,) = ds.grad(y, x, create_graph=True)
+    return ds.grad((slope * slope).sum() + y, x)[0].numpy()
+
+
+class Double(ds.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 2
+
+
+def repeatedly(update, grad, x):
+    scale, done = ds.ones_like(x), ds.zeros_like(x[0])
+    while done < x[0]:
+        grad, scale, done = grad * scale, update(grad, x), done + 1
+    return grad
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        lambda g, x: g.max().expand([2]),
+        lambda g, x: (g @ g).expand([2]),
+        lambda g, x: g.sort(),
+        lambda g, x: g + x,
+        lambda g, x: x,
+        lambda g, x: g * g if x[0] > 0 else g,
+        lambda g, x: repeatedly(lambda g, x: g, g, x),
+    ],
+)
+def test_every_kind_of_nonlinear_hook_is_seen(hook):
+    with pytest.raises(ConversionError, match="in parts"):
+        penalised_gradient(hook, static)
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        lambda g, x: (g @ x).expand([2]) - g.mean(),
+        lambda g, x: g.flip(0).cumsum(0) / x,
+        lambda g, x: ds.where(x > 1, g, 0.0) + ds.zeros_like(g),
+        lambda g, x: Double.apply(g),
+        lambda g, x: g * 2 if x[0] > 0 else g,
+        lambda g, x: repeatedly(lambda g, x: x, g, x),
+    ],
+)
+def test_a_linear_hook_may_get_its_gradient_in_parts(hook):
+    expected = penalised_gradient(hook, lambda function: function)
+    assert penalised_gradient(hook, static) == pytest.approx(expected)
