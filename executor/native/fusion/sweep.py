@@ -64,7 +64,9 @@ class Sweep(Step):
             )
             for term in nest.terms
         ]
-        self.key = nest.shape, nest.reduced, *terms, *(t.reduction for t in nest.terms)
+        # The count of inputs tells a number that means an input from one that means a term.
+        reductions = [term.reduction for term in nest.terms]
+        self.key = nest.shape, nest.reduced, len(self.inputs), *terms, *reductions
 
     def partial_bytes(self, term: Term) -> int:
         return aligned(self.parts * byte_size(term.op.result.type))

@@ -200,3 +200,19 @@ def test_a_program_with_many_kinds_of_step_shares_its_heavy_functions():
     agree(f, x)
     text = str(Translation(simplify(build(f, x)), 1).unit.module)
     assert text.count('@"tanh.') > 30
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_a_loop_that_reads_its_own_result_shares_no_code_with_one_that_reads_an_input(flag):
+    def f(choice, a, b, c, d):
+        def chained():
+            first = a - b
+            return [first, c - first]
+
+        def apart():
+            first = a - b
+            return [first, c - d]
+
+        return cond(choice, chained, apart)
+
+    agree(f, np.array(flag), *randoms([], [], [], []))
