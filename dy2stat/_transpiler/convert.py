@@ -4,11 +4,14 @@ import ast
 import weakref
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
+from typing import TypeVar
 
 from dy2stat._transpiler import source
 
 OPERATORS = "_jit_"
 """The name by which converted code reaches the `operators` package."""
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -17,21 +20,31 @@ class Conversion:
     code: CodeType
 
 
-# Equal code objects may come from different files, which their equality ignores.
-_conversions: weakref.WeakKeyDictionary[CodeType, dict[str, Conversion | None]]
-_conversions = weakref.WeakKeyDictionary()
+# By `id` of the code: equal code objects may come from different files, and die at different times.
+_kept_lines: dict[int, list[str]] = {}
+_conversions: dict[int, Conversion | None] = {}
 
 
-def conversion_of(function: FunctionType, lines: list[str] | None = None) -> Conversion | None:
+def keep_source(function: FunctionType) -> None:
+    """Read the function's file now, since it may be edited before the function is converted."""
+    if id(function.__code__) not in _kept_lines:
+        _store_while_alive(_kept_lines, function.__code__, source.current_lines(function))
+
+
+def conversion_of(function: FunctionType) -> Conversion | None:
     """The converted form of a function's code, or None if its source cannot be had."""
     code = function.__code__
-    by_file = _conversions.setdefault(code, {})
-    if code.co_filename not in by_file:
+    if id(code) not in _conversions:
         from dy2stat._transpiler.rewrite import rewrite  # It imports gast.
 
-        found = source.find_definition(function, lines)
-        by_file[code.co_filename] = found and Conversion(*rewrite(*found, code))
-    return by_file[code.co_filename]
+        found = source.find_definition(function, _kept_lines.get(id(code)))
+        _store_while_alive(_conversions, code, found and Conversion(*rewrite(*found, code)))
+    return _conversions[id(code)]
+
+
+def _store_while_alive(table: dict[int, T], code: CodeType, value: T) -> None:
+    table[id(code)] = value
+    weakref.finalize(code, table.pop, id(code), None).atexit = False
 
 
 def instantiate(code: CodeType, original: FunctionType, operators: ModuleType) -> FunctionType:

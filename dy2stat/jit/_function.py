@@ -12,8 +12,7 @@ from typing import Any, ClassVar
 
 from dy2stat._core.program_call import ProgramFunction
 from dy2stat._core.state import state
-from dy2stat._transpiler.convert import as_text, conversion_of
-from dy2stat._transpiler.source import current_lines
+from dy2stat._transpiler.convert import as_text, conversion_of, keep_source
 from dy2stat._transpiler.state.script import Miss
 from dy2stat._transpiler.tracer import TRACING
 from dy2stat.executor.run import choose_backend
@@ -58,8 +57,8 @@ class StaticFunction:
         self._is_method = False
         plain = getattr(function, "__func__", function)
         self._plain = plain if isinstance(plain, FunctionType) else None
-        # Read now, since the file may be edited before the first call.
-        self._lines = self._plain and current_lines(self._plain)
+        if self._plain is not None:
+            keep_source(self._plain)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._is_method = True
@@ -141,8 +140,6 @@ class StaticFunction:
         return result
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        if self._plain is not None:
-            conversion_of(self._plain, self._lines)
         specs = [*[None] * self._is_method, *(self._options.input_spec or ())]
         return Call(self._function, args, kwargs, specs)
 
@@ -192,7 +189,7 @@ class StaticFunction:
     @property
     def code(self) -> str:
         """The source of the converted function."""
-        conversion = self._plain and conversion_of(self._plain, self._lines)
+        conversion = self._plain and conversion_of(self._plain)
         if not conversion:
             raise ValueError(f"the source of {self._function!r} cannot be found")
         return as_text(conversion.tree)

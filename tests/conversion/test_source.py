@@ -1,6 +1,7 @@
 """Source as people have it."""
 
 import ast
+import gc
 import importlib.util
 import linecache
 
@@ -55,6 +56,26 @@ def test_file_edited_after_decoration(tmp_path):
     (tmp_path / "written.py").write_text("def f(x): return 0 * x\n")
     linecache.checkcache()
     assert_is_absolute(compiled)
+
+
+def test_an_edit_is_survived_when_a_caller_converts_the_function(tmp_path):
+    inner = static(load(tmp_path / "written.py", ABSOLUTE.encode()))
+    (tmp_path / "written.py").write_text("def f(x): return 0 * x\n")
+    linecache.checkcache()
+    assert_is_absolute(static(lambda x: inner(x)))
+
+
+def test_a_conversion_outlives_an_equal_function_from_another_file(tmp_path):
+    text = ABSOLUTE.replace("x", "twin").encode()  # Equal to no other test's function.
+    earlier = static(load(tmp_path / "earlier.py", text))
+    assert_is_absolute(earlier)
+    later = load(tmp_path / "later.py", text)
+    assert_is_absolute(static(lambda x: later(x)))
+    (tmp_path / "later.py").write_text("def f(x): return 0 * x\n")
+    linecache.checkcache()
+    del earlier
+    gc.collect()
+    assert_is_absolute(static(lambda x: later(x)))
 
 
 def test_function_moved_by_an_edit(tmp_path):
