@@ -21,9 +21,11 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
-def test_examples_run_and_print_what_the_page_shows(page, tmp_path):
+def test_examples_run_and_print_what_the_page_shows(page, tmp_path, generator_seed):
     script = tmp_path / "example.py"
-    script.write_text("\n\n".join(blocks(page, "python")), "utf-8")
+    # It binds no name, so the page must still import what it uses.
+    seeding = f"__import__('dy2stat').seed({generator_seed})"
+    script.write_text("\n\n".join([seeding, *blocks(page, "python")]), "utf-8")
     result = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     printed = iter(result.stdout.splitlines())
