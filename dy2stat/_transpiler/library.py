@@ -12,9 +12,12 @@ import numpy as np
 NOT_TO_STATIC = "_dy2stat_not_to_static"
 """The attribute that marks a function to be traced as it is."""
 
+CONVERTING = "_dy2stat_converting"
+"""The attribute of a method of ours that, during a trace, converts the user's that it replaces."""
+
 _PURE_MODULES = frozenset(
-    """abc ast bisect builtins cmath collections contextlib copy copyreg dataclasses decimal enum
-    fractions functools heapq inspect itertools json math numbers numpy operator posixpath re scipy
+    """abc ast bisect builtins cmath collections contextlib copy copyreg dataclasses enum fractions
+    functools heapq inspect itertools json math numbers numpy operator posixpath re scipy
     statistics string struct textwrap types typing unicodedata warnings""".split()  # noqa: SIM905
 )
 _STATELESS_MODULES = ("abc", "collections.abc", "contextlib", "typing")
@@ -48,6 +51,10 @@ def origin_of(callee: Any) -> Origin:
 
 def is_users(callee: Any) -> bool:
     return origin_of(callee) is Origin.USER
+
+
+def is_users_method(method: Any) -> bool:
+    return is_users(method) or hasattr(method, CONVERTING)
 
 
 @functools.cache

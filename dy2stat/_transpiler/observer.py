@@ -13,7 +13,7 @@ from typing import Any
 
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
-from dy2stat._transpiler.library import is_users
+from dy2stat._transpiler.library import CONVERTING, is_users
 from dy2stat._transpiler.operators.branches import defined
 from dy2stat._transpiler.operators.unconverted import note_contents
 from dy2stat._transpiler.state.attributes import (
@@ -25,10 +25,12 @@ from dy2stat._transpiler.state.attributes import (
 from dy2stat._transpiler.state.places import Member, attributes_of
 from dy2stat._transpiler.state.session import Session
 
-_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
-_OTHERS = "neg pos abs invert lt le gt ge eq ne iter getitem float int index array"
+_BINARY = "add sub mul truediv floordiv mod divmod pow matmul and or xor lshift rshift"
+_OTHERS = """neg pos abs invert lt le gt ge eq ne round floor ceil trunc bool int float complex
+    index array str repr format bytes len iter next reversed contains getitem missing enter exit
+    copy deepcopy instancecheck subclasscheck"""
 _IMPLICIT_METHODS = {
-    *(f"__{side}{name}__" for name in _BINARY for side in ("", "r", "i")),
+    *(f"__{side}{name}__" for name in _BINARY.split() for side in ("", "r", "i")),
     *(f"__{name}__" for name in _OTHERS.split()),
 }
 
@@ -40,19 +42,18 @@ class Observer:
         self._replaced: dict[Member, Any] = {}
         self._is_busy = False
 
-    def watch(self, instance: Any) -> None:
-        kind = type(instance)
-        if kind in self._met:
-            return
-        self._met.add(kind)
+    def watch(self, value: Any) -> None:
+        """Watch an object's class. A class is watched for its instances too."""
         with self._paused():
-            if is_ours(instance):
-                self._report_reads(our_base(kind))
-            elif isinstance(instance, Tensor):
-                self._report_settings(kind)
-            for base in filter(is_users, kind.__mro__):
-                for name in sorted(_IMPLICIT_METHODS & vars(base).keys()):
-                    self._convert_method(base, name)
+            if type(value) not in self._met:
+                self._met.add(type(value))
+                if is_ours(value):
+                    self._report_reads(our_base(type(value)))
+                elif isinstance(value, Tensor):
+                    self._report_settings(type(value))
+                self._convert_methods(type(value))
+            if isinstance(value, type):
+                self._convert_methods(value)
 
     def close(self) -> None:
         for member, original in self._replaced.items():
@@ -63,15 +64,21 @@ class Observer:
             self._replaced[member] = member.get()
             member.set(method)
 
+    def _convert_methods(self, kind: type) -> None:
+        for base in filter(is_users, kind.__mro__):
+            for name in sorted(_IMPLICIT_METHODS & vars(base).keys()):
+                self._convert_method(base, name)
+
     def _convert_method(self, kind: type, name: str) -> None:
         original = vars(kind)[name]
 
-        def method(*args: Any) -> Any:
+        def method(*args: Any, **kwargs: Any) -> Any:
             if state.trace is not self._session or self._is_busy:
-                return original(*args)
-            return self._session.call(original, *args)
+                return original(*args, **kwargs)
+            return self._session.call(original, *args, **kwargs)
 
         if isinstance(original, FunctionType) and is_users(original):
+            setattr(method, CONVERTING, True)
             guard_class_attribute(self._session, (kind,), name)
             self._replace(Member(kind, name), method)
 

@@ -55,6 +55,46 @@ def test_attributes_of_instance_class_and_mode(decorate):
 
 
 @scenario
+def test_class_given_other_bases(decorate):
+    class Doubling:
+        gain = 2.0
+
+    class Tripling:
+        gain = 3.0
+
+    class Model(Doubling):
+        pass
+
+    model = Model()
+    scaled = decorate(lambda x: x * model.gain)
+    for Model.__bases__ in ((Doubling,), (Tripling,)):
+        yield scaled(tensor(1.0))
+
+
+@scenario
+def test_function_registered_after_the_first_call(decorate):
+    @functools.singledispatch
+    def generic(key, x):
+        return x * 2
+
+    class Model:
+        @functools.singledispatchmethod
+        def generic(self, key, x):
+            return x * 3
+
+    model = Model()
+    by_function, by_method = (
+        decorate(lambda x: generic(1, x)),
+        decorate(lambda x: model.generic(1, x)),
+    )
+    for gain in (5, 7):
+        yield by_function(tensor(1.0)), by_method(tensor(1.0))
+        generic.register(int, lambda key, x, gain=gain: x * gain)
+        Model.generic.register(int, lambda self, key, x, gain=gain: x * gain)
+    yield by_function(tensor(1.0)), by_method(tensor(1.0))
+
+
+@scenario
 def test_containers_changed_in_place(decorate):
     config = {"terms": [1.0], "nested": {"w": 1.0}, "names": {"a"}, "table": np.ones(2)}
 

@@ -1,6 +1,7 @@
 """What no static program can express is refused at the user's line, or run eagerly."""
 
 import collections
+import decimal
 import io
 import logging
 import os
@@ -169,6 +170,7 @@ REFUSED = [
     (lambda x: x + np.random.rand(), "rand"),
     (lambda x: x + GENERATOR.random(), "random"),
     (lambda x: x + random.random(), "random"),
+    (lambda x: x + float(decimal.Decimal(1) / 3), "every call"),  # It reads a context's precision.
     (lambda x: x + time.perf_counter(), "perf_counter"),
     (lambda x: x + len(os.environ.get("HOME", "")), "every call"),
     (lambda x: logging.getLogger().debug("step"), "every call"),

@@ -8,7 +8,7 @@ import functools
 import importlib
 from collections import defaultdict
 from collections.abc import Callable
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from dy2stat._transpiler.merging.values import Choice, Unusable, is_dynamic, num
 from dy2stat._transpiler.operators import lists, prelude
 from dy2stat._transpiler.operators.branches import defined, dispatch
 from dy2stat._transpiler.operators.counted import has_unknown_length
+from dy2stat._transpiler.operators.generics import call_generic_method
 from dy2stat._transpiler.operators.loops import iterate
 from dy2stat._transpiler.operators.unconverted import note_contents, read_global
 from dy2stat._transpiler.state.attributes import (
@@ -79,7 +80,7 @@ def _is_metadata(owner: Any, name: str) -> bool:
 
 def _fetch(owner: Any, name: str, inherited: Any) -> Any:
     """Python's own lookup, with the user's descriptors and `__getattr__` converted."""
-    session, kinds = current(), type(owner).__mro__
+    session = current()
     is_own = name in (attributes_of(owner) or ())
     if isinstance(inherited, property) and is_users(inherited.fget):
         return session.call(inherited.fget, owner)  # type: ignore[arg-type]
@@ -87,12 +88,13 @@ def _fetch(owner: Any, name: str, inherited: Any) -> Any:
         value = session.call(inherited.func, owner)
         set_attribute(owner, name, value)
         return value
+    member = lookup(owner.__mro__, name) if isinstance(owner, type) else inherited
+    if isinstance(member, functools.singledispatchmethod) and not is_own:
+        return functools.partial(call_generic_method, member, owner)
     if _has_users(inherited, "__get__") and not is_own:
         return session.call(type(inherited).__get__, inherited, owner, type(owner))
-    if inherited is MISSING and not is_own and not isinstance(owner, type):
-        fallback = lookup(kinds, "__getattr__")
-        if isinstance(fallback, FunctionType) and is_users(fallback):
-            return session.call(fallback, owner, name)
+    if inherited is MISSING and member is MISSING and not is_own and (fallback := _fallback(owner)):
+        return session.call(fallback, name)
     if is_ours(owner) and (is_own or isinstance(inherited, FunctionType)):
         return object.__getattribute__(owner, name)  # We have guarded it more finely already.
     value, source = getattr(owner, name), session.guards.source(owner)
@@ -102,8 +104,18 @@ def _fetch(owner: Any, name: str, inherited: Any) -> Any:
     return value
 
 
-def _has_users(descriptor: Any, name: str) -> bool:
-    method = lookup(type(descriptor).__mro__, name)
+def _fallback(owner: Any) -> Any:
+    """The `__getattr__` of a module or of an object's class, if the user wrote it."""
+    if type(owner) is ModuleType:
+        function = vars(owner).get("__getattr__")
+        return function if isinstance(function, FunctionType) and is_users(function) else None
+    if _has_users(owner, "__getattr__"):
+        return MethodType(lookup(type(owner).__mro__, "__getattr__"), owner)
+    return None
+
+
+def _has_users(instance: Any, name: str) -> bool:
+    method = lookup(type(instance).__mro__, name)
     return isinstance(method, FunctionType) and is_users(method)
 
 
@@ -155,6 +167,8 @@ def get_item(container: Any, key: Any) -> Any:
         return dispatch(container, lambda option: get_item(option, key))
     if type(key) is Choice:
         return dispatch(key, lambda option: get_item(container, option))
+    if type(container) is type and is_users(container) and hasattr(container, "__class_getitem__"):
+        return session.call(get_attribute(container, "__class_getitem__"), key)
     if isinstance(container, Tensor | type):
         return container[key]  # type: ignore[index]
     method = lookup(type(container).__mro__, "__getitem__")

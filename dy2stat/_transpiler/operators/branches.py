@@ -7,7 +7,7 @@ import numpy as np
 
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
-from dy2stat._transpiler.library import is_users
+from dy2stat._transpiler.library import is_users_method
 from dy2stat._transpiler.merging.branch import Arm, branch
 from dy2stat._transpiler.merging.paths import Variables
 from dy2stat._transpiler.merging.values import (
@@ -39,7 +39,7 @@ def truth(value: Any) -> Any:
         return length(value) != 0
     for name in ("__bool__", "__len__"):
         if method := getattr(type(value), name, None):
-            return truth(current().call(method, value)) if is_users(method) else bool(value)
+            return truth(current().call(method, value)) if is_users_method(method) else bool(value)
     return True
 
 

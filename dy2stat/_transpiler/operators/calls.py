@@ -27,6 +27,7 @@ from dy2stat._transpiler.operators.foreign import (
     call_pure,
     with_converted_cells,
 )
+from dy2stat._transpiler.operators.generics import call_generic
 from dy2stat._transpiler.operators.unconverted import (
     admit_function,
     impure,
@@ -52,7 +53,7 @@ def call(callee: Any) -> Any:
         if is_users(callee) or callee.__globals__ is vars(prelude):
             return _converted(session, callee)
         if hasattr(callee, "registry"):  # Made by `functools.singledispatch`.
-            return functools.partial(_by_class, callee)
+            return functools.partial(call_generic, callee)
         if callee.__globals__["__name__"].startswith("dy2stat._transpiler"):
             return callee
     if kind is MethodType:
@@ -120,10 +121,6 @@ def _decided(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def _only_stores(function: Any) -> bool:
     return getattr(function, "func", None) is call_container_method
-
-
-def _by_class(generic: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return call(generic.dispatch(call(type)(first)))(first, *args, **kwargs)
 
 
 def _cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from dy2stat._core.tensor import Shape, Tensor
 from dy2stat._core.traced import TracedNumber
-from dy2stat._transpiler.library import is_users
+from dy2stat._transpiler.library import is_users_method
 from dy2stat._transpiler.merging.values import Choice, Rows, narrowed
 from dy2stat._transpiler.operators import prelude
 from dy2stat._transpiler.operators.branches import and_, dispatch, is_option, not_, truth
@@ -90,7 +90,7 @@ def _identical(left: Any, right: Any) -> Any:
 def _contains(container: Any, item: Any) -> Any:
     session = current()
     method = getattr(type(container), "__contains__", None)
-    if method is not None and is_users(method):
+    if method is not None and is_users_method(method):
         return truth(session.call(method, container, item))
     session.guards.identity_matters = True
     is_sequence = isinstance(container, list | tuple | range)

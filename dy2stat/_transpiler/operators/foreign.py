@@ -6,11 +6,14 @@ from collections.abc import Collection, Iterator
 from types import CellType, FunctionType
 from typing import Any
 
+import numpy as np
+
 from dy2stat._transpiler.library import Origin, origin_of
 from dy2stat._transpiler.merging.values import dynamic_length_error, is_dynamic
 from dy2stat._transpiler.operators import lists
 from dy2stat._transpiler.operators.loops import iterate
 from dy2stat._transpiler.operators.unconverted import (
+    GETTERS,
     MUTATORS,
     expose,
     impure,
@@ -93,7 +96,8 @@ def call_pure(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _has_state(function: Any) -> bool:
     """Whether it is an instance that can be called, such as a polynomial or a spline."""
-    return isinstance(lookup(type(function).__mro__, "__call__"), FunctionType)
+    is_python = isinstance(lookup(type(function).__mro__, "__call__"), FunctionType)
+    return is_python or isinstance(function, (np.ufunc, *GETTERS))
 
 
 def _is_outside_world(value: Any) -> bool:

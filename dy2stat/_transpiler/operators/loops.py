@@ -7,7 +7,7 @@ from types import CellType
 from typing import Any
 
 from dy2stat._core.tensor import Tensor
-from dy2stat._transpiler.library import Origin, is_users, origin_of
+from dy2stat._transpiler.library import Origin, is_users_method, origin_of
 from dy2stat._transpiler.merging.branch import branch
 from dy2stat._transpiler.merging.loop import Loop
 from dy2stat._transpiler.merging.paths import Variables
@@ -141,11 +141,11 @@ def iterate(iterable: Any) -> Any:
     method = getattr(type(iterable), "__iter__", None)
     if isinstance(iterable, Iterator):
         session.note(Cursor(iterable))
-        if is_users(type(iterable).__next__):
+        if is_users_method(type(iterable).__next__):
             return _converted_items(iterable)
     elif method is not None and origin_of(method) is not Origin.OURS:
         return iterate(session.call(method, iterable))
-    elif method is None and is_users(getattr(type(iterable), "__getitem__", len)):
+    elif method is None and is_users_method(getattr(type(iterable), "__getitem__", len)):
         return _indexed_items(iterable)
     return iterable
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedNumber
-from dy2stat._transpiler.library import is_users
+from dy2stat._transpiler.library import is_users_method
 from dy2stat._transpiler.merging.raising import message_operands
 from dy2stat._transpiler.merging.values import Choice, Field, Text, join_text, number, scalar
 from dy2stat._transpiler.operators.branches import dispatch
@@ -40,7 +40,7 @@ def field(value: Any, conversion: str, spec: Any) -> str | Text:
         return join_text(_displayed(value))
     name = {"": "__format__", "s": "__str__"}.get(conversion, "__repr__")
     method = getattr(type(value), name)
-    if is_users(method) and not (conversion and spec):
+    if is_users_method(method) and not (conversion and spec):
         result: str | Text = current().call(method, value, *([] if conversion else [spec]))
         return result
     if method in (object.__format__, object.__str__) and not spec:

@@ -1,21 +1,24 @@
 """Code that runs as it is: we guard all that it could read, and note all that it could write."""
 
 import builtins
-import dis
 import functools
+import gc
+import importlib
 import inspect
+import operator
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from dy2stat._core.tensor import Tensor
+from dy2stat._transpiler.analysis.bytecode import mentions_of
 from dy2stat._transpiler.convert import OPERATORS
 from dy2stat._transpiler.library import NOT_TO_STATIC, Origin, is_users, name_of, origin_of
 from dy2stat._transpiler.merging.values import Rows
-from dy2stat._transpiler.source import nested_code
+from dy2stat._transpiler.operators.generics import registered
 from dy2stat._transpiler.state.attributes import guard_attribute, is_ours, lookup
 from dy2stat._transpiler.state.guards import BY_VALUE
 from dy2stat._transpiler.state.places import (
@@ -34,7 +37,12 @@ from dy2stat._transpiler.state.places import (
 from dy2stat._transpiler.state.session import Session, current
 from dy2stat.program.location import ConversionError
 
-_WRITING_OPCODES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+# Python calls these although no code names them. The observer sees to the other such methods.
+_CALLED_UNNAMED = frozenset(
+    """__call__ __class_getitem__ __get__ __getattr__ __getattribute__ __getitem__ __init__ __iter__
+    __new__ __set__ __setattr__""".split()  # noqa: SIM905
+)
+GETTERS = (operator.attrgetter, operator.methodcaller)
 MUTATORS = frozenset(
     """__delitem__ __iadd__ __imul__ __ior__ __setitem__ add append appendleft clear
     difference_update discard extend extendleft fill insert intersection_update move_to_end
@@ -142,12 +150,35 @@ def run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any
         ) from None
 
 
+def _wrapped_functions(session: Session, value: Any) -> list[Any]:
+    """The user's functions that a library's wrapper calls."""
+    if isinstance(value, np.ufunc):  # `frompyfunc` shows its function in no other way.
+        inner = gc.get_referents(value)
+    elif isinstance(value, functools.singledispatchmethod):
+        return registered(session, value.dispatcher, holder=value)
+    elif isinstance(value, FunctionType) and hasattr(value, "registry"):
+        return registered(session, value, holder=value)
+    elif isinstance(value, functools.partialmethod | functools.cached_property):
+        return [value.func]
+    elif isinstance(value, np.vectorize):
+        inner = [value.pyfunc]
+    elif isinstance(value, FunctionType):
+        inner = [vars(value).get("__wrapped__")]
+    else:
+        return []
+    return [each for each in inner if callable(each) and is_users(inspect.unwrap(each))]
+
+
 class _Reach:
     """Follows references, but of attributes only those that some code on the way names."""
 
     def __init__(self, session: Session, everything: bool) -> None:
         self._session, self._everything = session, everything
         self._names: set[str] = set()
+        self._strings: set[str] = set()
+        self._reflects = False  # whether any string may be used as the name of an attribute
+        self._catches = False  # whether a missing attribute may be got over
+        self._calls_super = False
         self._seen: dict[int, Any] = {}
         self._followed: set[tuple[int, str]] = set()
 
@@ -155,9 +186,13 @@ class _Reach:
         pending = list(values)
         while pending:
             for value in pending:
-                if id(value) not in self._seen and not isinstance(value, (*BY_VALUE, Tensor)):
+                if isinstance(value, str):
+                    self._strings.update(filter(str.isidentifier, value.split(".")))
+                elif id(value) not in self._seen and not isinstance(value, (*BY_VALUE, Tensor)):
                     self._seen[id(value)] = value
                     pending += self._inside(value)
+            if self._reflects:
+                self._names |= self._strings
             pending = [x for value in list(self._seen.values()) for x in self._attributes(value)]
         if self._names:
             for value in self._seen.values():
@@ -182,6 +217,13 @@ class _Reach:
             return [value.__func__]
         if isinstance(value, FunctionType) and is_users(value):
             return [] if OPERATORS in value.__code__.co_freevars else list(self._scan(value))
+        if isinstance(value, GETTERS):
+            self._reflects = True
+            return gc.get_referents(value)
+        if isinstance(value, type) and is_users(type(value)):
+            return [type(value)]
+        if wrapped := _wrapped_functions(self._session, value):
+            return wrapped
         method = lookup(type(value).__mro__, "__call__")
         is_foreign = callable(value) and not (isinstance(method, FunctionType) and is_users(method))
         if self._names and is_foreign and origin_of(value) is Origin.IMPURE:
@@ -193,21 +235,23 @@ class _Reach:
     def _scan(self, function: FunctionType) -> Iterator[Any]:
         session, code = self._session, function.__code__
         admit_function(session, function)
-        self._names |= {"__call__", "__init__", "__getitem__", "__iter__", "__getattr__"}
-        steps = [step for inner in nested_code(code) for step in dis.get_instructions(inner)]
-        for step in steps:
-            if step.opname in _WRITING_OPCODES or step.argrepr.endswith("="):
-                self._names.add("__setitem__")
-            elif "ATTR" in step.opname or step.opname in ("LOAD_METHOD", "IMPORT_FROM"):
-                self._names.add(step.argval)
-            elif step.opname.endswith("_GLOBAL"):
-                yield read_global(session, function, step.argval)
-                if step.opname != "LOAD_GLOBAL":
-                    session.journal.lend(function.__globals__)
-        stored = {step.argval for step in steps if step.opname == "STORE_DEREF"}
+        mentions = mentions_of(code)
+        self._names |= mentions.attributes | _CALLED_UNNAMED
+        self._reflects |= mentions.reflects
+        self._catches |= mentions.catches
+        self._calls_super |= "super" in mentions.globals
+        yield from mentions.strings
+        yield from (read_global(session, function, name) for name in mentions.globals)
+        if mentions.stores_globals:
+            session.journal.lend(function.__globals__)
+        for name in mentions.modules:
+            with suppress(ImportError):
+                yield importlib.import_module(name, function.__globals__.get("__package__"))
+                if package := name.partition(".")[0]:  # It is what `import a.b` binds.
+                    yield importlib.import_module(package)
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             session.guards.read_cell(cell)
-            if name in stored:
+            if name in mentions.stored_cells:
                 session.note(Variable(cell, None, f"`{name}`"))
             yield Variable(cell).get()
         yield from (function.__defaults__, function.__kwdefaults__)
@@ -217,8 +261,12 @@ class _Reach:
         kinds = value.__mro__ if isinstance(value, type) else type(value).__mro__
         names = self._names
         is_code = isinstance(value, type | ModuleType | np.ufunc) or inspect.isroutine(value)
-        if self._everything and not (is_code or is_ours(value)):
+        if (self._everything or self._reflects) and not (is_code or is_ours(value)):
+            self._session.guards.open_record(value)
             names = {*names, *own, *slots_of(value)}
+        if self._calls_super:
+            yield from (base for base in kinds if is_users(base) and id(base) not in self._seen)
+        may_miss = (self._catches or self._reflects) and not inspect.isroutine(value)
         for name in sorted(names):
             if (id(value), name) not in self._followed:
                 self._followed.add((id(value), name))
@@ -231,6 +279,8 @@ class _Reach:
                 ):
                     guard_attribute(self._session, value, name)
                     yield found
+                elif found is MISSING and may_miss:
+                    guard_attribute(self._session, value, name)
 
     def _note(self, value: Any) -> None:
         session = self._session

@@ -36,8 +36,17 @@ def guard_class_attribute(session: Session, kinds: tuple[type, ...], name: str) 
                 guards.admit(f"{members}[{key}]", label, vars(kind)[name])
             else:
                 guards.script.miss_if(f"{key} in {members}", label)
+                _guard_bases(session, kind)
         if name in vars(kind):
             return
+
+
+def _guard_bases(session: Session, kind: type) -> None:
+    source, script = session.guards.fixed(kind, kind.__name__), session.guards.script
+    if "__mro__" not in source.known:
+        source.known.add("__mro__")
+        differs = f"{source.variable}.__mro__ is not {script.constant(kind.__mro__)}"
+        script.miss_if(differs, f"the bases of {kind.__name__}")
 
 
 def guard_attribute(session: Session, owner: Any, name: str) -> None:

@@ -142,6 +142,8 @@ class Guards:
             self._require_same(expression, value, label)
             if value is not None and value is not MISSING and not isinstance(value, bool):
                 self.admit_constant(value, label)
+                if isinstance(value, type) and is_users(value):
+                    self._on_arrival(value)
                 if _wraps_users_code(value):
                     self.admit(f"{script.constant(value)}.__wrapped__", label, value.__wrapped__)
 

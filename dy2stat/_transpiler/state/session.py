@@ -158,7 +158,7 @@ class Session(Trace):
         raise choice.refusal()
 
     def meet(self, instance: Any) -> None:
-        """Called with each instance that comes from outside or is made here."""
+        """Called with each instance and class that comes from outside, or instance made here."""
 
     # The seams of Trace
 

@@ -1,0 +1,49 @@
+"""What a function that is not converted may touch, as far as its bytecode tells."""
+
+import dis
+from dataclasses import dataclass, field
+from types import CodeType
+
+from dy2stat._transpiler.source import nested_code
+
+_WRITING_OPCODES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+_REFLECTION = frozenset(
+    "__dict__ asdict astuple attrgetter format getattr hasattr methodcaller vars".split()  # noqa: SIM905
+)
+
+
+@dataclass
+class Mentions:
+    attributes: set[str] = field(default_factory=set)
+    globals: list[str] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)
+    """What it imports, with a leading dot for each level."""
+    strings: list[str] = field(default_factory=list)
+    stored_cells: set[str] = field(default_factory=set)
+    stores_globals: bool = False
+    reflects: bool = False
+    """Whether it may reach an attribute that it does not name."""
+    catches: bool = False
+
+
+def mentions_of(code: CodeType) -> Mentions:
+    found = Mentions()
+    for inner in nested_code(code):
+        found.reflects |= not _REFLECTION.isdisjoint(inner.co_names)
+        found.strings += [each for each in inner.co_consts if isinstance(each, str)]
+        steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
+        for position, step in enumerate(steps):
+            if step.opname in _WRITING_OPCODES or step.argrepr.endswith("="):
+                found.attributes.add("__setitem__")
+            elif "ATTR" in step.opname or step.opname in ("LOAD_METHOD", "IMPORT_FROM"):
+                found.attributes.add(step.argval)
+            elif step.opname.endswith("_GLOBAL"):
+                found.globals.append(step.argval)
+                found.stores_globals |= step.opname != "LOAD_GLOBAL"
+            elif step.opname == "IMPORT_NAME":
+                found.modules.append("." * steps[position - 2].argval + step.argval)
+            elif step.opname == "STORE_DEREF":
+                found.stored_cells.add(step.argval)
+            elif step.opname == "PUSH_EXC_INFO":
+                found.catches = True
+    return found
