@@ -126,7 +126,7 @@ class Observer:
         with self._paused():
             session.guards.open(value)
             if isinstance(value, dict | list):
-                note_contents(session, value)
+                note_contents(session, value, at_once=True)
         function = getattr(value, "__func__", None) if type(value) is MethodType else value
         if type(function) is FunctionType and is_users(function):
             return functools.partial(session.call, value)

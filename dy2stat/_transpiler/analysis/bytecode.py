@@ -8,13 +8,15 @@ from dy2stat._transpiler.source import nested_code
 
 _WRITING_OPCODES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
 _REFLECTION = frozenset(
-    "__dict__ asdict astuple attrgetter format getattr hasattr methodcaller vars".split()  # noqa: SIM905
+    """__delattr__ __dict__ __setattr__ asdict astuple attrgetter delattr format getattr hasattr
+    methodcaller setattr vars""".split()  # noqa: SIM905
 )
 
 
 @dataclass
 class Mentions:
     attributes: set[str] = field(default_factory=set)
+    stored_attributes: set[str] = field(default_factory=set)
     globals: list[str] = field(default_factory=list)
     modules: list[str] = field(default_factory=list)
     """What it imports, with a leading dot for each level."""
@@ -37,6 +39,8 @@ def mentions_of(code: CodeType) -> Mentions:
                 found.attributes.add("__setitem__")
             elif "ATTR" in step.opname or step.opname in ("LOAD_METHOD", "IMPORT_FROM"):
                 found.attributes.add(step.argval)
+                if step.opname in ("STORE_ATTR", "DELETE_ATTR"):
+                    found.stored_attributes.add(step.argval)
             elif step.opname.endswith("_GLOBAL"):
                 found.globals.append(step.argval)
                 found.stores_globals |= step.opname != "LOAD_GLOBAL"

@@ -140,8 +140,10 @@ def set_attribute(owner: Any, name: str, value: Any = MISSING) -> None:
         set_item(owner, name, value)  # A dict whose entries are its attributes.
     elif isinstance(inherited, property) and arguments and inherited.fset:
         session.call(inherited.fset, owner, value)
-    elif _has_users(inherited, "__set__") and arguments:
-        session.call(type(inherited).__set__, inherited, owner, value)
+    elif isinstance(inherited, property) and not arguments and inherited.fdel:
+        session.call(inherited.fdel, owner)
+    elif _has_users(inherited, setter := "__set__" if arguments else "__delete__"):
+        session.call(getattr(type(inherited), setter), inherited, owner, *arguments)
     else:
         set_plainly(method, owner, name, *arguments)
 

@@ -16,6 +16,7 @@ from dy2stat._transpiler.operators.unconverted import (
     GETTERS,
     MUTATORS,
     expose,
+    handed_over,
     impure,
     note_contents,
     noting_changes,
@@ -25,7 +26,7 @@ from dy2stat._transpiler.state.places import Contents, Variable
 from dy2stat._transpiler.state.session import current
 
 _HIGHER_ORDER = frozenset(
-    """accumulate dropwhile filter filterfalse groupby map reduce sort sorted starmap
+    """accumulate callback dropwhile filter filterfalse groupby map reduce sort sorted starmap
     takewhile""".split()  # noqa: SIM905
 )
 # These keep their arguments, or hand them on, without looking inside.
@@ -83,15 +84,16 @@ def call_pure(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner = getattr(function, "__objclass__", function)
     is_exception = isinstance(owner, type) and issubclass(owner, BaseException)
     is_manager = getattr(function, "__module__", "") == "contextlib"
-    reached = []
+    given = []
     if name not in _HOLDERS and not is_exception and not is_manager:
         given = [*args, *kwargs.values(), *[function] * _has_state(function)]
-        reached = expose(x for x in given if not (name in _HIGHER_ORDER and callable(x)))
-    for value in [*args[: name in MUTATORS], kwargs.get("out")]:
-        note_contents(session, value)
-    args = tuple(iterate(x) if isinstance(x, Iterator) else x for x in args)
-    with noting_changes([] if name in _HIGHER_ORDER else reached):
-        return function(*args, **kwargs)
+    visible = [x for x in given if not (name in _HIGHER_ORDER and callable(x))]
+    with handed_over(visible, to_library=True) as reached:
+        for value in [*args[: name in MUTATORS], kwargs.get("out")]:
+            note_contents(session, value)
+        args = tuple(iterate(x) if isinstance(x, Iterator) else x for x in args)
+        with noting_changes([] if name in _HIGHER_ORDER else reached):
+            return function(*args, **kwargs)
 
 
 def _has_state(function: Any) -> bool:

@@ -8,7 +8,7 @@ import inspect
 import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,18 @@ import numpy as np
 from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler.analysis.bytecode import mentions_of
 from dy2stat._transpiler.convert import OPERATORS
-from dy2stat._transpiler.library import NOT_TO_STATIC, Origin, is_users, name_of, origin_of
+from dy2stat._transpiler.library import (
+    NOT_TO_STATIC,
+    Origin,
+    is_users,
+    name_of,
+    origin_of,
+    origin_of_module,
+)
 from dy2stat._transpiler.merging.values import Rows
 from dy2stat._transpiler.operators.generics import registered
-from dy2stat._transpiler.state.attributes import guard_attribute, is_ours, lookup
-from dy2stat._transpiler.state.guards import BY_VALUE
+from dy2stat._transpiler.state.attributes import guard_attribute, is_ours, lookup, note_attribute
+from dy2stat._transpiler.state.guards import BY_VALUE, CONTAINERS
 from dy2stat._transpiler.state.places import (
     MISSING,
     SEQUENCES,
@@ -59,12 +66,17 @@ def impure(callee: Any) -> ConversionError:
     )
 
 
-def note_contents(session: Session, container: Any) -> None:
-    """Call before code that we cannot see changes a container."""
+def note_contents(session: Session, container: Any, at_once: bool = False) -> None:
+    """Call before code that we cannot see changes a container.
+
+    Unless that is `at_once`, the user's code may run first, as in `table.update(a_generator)`.
+    """
     session.guards.open(container)
     if isinstance(container, dict):
         session.note(Order(container, label=_label(session, container)))
-        session.journal.lend(container)
+        journal = session.journal
+        needs_undoing = journal.in_region or session.guards.is_outside(container)
+        (journal.lend_for_long if needs_undoing and not at_once else journal.lend)(container)
     elif isinstance(container, SEQUENCES):
         session.note(Contents(container, label=_label(session, container)))
     elif isinstance(container, np.ndarray):
@@ -102,9 +114,20 @@ def read_global(session: Session, function: FunctionType, name: str) -> Any:
     return namespace.get(name, getattr(builtins, name, MISSING))
 
 
-def expose(values: Iterable[Any]) -> list[Any]:
-    """Guard and return everything in these values, for library code that may look anywhere."""
-    return _Reach(current(), everything=True).follow(values)
+def expose(values: Iterable[Any]) -> None:
+    """Guard everything in these values, for library code that may look anywhere."""
+    with handed_over(values, to_library=True):
+        pass
+
+
+@contextmanager
+def handed_over(values: Iterable[Any], to_library: bool) -> Iterator[list[Any]]:
+    """Around code that runs as it is. Yields all that it can reach from these values."""
+    session = current()
+    reach = _Reach(session, everything=to_library)
+    reached = reach.follow(values)
+    with session.journal.lending(reach.writable):
+        yield reached
 
 
 @contextmanager
@@ -119,7 +142,7 @@ def noting_changes(values: Iterable[Any]) -> Iterator[None]:
             if not place.holds(old):
                 new = place.get()
                 place.set(old)
-                note_contents(session, place.owner)
+                note_contents(session, place.owner, at_once=True)
                 place.set(new)
 
 
@@ -132,7 +155,12 @@ def _places_in(value: Any) -> list[Place]:
 
 
 def run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    _Reach(current(), everything=False).follow([function, *args, *kwargs.values()])
+    given = [function, *args, *kwargs.values()]
+    with handed_over(given, to_library=False) as reached, noting_changes(reached):
+        return _explaining_refusals(function, args, kwargs)
+
+
+def _explaining_refusals(function: FunctionType, args: Any, kwargs: Any) -> Any:
     try:
         return function(*args, **kwargs)
     except ConversionError as error:
@@ -175,12 +203,15 @@ class _Reach:
     def __init__(self, session: Session, everything: bool) -> None:
         self._session, self._everything = session, everything
         self._names: set[str] = set()
+        self._stored: set[str] = set()
         self._strings: set[str] = set()
         self._reflects = False  # whether any string may be used as the name of an attribute
         self._catches = False  # whether a missing attribute may be got over
         self._calls_super = False
         self._seen: dict[int, Any] = {}
         self._followed: set[tuple[int, str]] = set()
+        self.writable: list[dict[Any, Any]] = []
+        """The dicts, globals and attributes included, that the code may change."""
 
     def follow(self, values: Iterable[Any]) -> list[Any]:
         pending = list(values)
@@ -205,6 +236,9 @@ class _Reach:
         self._session.guards.open(value)
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
+        if isinstance(value, BuiltinMethodType) and isinstance(value.__self__, CONTAINERS):
+            self._names.add(value.__name__)
+            return [value.__self__]
         if isinstance(value, functools.partial):
             return [value.func, value.args, value.keywords]
         if isinstance(value, np.ndarray) and value.dtype == object:
@@ -212,7 +246,7 @@ class _Reach:
         if isinstance(value, np.flatiter):
             return [value.base]
         if isinstance(value, property):
-            return [value.fget, value.fset]
+            return [value.fget, value.fset, value.fdel]
         if isinstance(value, staticmethod | classmethod):
             return [value.__func__]
         if isinstance(value, FunctionType) and is_users(value):
@@ -237,13 +271,14 @@ class _Reach:
         admit_function(session, function)
         mentions = mentions_of(code)
         self._names |= mentions.attributes | _CALLED_UNNAMED
+        self._stored |= mentions.stored_attributes
         self._reflects |= mentions.reflects
         self._catches |= mentions.catches
         self._calls_super |= "super" in mentions.globals
         yield from mentions.strings
         yield from (read_global(session, function, name) for name in mentions.globals)
         if mentions.stores_globals:
-            session.journal.lend(function.__globals__)
+            self.writable.append(function.__globals__)
         for name in mentions.modules:
             with suppress(ImportError):
                 yield importlib.import_module(name, function.__globals__.get("__package__"))
@@ -266,7 +301,7 @@ class _Reach:
             names = {*names, *own, *slots_of(value)}
         if self._calls_super:
             yield from (base for base in kinds if is_users(base) and id(base) not in self._seen)
-        may_miss = (self._catches or self._reflects) and not inspect.isroutine(value)
+        may_miss = (self._catches or self._reflects) and not _is_library_code(value)
         for name in sorted(names):
             if (id(value), name) not in self._followed:
                 self._followed.add((id(value), name))
@@ -287,9 +322,22 @@ class _Reach:
         if isinstance(value, Iterator):
             session.note(Cursor(value))
         elif not self._names.isdisjoint(MUTATORS):
-            note_contents(session, value)
-        own = None if isinstance(value, ModuleType) else attributes_of(value)
-        if own is not None:
+            note_contents(session, value, at_once=True)
+            if isinstance(value, dict):
+                self.writable.append(value)
+        if _is_library_code(value):
+            return
+        stored = self._stored | self._strings if self._reflects else self._stored
+        for name in sorted(name for name in stored if not name.startswith("__")):
+            if isinstance(value, type) or name in slots_of(value):
+                note_attribute(session, value, name)
+        if (own := attributes_of(value)) is not None:
             if source := session.guards.source(value):
                 session.guards.attributes(source)
-            session.journal.lend(own)
+            self.writable.append(own)
+
+
+def _is_library_code(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return origin_of_module(value.__name__) is not Origin.USER
+    return (isinstance(value, type) or inspect.isroutine(value)) and not is_users(value)

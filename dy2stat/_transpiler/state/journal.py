@@ -19,6 +19,7 @@ class Journal:
     def __init__(self) -> None:
         self._levels: list[Writes] = [{}]
         self._lent: dict[int, tuple[dict[Any, Any], dict[Any, Any]]] = {}
+        self._long_loans: list[dict[int, dict[Any, Any]]] = [{}]  # for each level or `lending`
 
     @property
     def in_region(self) -> bool:
@@ -31,21 +32,44 @@ class Journal:
             self._levels[-1][place] = place.get()
 
     def lend(self, entries: dict[Any, Any]) -> None:
-        """Call before code that we cannot see gets a dict. What it changes is found later."""
+        """Call before code that we cannot see gets a dict. The next `note` finds its changes."""
         if id(entries) not in self._lent:
             self._lent[id(entries)] = entries, dict(dict.items(entries))
 
+    def lend_for_long(self, entries: dict[Any, Any]) -> None:
+        """The same, where other writes may come first. It slows every `note` of this level."""
+        self._long_loans[-1][id(entries)] = entries
+        self.lend(entries)
+
+    @contextmanager
+    def lending(self, dicts: Iterable[dict[Any, Any]]) -> Iterator[None]:
+        """Long loans that end with the block."""
+        self._long_loans.append({})
+        try:
+            for entries in dicts:
+                self.lend_for_long(entries)
+            yield
+        finally:
+            self._long_loans.pop()
+
+    def _renew_loans(self) -> None:
+        self._lent = {}
+        for loans in self._long_loans:
+            for entries in loans.values():
+                self.lend(entries)
+
     def _collect(self) -> None:
-        lent, self._lent = self._lent, {}
-        for entries, before in lent.values():
+        for entries, before in self._lent.values():
             for key in [*before, *dict.keys(entries)]:
                 old = before.get(key, MISSING)
                 if dict.get(entries, key, MISSING) is not old:
                     self._levels[-1].setdefault(Entry(entries, key), old)
+        self._renew_loans()
 
     def open(self) -> None:
         self._collect()
         self._levels.append({})
+        self._long_loans.append({})
 
     def written(self) -> Writes:
         """The places written at this level, with their earlier values."""
@@ -56,7 +80,12 @@ class Journal:
         """Put back what this level wrote, and leave it."""
         for place, old in reversed(self.written().items()):
             place.set(old)
+        self._close()
+
+    def _close(self) -> None:
         self._levels.pop()
+        self._long_loans.pop()
+        self._renew_loans()
 
     def reached_before(
         self, wanted: set[int], roots: Iterable[Any], is_outside: Callable[[Any], bool]
@@ -91,7 +120,7 @@ class Journal:
             yield
         finally:
             written = self.written()
-            self._levels.pop()
+            self._close()
             for place, old in written.items():
                 self._levels[-1].setdefault(place, old)
 
