@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from dy2stat.program.location import ConversionError
+
 NOT_TO_STATIC = "_dy2stat_not_to_static"
 """The attribute that marks a function to be traced as it is."""
 
@@ -111,3 +113,11 @@ def name_of(callee: Any) -> str:
     name = getattr(callee, "__qualname__", type(callee).__name__)
     module = _module_of(callee)
     return name if module in ("builtins", "") else f"{module.partition('.')[0].lstrip('_')}.{name}"
+
+
+def impure(callee: Any) -> ConversionError:
+    return ConversionError(
+        f"{name_of(callee)}() may give another result, or have an effect, on every call",
+        hint="call it outside the compiled function and pass the result in; "
+        "for random numbers, use dy2stat's own",
+    )

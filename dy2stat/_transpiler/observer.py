@@ -15,13 +15,13 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler.library import CONVERTING, is_users
 from dy2stat._transpiler.operators.branches import defined
-from dy2stat._transpiler.operators.unconverted import note_contents
 from dy2stat._transpiler.state.attributes import (
     guard_attribute,
     guard_class_attribute,
     is_ours,
     our_base,
 )
+from dy2stat._transpiler.state.contents import note_contents
 from dy2stat._transpiler.state.places import Member, attributes_of
 from dy2stat._transpiler.state.session import Session
 

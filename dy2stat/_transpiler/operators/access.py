@@ -22,7 +22,6 @@ from dy2stat._transpiler.operators.branches import defined, dispatch
 from dy2stat._transpiler.operators.counted import has_unknown_length
 from dy2stat._transpiler.operators.generics import call_generic_method
 from dy2stat._transpiler.operators.loops import iterate
-from dy2stat._transpiler.operators.unconverted import note_contents, read_global
 from dy2stat._transpiler.state.attributes import (
     guard_attribute,
     guard_class_attribute,
@@ -31,6 +30,8 @@ from dy2stat._transpiler.state.attributes import (
     lookup,
     note_attribute,
 )
+from dy2stat._transpiler.state.contents import note_contents
+from dy2stat._transpiler.state.functions import read_global
 from dy2stat._transpiler.state.guards import CONTAINERS, item_label
 from dy2stat._transpiler.state.places import (
     MISSING,

@@ -3,20 +3,14 @@
 import functools
 import sys
 from collections.abc import Callable
-from types import (
-    BuiltinMethodType,
-    FunctionType,
-    MethodType,
-    MethodWrapperType,
-    ModuleType,
-)
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 from dy2stat import _ops, autograd
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._transpiler.convert import OPERATORS, conversion_of, instantiate
-from dy2stat._transpiler.library import NOT_TO_STATIC, Origin, is_users, origin_of
+from dy2stat._transpiler.library import NOT_TO_STATIC, Origin, impure, is_users, origin_of
 from dy2stat._transpiler.merging.values import Choice, dynamic_length_error, is_dynamic, narrowed
 from dy2stat._transpiler.operators import gradients, lists, numbers, prelude
 from dy2stat._transpiler.operators.access import set_plainly
@@ -28,12 +22,9 @@ from dy2stat._transpiler.operators.foreign import (
     with_converted_cells,
 )
 from dy2stat._transpiler.operators.generics import call_generic
-from dy2stat._transpiler.operators.unconverted import (
-    admit_function,
-    impure,
-    run_unconverted,
-)
+from dy2stat._transpiler.operators.unconverted import run_unconverted
 from dy2stat._transpiler.state.attributes import guard_class_attribute, is_ours, lookup
+from dy2stat._transpiler.state.functions import admit_function
 from dy2stat._transpiler.state.guards import CONTAINERS
 from dy2stat._transpiler.state.places import MISSING
 from dy2stat._transpiler.state.session import Session, current

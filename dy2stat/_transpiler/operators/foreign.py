@@ -8,20 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat._transpiler.library import Origin, origin_of
+from dy2stat._transpiler.library import Origin, impure, origin_of
 from dy2stat._transpiler.merging.values import dynamic_length_error, is_dynamic
 from dy2stat._transpiler.operators import lists
 from dy2stat._transpiler.operators.loops import iterate
-from dy2stat._transpiler.operators.unconverted import (
-    GETTERS,
-    MUTATORS,
-    expose,
-    handed_over,
-    impure,
-    note_contents,
-    noting_changes,
-)
+from dy2stat._transpiler.operators.reach import GETTERS
+from dy2stat._transpiler.operators.unconverted import expose, handed_over
 from dy2stat._transpiler.state.attributes import is_ours, lookup
+from dy2stat._transpiler.state.contents import MUTATORS, note_contents, noting_changes
 from dy2stat._transpiler.state.places import Contents, Variable
 from dy2stat._transpiler.state.session import current
 
