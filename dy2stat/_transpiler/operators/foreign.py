@@ -41,7 +41,8 @@ def call_container_method(method: Any, container: Any, /, *args: Any, **kwargs: 
     if method is dict.get:
         session.guards.read_entry(container, args[0])
     elif name in MUTATORS:
-        note_contents(session, container)
+        is_lazy = name in ("update", "__ior__") and any(type(x) is not dict for x in args)
+        note_contents(session, container, at_once=not is_lazy)
     else:
         session.guards.open(container)
     if is_dynamic(container) and name not in ("clear", "copy"):

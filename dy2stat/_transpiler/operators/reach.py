@@ -164,7 +164,7 @@ class Reach:
         session = self._session
         if isinstance(value, Iterator):
             session.note(Cursor(value))
-        elif not self._names.isdisjoint(MUTATORS):
+        elif isinstance(value, np.ndarray) or not self._names.isdisjoint(MUTATORS):
             note_contents(session, value, at_once=True)
             if isinstance(value, dict):
                 self.writable.append(value)

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from dy2stat._transpiler.library import NOT_TO_STATIC
 from dy2stat._transpiler.operators.reach import Reach
 from dy2stat._transpiler.state.contents import noting_changes
@@ -30,8 +32,11 @@ def handed_over(values: Iterable[Any], to_library: bool) -> Iterator[list[Any]]:
 
 def run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     given = [function, *args, *kwargs.values()]
-    with handed_over(given, to_library=False) as reached, noting_changes(reached):
-        return _explaining_refusals(function, args, kwargs)
+    with handed_over(given, to_library=False) as reached:
+        # Arrays are noted beforehand, which saves a copy of each in every call.
+        containers = [each for each in reached if not isinstance(each, np.ndarray)]
+        with noting_changes(containers):
+            return _explaining_refusals(function, args, kwargs)
 
 
 def _explaining_refusals(function: FunctionType, args: Any, kwargs: Any) -> Any:
