@@ -11,6 +11,7 @@ from dy2stat._transpiler.analysis import liveness, names
 from dy2stat._transpiler.analysis.jumps import needs_real_jumps
 from dy2stat._transpiler.convert import OPERATORS
 from dy2stat._transpiler.converters.access import Access
+from dy2stat._transpiler.converters.classes import Classes
 from dy2stat._transpiler.converters.comprehensions import Comprehensions
 from dy2stat._transpiler.converters.control_flow import ControlFlow
 from dy2stat._transpiler.converters.exceptions import Exceptions
@@ -51,6 +52,7 @@ def _rewrite(function: Node) -> None:
         _rewrite_statements(function, scope)
     Expressions().convert(function)
     Access(scope).convert(function)
+    Classes().convert(function)
     for inner in nested:
         _rewrite(inner)
 

@@ -131,6 +131,54 @@ def caught():
         return 0
 
 
+def in_a_class_body():
+    class Local:
+        GAIN = GAIN
+
+    return Local.GAIN
+
+
+def in_a_helper_of_a_class_body():
+    class Local:
+        def helper():
+            return settings.gain
+
+        level = helper()
+
+    return Local.level
+
+
+def in_a_method_default():
+    class Local:
+        def level(self, value=GAIN):
+            return value
+
+    return Local().level()
+
+
+def in_the_choice_of_a_base():
+    class Local([int, float, str, list][GAIN]):
+        pass
+
+    return len(Local.__base__.__name__)
+
+
+def matched_by_keyword():
+    match settings:
+        case object(gain=value):
+            return value
+
+
+def matched_by_position():
+    match record:
+        case Record(value):
+            return value
+
+
+def named_in_a_tuple():
+    return sum(getattr(Defaults, name, 0) for name in ("extra", "absent"))
+
+
 def lazy_attribute(name):
     if name != "level":
         raise AttributeError(name)
@@ -175,6 +223,13 @@ READS = {
     "frompyfunc": lambda: ufunc(1),
     "attrgetter": lambda: getter(model),
     "methodcaller": lambda: operator.methodcaller("scaled")(model),
+    "class body": in_a_class_body,
+    "helper of a class body": in_a_helper_of_a_class_body,
+    "method default": in_a_method_default,
+    "base class": in_the_choice_of_a_base,
+    "keyword pattern": matched_by_keyword,
+    "positional pattern": matched_by_position,
+    "name in a tuple": named_in_a_tuple,
     "getattr": lambda: getattr(model, NAME),
     "getattr of a computed name": lambda: getattr(settings, "GAIN".lower()),
     "hasattr": lambda: hasattr(settings, "extra"),
@@ -206,6 +261,7 @@ def test_a_change_is_seen(name, mark, monkeypatch):
         (settings, "extra"),
         (record, "gain"),
         (lazy, "gain"),
+        (Defaults, "extra"),
     ):
         monkeypatch.setattr(owner, attribute, 3, raising=False)
     assert float(compiled(tensor(1.0))) == read() != before

@@ -62,6 +62,15 @@ def world():
         alias = table
         alias |= count()
 
+    def in_a_class_body():
+        class Local:
+            counts.calls += 1
+
+    def by_a_class_decorator():
+        @count
+        class Local:
+            pass
+
     def around_a_tensor_write():
         counts.calls += 1
         total.add_(ds.ones([]))
@@ -92,6 +101,7 @@ def world():
     for write in (
         *(on_a_class, on_a_module, in_a_slot, on_a_function, through_vars, by_a_deleter),
         *(by_a_callback, union_with_a_result, around_a_tensor_write, around_a_converted_branch),
+        *(in_a_class_body, by_a_class_decorator),
     ):
         writes[write.__name__] = write
 

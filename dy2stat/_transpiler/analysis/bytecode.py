@@ -1,6 +1,7 @@
 """What a function that is not converted may touch, as far as its bytecode tells."""
 
 import dis
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 
@@ -32,18 +33,21 @@ def mentions_of(code: CodeType) -> Mentions:
     found = Mentions()
     for inner in nested_code(code):
         found.reflects |= not _REFLECTION.isdisjoint(inner.co_names)
-        found.strings += [each for each in inner.co_consts if isinstance(each, str)]
+        found.strings += _strings_in(inner.co_consts)
         steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
         for position, step in enumerate(steps):
             if step.opname in _WRITING_OPCODES or step.argrepr.endswith("="):
                 found.attributes.add("__setitem__")
-            elif "ATTR" in step.opname or step.opname in ("LOAD_METHOD", "IMPORT_FROM"):
+            elif step.opname.endswith("_ATTR") or step.opname in ("LOAD_METHOD", "IMPORT_FROM"):
                 found.attributes.add(step.argval)
                 if step.opname in ("STORE_ATTR", "DELETE_ATTR"):
                     found.stored_attributes.add(step.argval)
-            elif step.opname.endswith("_GLOBAL"):
+            elif step.opname.endswith("_GLOBAL") or step.opname == "LOAD_NAME":
                 found.globals.append(step.argval)
-                found.stores_globals |= step.opname != "LOAD_GLOBAL"
+                found.stores_globals |= not step.opname.startswith("LOAD")
+            elif step.opname == "MATCH_CLASS":
+                found.reflects = True
+                found.attributes.add("__match_args__")
             elif step.opname == "IMPORT_NAME":
                 found.modules.append("." * steps[position - 2].argval + step.argval)
             elif step.opname == "STORE_DEREF":
@@ -51,3 +55,11 @@ def mentions_of(code: CodeType) -> Mentions:
             elif step.opname == "PUSH_EXC_INFO":
                 found.catches = True
     return found
+
+
+def _strings_in(constant: object) -> Iterator[str]:
+    if isinstance(constant, str):
+        yield constant
+    elif isinstance(constant, tuple | frozenset):
+        for item in constant:
+            yield from _strings_in(item)

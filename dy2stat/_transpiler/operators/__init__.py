@@ -29,6 +29,7 @@ from dy2stat._transpiler.operators.comparisons import chain, compare, subject
 from dy2stat._transpiler.operators.exceptions import assertion, catching, manager, raising
 from dy2stat._transpiler.operators.loops import collect, feed, for_, iterate, while_
 from dy2stat._transpiler.operators.text import field, percent, text
+from dy2stat._transpiler.operators.unconverted import defining
 
 __all__ = [
     "and_",
@@ -44,6 +45,7 @@ __all__ = [
     "compare",
     "decide",
     "defined",
+    "defining",
     "entries",
     "feed",
     "field",

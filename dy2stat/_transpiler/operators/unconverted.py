@@ -1,7 +1,7 @@
 """Hands values to code that runs as it is: a library's, or the user's that is not converted."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FunctionType
 from typing import Any
 
@@ -30,13 +30,23 @@ def handed_over(values: Iterable[Any], to_library: bool) -> Iterator[list[Any]]:
         yield reached
 
 
-def run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    given = [function, *args, *kwargs.values()]
-    with handed_over(given, to_library=False) as reached:
+@contextmanager
+def _running(values: Iterable[Any]) -> Iterator[None]:
+    with handed_over(values, to_library=False) as reached:
         # Arrays are noted beforehand, which saves a copy of each in every call.
         containers = [each for each in reached if not isinstance(each, np.ndarray)]
         with noting_changes(containers):
-            return _explaining_refusals(function, args, kwargs)
+            yield
+
+
+def defining(outline: FunctionType) -> AbstractContextManager[None]:
+    """Around a `class` statement, of which `outline` holds a copy."""
+    return _running([outline])
+
+
+def run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    with _running([function, *args, *kwargs.values()]):
+        return _explaining_refusals(function, args, kwargs)
 
 
 def _explaining_refusals(function: FunctionType, args: Any, kwargs: Any) -> Any:
