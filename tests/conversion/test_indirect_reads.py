@@ -1,5 +1,6 @@
 """A change is seen even if it is read by code that Python or a library calls on our behalf."""
 
+import collections
 import contextlib
 import copy
 import dataclasses
@@ -175,6 +176,29 @@ def matched_by_position():
             return value
 
 
+def matched_by_class():
+    match 1:
+        case settings.kind():
+            return 1
+    return 0
+
+
+def matched_by_key():
+    match {2: "two"}:
+        case {settings.gain: _}:
+            return 1
+    return 0
+
+
+def caught_by_class():
+    try:
+        raise KeyError
+    except ERROR:
+        return 1
+    except KeyError:
+        return 0
+
+
 def named_in_a_tuple():
     return sum(getattr(Defaults, name, 0) for name in ("extra", "absent"))
 
@@ -188,6 +212,8 @@ def lazy_attribute(name):
 model, defaults, opaque, record = Model(), Defaults(), Opaque(), Record()
 generic, getter = functools.singledispatch(gain), operator.attrgetter("gain")
 vectorized, ufunc = np.vectorize(lambda _: GAIN), np.frompyfunc(gain, 1, 1)
+chained, view = collections.ChainMap(vars(settings)), memoryview(bytearray(1))
+settings.kind, ERROR = int, KeyError
 lazy = types.ModuleType("lazy_settings")
 lazy.__getattr__ = lazy_attribute
 
@@ -229,6 +255,12 @@ READS = {
     "base class": in_the_choice_of_a_base,
     "keyword pattern": matched_by_keyword,
     "positional pattern": matched_by_position,
+    "class of a pattern": matched_by_class,
+    "key of a pattern": matched_by_key,
+    "class of a handler": caught_by_class,
+    "ChainMap": lambda: chained["gain"],
+    "memoryview": lambda: view[0],
+    "dir": lambda: len(dir(settings)),
     "name in a tuple": named_in_a_tuple,
     "getattr": lambda: getattr(model, NAME),
     "getattr of a computed name": lambda: getattr(settings, "GAIN".lower()),
@@ -256,6 +288,9 @@ def test_a_change_is_seen(name, mark, monkeypatch):
     assert float(compiled(tensor(1.0))) == before
 
     monkeypatch.setitem(globals(), "GAIN", 3)
+    monkeypatch.setitem(globals(), "ERROR", OSError)
+    monkeypatch.setattr(settings, "kind", str)
+    view[0] ^= 1
     for owner, attribute in (
         (settings, "gain"),
         (settings, "extra"),

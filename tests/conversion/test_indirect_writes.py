@@ -20,6 +20,7 @@ def world():
     module = types.ModuleType("counters")
     table, items, array = {}, [], np.zeros(2)
     groups, total = collections.defaultdict(list), ds.zeros([])
+    view = memoryview(array)
     append, append_one = items.append, functools.partial(items.append, 1)
 
     def count(*_):
@@ -93,6 +94,7 @@ def world():
         "operator.setitem": lambda: operator.setitem(table, len(table), 1),
         "heappush": lambda: heapq.heappush(items, 1),
         "copyto": lambda: np.copyto(array, array + 1),
+        "memoryview": lambda: operator.setitem(view, 0, view[0] + 1),
         "defaultdict": lambda: groups[len(groups)],
         "bound method": lambda: append(1),
         "partial": lambda: append_one(),

@@ -9,8 +9,8 @@ from dy2stat._transpiler.source import nested_code
 
 _WRITING_OPCODES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
 _REFLECTION = frozenset(
-    """__delattr__ __dict__ __setattr__ asdict astuple attrgetter delattr format getattr hasattr
-    methodcaller setattr vars""".split()  # noqa: SIM905
+    """__delattr__ __dict__ __setattr__ asdict astuple attrgetter delattr dir format getattr
+    hasattr methodcaller setattr vars""".split()  # noqa: SIM905
 )
 
 

@@ -77,6 +77,7 @@ class Access(Converter):
         return [node, gast.Expr(watch)]
 
     def visit_ExceptHandler(self, node: Node) -> Node:
+        node.type = node.type and self.visit(node.type)
         node.body = self.block(node.body)
         return node
 

@@ -1,5 +1,8 @@
 """`match` becomes a chain of `if`s. Python still matches the structure; values are compared."""
 
+import copy
+from collections.abc import Iterator
+
 import gast
 
 from dy2stat._transpiler.analysis.names import Scope
@@ -29,7 +32,8 @@ class Match(Converter):
         else:
             fits = self._scope.temporary("fits")
             attempt = gast.match_case(pattern, None, [assign(fits, constant(True))])
-            steps = [assign(fits, constant(False)), gast.Match(load(subject), [attempt])]
+            steps = [assign(fits, constant(False)), *_lookups(pattern)]
+            steps.append(gast.Match(load(subject), [attempt]))
             tests.insert(0, load(fits))
         if not tests:
             return [*steps, *case.body]
@@ -49,6 +53,15 @@ class Match(Converter):
                 parts = getattr(pattern, field, [])
                 parts[:] = [self._without_values(part, tests) for part in parts]
         return pattern
+
+
+def _lookups(pattern: Node) -> Iterator[Node]:
+    """Statements that read the classes and keys that a pattern names, so that they are guarded."""
+    for part in gast.iter_child_nodes(pattern):
+        if isinstance(part, gast.pattern):
+            yield from _lookups(part)
+        elif isinstance(part, gast.Name | gast.Attribute):
+            yield gast.Expr(copy.deepcopy(part))
 
 
 def _is_value(pattern: Node) -> bool:

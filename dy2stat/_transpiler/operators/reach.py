@@ -88,6 +88,8 @@ class Reach:
             return value.flat
         if isinstance(value, np.flatiter):
             return [value.base]
+        if isinstance(value, memoryview):
+            return [value.obj]
         if isinstance(value, property):
             return [value.fget, value.fset, value.fdel]
         if isinstance(value, staticmethod | classmethod):
@@ -139,7 +141,8 @@ class Reach:
         kinds = value.__mro__ if isinstance(value, type) else type(value).__mro__
         names = self._names
         is_code = isinstance(value, type | ModuleType | np.ufunc) or inspect.isroutine(value)
-        if (self._everything or self._reflects) and not (is_code or is_ours(value)):
+        reads_anything = self._everything or self._reflects or self._calls_library_method(kinds)
+        if reads_anything and not (is_code or is_ours(value)):
             self._session.guards.open_record(value)
             names = {*names, *own, *slots_of(value)}
         if self._calls_super:
@@ -159,6 +162,15 @@ class Reach:
                     yield found
                 elif found is MISSING and may_miss:
                     guard_attribute(self._session, value, name)
+
+    def _calls_library_method(self, kinds: tuple[type, ...]) -> bool:
+        """Such as a `ChainMap`'s, which is not scanned for the attributes that it reads."""
+        return any(
+            isinstance(vars(kind).get(name), FunctionType)
+            for kind in kinds[:-1]
+            if origin_of(kind) is Origin.PURE
+            for name in self._names - {"__init__"}
+        )
 
     def _note(self, value: Any) -> None:
         session = self._session

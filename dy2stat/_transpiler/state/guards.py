@@ -42,7 +42,8 @@ from dy2stat._transpiler.state.script import Script
 
 BY_VALUE = (int, float, complex, str, bytes, range, slice, frozenset, np.generic, np.dtype)
 _PLAIN = {int, float, bool, str, type(None)}
-_DICT_VIEWS: tuple[type, ...] = (
+_VIEWS: tuple[type, ...] = (
+    memoryview,
     MappingProxyType,
     type({}.keys()),
     type({}.values()),
@@ -261,10 +262,10 @@ class Guards:
     def open(self, value: Any) -> None:
         """Guard all of a container, and of those in it, because we cannot see what is read."""
         source = self.source(value)
-        if source and isinstance(value, _DICT_VIEWS):
-            entries = gc.get_referents(value)[0]
-            self.admit(self.script.constant(entries), source.label, entries)
-            self.open(entries)
+        if source and isinstance(value, _VIEWS):
+            viewed = value.obj if isinstance(value, memoryview) else gc.get_referents(value)[0]
+            self.admit(self.script.constant(viewed), source.label, viewed)
+            self.open(viewed)
         if source is None or source.is_open or not isinstance(value, CONTAINERS):
             return
         source.is_open = True
