@@ -82,7 +82,7 @@ def zeroth_power(op: Op) -> Operand:
     return None if op.attrs["exponent"] else literal(prim.full_like(x, 1))
 
 
-@rewrite(prim.integer_pow)
+@rewrite(prim.integer_pow, erases=True)
 def expand_small_power(op: Op) -> Operand:
     x, exponent = op.operands[0], op.attrs["exponent"]
     if exponent == -1:

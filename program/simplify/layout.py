@@ -100,7 +100,7 @@ def name_summed_axes(op: Op) -> Operand:
     return prim.reshape(total, **op.attrs)
 
 
-@rewrite(prim.sum_, prim.max_, prim.min_, prim.prod)
+@rewrite(prim.sum_, prim.max_, prim.min_, prim.prod, erases=True)
 def reduce_single_elements(op: Op) -> Operand:
     x = op.operands[0]
     if op.is_static and all(x.shape[axis] == 1 for axis in op.attrs["axes"]):
@@ -132,7 +132,7 @@ def keep_whole_axis(op: Op) -> Value | None:
     return x if whole and op.attrs["step"] == 1 else None
 
 
-@rewrite(prim.slice_)
+@rewrite(prim.slice_, erases=True)
 def slice_what_was_joined(op: Op) -> Operand:
     """A slice that lies within one piece of a concat or an unslice reads that piece."""
     inner, axis, (start, length) = op.operands[0].producer, op.attrs["axis"], op.attrs["sizes"]

@@ -23,8 +23,8 @@ def rewrite(*primitives: Primitive, erases: bool = False) -> Callable[[Rewrite],
     """Register a rule for these primitives, or with none given, for all elementwise ones.
 
     A rule returns a value of the op's type to use in its place, or None to decline. What it
-    emits is simplified in turn. One that `erases` a dependence, so that a gradient of zeros
-    would become none at all, runs only on a copy for execution.
+    emits is simplified in turn. One that `erases` a dependence, so that a derivative of some
+    order would be None instead of zeros, runs only on a copy for execution.
     """
 
     def register(rule: Rewrite) -> Rewrite:
