@@ -1,5 +1,6 @@
 """`assert`, `raise`, `try` and `with` tell the operators what is raised and what is caught."""
 
+import copy
 import sys
 
 import gast
@@ -26,7 +27,7 @@ class Exceptions(Converter):
     def visit_Try(self, node: Node) -> Node:
         self.generic_visit(node)
         if node.handlers:
-            kinds = pack(_copy(handler.type or constant(None)) for handler in node.handlers)
+            kinds = pack(copy.deepcopy(handler.type) or constant(None) for handler in node.handlers)
             watch = gast.withitem(operator("catching", thunk(kinds)), None)
             node.body = [at(node, gast.With([watch], node.body, None))]
         return node
@@ -37,7 +38,3 @@ class Exceptions(Converter):
         self.generic_visit(node)
         node.context_expr = at(node.context_expr, operator("manager", node.context_expr))
         return node
-
-
-def _copy(node: Node) -> Node:
-    return gast.ast_to_gast(gast.gast_to_ast(node))

@@ -141,8 +141,8 @@ class Reach:
         kinds = value.__mro__ if isinstance(value, type) else type(value).__mro__
         names = self._names
         is_code = isinstance(value, type | ModuleType | np.ufunc) or inspect.isroutine(value)
-        reads_anything = self._everything or self._reflects or self._calls_library_method(kinds)
-        if reads_anything and not (is_code or is_ours(value)):
+        is_record = not (is_code or is_ours(value))
+        if is_record and (self._everything or self._reflects or self._calls_library_method(kinds)):
             self._session.guards.open_record(value)
             names = {*names, *own, *slots_of(value)}
         if self._calls_super:
