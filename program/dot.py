@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Program
-from dy2stat.program.text import format_attr, format_order, named_regions
+from dy2stat.program.ir.printer import format_attr, format_order, named_regions
 
 _FORWARD = "#cfe8ff"
 _BACKWARD = ("#ffe0b3", "#d5f0d0", "#f6cfe3", "#e0d6f7", "#fff4b0", "#c9f0ee", "#e6d5c3")

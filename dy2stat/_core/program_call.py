@@ -23,7 +23,7 @@ from dy2stat._core.tracing import Trace
 from dy2stat.executor.run import Executable, run_program
 from dy2stat.program.gradients import split_rules, vjp_program
 from dy2stat.program.gradients.dependence import ops_between, param_masks, positions, union
-from dy2stat.program.gradients.reach import decode_reach, with_reach
+from dy2stat.program.gradients.reached_inputs import decode_reach, with_reach
 from dy2stat.program.ir import GradientQuery, Independence, Program, current_builder
 from dy2stat.program.location import ConversionError, Location
 from dy2stat.program.primitives import custom_vjp, detach

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 from dy2stat._ops import (
     arithmetic,
+    concat_split,
     contraction,
     conversion,
     creation,
     gathering,
     inplace,  # noqa: F401
-    joining,
     logic,
     matrices,
     products,
@@ -22,11 +22,11 @@ from dy2stat._ops import (
     subscripts,  # noqa: F401
 )
 from dy2stat._ops.arithmetic import *
+from dy2stat._ops.concat_split import *
 from dy2stat._ops.contraction import *
 from dy2stat._ops.conversion import *
 from dy2stat._ops.creation import *
 from dy2stat._ops.gathering import *
-from dy2stat._ops.joining import *
 from dy2stat._ops.logic import *
 from dy2stat._ops.matrices import *
 from dy2stat._ops.products import *
@@ -43,7 +43,7 @@ EXPORTED = [
     *conversion.__all__,
     *creation.__all__,
     *gathering.__all__,
-    *joining.__all__,
+    *concat_split.__all__,
     *logic.__all__,
     *matrices.__all__,
     *products.__all__,

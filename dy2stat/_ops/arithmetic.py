@@ -13,7 +13,7 @@ from dy2stat._core.promotion import as_tensor, convert, promote
 from dy2stat._core.tensor import Tensor, tensor_method
 from dy2stat._ops.arguments import Scalar, TensorLike, alike, as_numeric, invalid
 from dy2stat._ops.calling import method, public
-from dy2stat._ops.layout import distinct
+from dy2stat._ops.rearranging import distinct
 from dy2stat._ops.storage import update
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Primitive

@@ -6,7 +6,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import invalid
 from dy2stat._ops.creation import filled
 from dy2stat._ops.extents import Size
-from dy2stat._ops.layout import positions, window
+from dy2stat._ops.rearranging import positions, window
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import INT64
 

@@ -12,9 +12,9 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_numeric, common_shape, invalid, shown
 from dy2stat._ops.calling import public
 from dy2stat._ops.extents import Size, is_exactly, may_match, product
-from dy2stat._ops.layout import distinct, permuted, reshaped, stretched
 from dy2stat._ops.matrices import diagonal
 from dy2stat._ops.products import matmul
+from dy2stat._ops.rearranging import distinct, permuted, reshaped, stretched
 from dy2stat.program import primitives as prim
 
 __all__ = ["einsum"]

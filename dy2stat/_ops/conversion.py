@@ -14,9 +14,9 @@ from dy2stat._core.state import at_once, state
 from dy2stat._core.tensor import Shape, Tensor, tensor_method
 from dy2stat._ops.arguments import TensorLike, as_axis, as_values, invalid, shown
 from dy2stat._ops.calling import method, public
+from dy2stat._ops.concat_split import known_length
 from dy2stat._ops.creation import to_tensor
 from dy2stat._ops.extents import product
-from dy2stat._ops.joining import known_length
 from dy2stat._ops.storage import fitted
 from dy2stat.device import CPUPlace, check_cpu
 from dy2stat.program.primitives import format_tensor

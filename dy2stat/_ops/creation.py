@@ -23,9 +23,9 @@ from dy2stat._ops.arguments import (
     invalid,
 )
 from dy2stat._ops.calling import method, public, spread_sizes
+from dy2stat._ops.concat_split import stack
 from dy2stat._ops.extents import Size, ceil_div, greatest
-from dy2stat._ops.joining import stack
-from dy2stat._ops.layout import positions, reshaped
+from dy2stat._ops.rearranging import positions, reshaped
 from dy2stat._ops.storage import fitted
 from dy2stat.device import check_cpu
 from dy2stat.program import primitives as prim

@@ -25,10 +25,10 @@ from dy2stat._ops.arguments import (
 )
 from dy2stat._ops.calling import method, public
 from dy2stat._ops.collisions import combined
+from dy2stat._ops.concat_split import known_length, stack, unbind
 from dy2stat._ops.creation import filled
 from dy2stat._ops.extents import Size, known, may_match, product
-from dy2stat._ops.joining import known_length, stack, unbind
-from dy2stat._ops.layout import flattened, positions, reshaped, stretched, window, with_axis
+from dy2stat._ops.rearranging import flattened, positions, reshaped, stretched, window, with_axis
 from dy2stat._ops.reductions import along, sum
 from dy2stat._ops.selection import entries_of, flat_places, select
 from dy2stat._ops.subscripts import spread, with_items

@@ -9,7 +9,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import TensorLike, as_mask
 from dy2stat._ops.calling import method
 from dy2stat._ops.extents import least, may_match
-from dy2stat._ops.layout import window
+from dy2stat._ops.rearranging import window
 from dy2stat._ops.reductions import all
 from dy2stat.program import primitives as prim
 

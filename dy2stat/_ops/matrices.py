@@ -9,7 +9,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import Scalar, as_axes, as_int, as_size, as_values, check_ndim
 from dy2stat._ops.calling import method, public
 from dy2stat._ops.extents import Size, greatest, least, product
-from dy2stat._ops.layout import flattened, permuted, positions, reshaped, window
+from dy2stat._ops.rearranging import flattened, permuted, positions, reshaped, window
 from dy2stat._ops.reductions import sum
 from dy2stat._ops.storage import update
 from dy2stat.program import primitives as prim

@@ -19,9 +19,9 @@ from dy2stat._ops.arguments import (
     shown,
 )
 from dy2stat._ops.calling import method
+from dy2stat._ops.concat_split import stack, unstack
 from dy2stat._ops.extents import known, may_match, product
-from dy2stat._ops.joining import stack, unstack
-from dy2stat._ops.layout import flattened, permuted, reshaped, stretched, with_axis
+from dy2stat._ops.rearranging import flattened, permuted, reshaped, stretched, with_axis
 from dy2stat._ops.reductions import sum
 from dy2stat.program import primitives as prim
 

@@ -9,7 +9,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import Axes, as_axes, as_axis, as_float, as_mask, as_numeric, dtype_or
 from dy2stat._ops.calling import method
 from dy2stat._ops.extents import Size, greatest, is_exactly, product
-from dy2stat._ops.layout import flattened, reshaped
+from dy2stat._ops.rearranging import flattened, reshaped
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Primitive
 from dy2stat.program.primitives.reductions import products_before

@@ -28,7 +28,7 @@ from dy2stat._ops.arguments import (
 )
 from dy2stat._ops.calling import method, public, spread_sizes
 from dy2stat._ops.extents import Size, surely
-from dy2stat._ops.layout import window, with_axis
+from dy2stat._ops.rearranging import window, with_axis
 from dy2stat._ops.storage import fitted, update
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitives.random import RANDOM_STRIDE

@@ -31,7 +31,7 @@ from dy2stat._ops.extents import (
     may_match,
     product,
 )
-from dy2stat._ops.layout import distinct, flattened, permuted, positions, reshaped, window
+from dy2stat._ops.rearranging import distinct, flattened, permuted, positions, reshaped, window
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import BOOL, INT64, replace_axis
 
@@ -53,7 +53,7 @@ class Window(NamedTuple):
         return apply(prim.put, x, places, part, axis=self.axis)
 
 
-class Items(NamedTuple):
+class IndexArray(NamedTuple):
     axis: int
     places: Any  # int64: an array, a tensor or a traced number
 
@@ -88,7 +88,7 @@ class Transpose(NamedTuple):
         return permuted(part, [self.perm.index(axis) for axis in range(len(self.perm))])
 
 
-Step = Window | Items | Reshape | Transpose
+Step = Window | IndexArray | Reshape | Transpose
 
 
 class Picker(NamedTuple):
@@ -188,7 +188,7 @@ class Selection:
         size = self.shape[axis]
         if type(places) is np.ndarray and type(size) is int and not -size <= int(places) < size:
             raise invalid(f"index {places} is out of range for an axis of size {size}", IndexError)
-        self.steps.append(Items(axis, places))
+        self.steps.append(IndexArray(axis, places))
         self.shape = replace_axis(self.shape, axis, *(sizes(places) if places.ndim else ()))
 
     def _merge(self, axis: int, count: int) -> None:

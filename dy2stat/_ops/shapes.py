@@ -27,7 +27,7 @@ from dy2stat._ops.arguments import (
 )
 from dy2stat._ops.calling import method, public, spread_sizes
 from dy2stat._ops.extents import Size, are_same, greatest, is_exactly, known, product
-from dy2stat._ops.layout import distinct, flattened, positions, reshaped, swapped_perm, window
+from dy2stat._ops.rearranging import distinct, flattened, positions, reshaped, swapped_perm, window
 from dy2stat.program import primitives as prim
 from dy2stat.program.location import ConversionError
 from dy2stat.program.types import replace_axis

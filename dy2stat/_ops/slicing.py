@@ -7,9 +7,9 @@ from dy2stat._core.promotion import as_tensor
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import Scalar, ShapeLike, as_axes, as_axis, as_float, as_sizes, invalid
 from dy2stat._ops.calling import method
+from dy2stat._ops.concat_split import concat
 from dy2stat._ops.extents import Size
-from dy2stat._ops.joining import concat
-from dy2stat._ops.layout import distinct
+from dy2stat._ops.rearranging import distinct
 from dy2stat.program.types import BOOL
 
 __all__ = ["diff", "narrow", "slice", "strided_slice", "trapezoid"]

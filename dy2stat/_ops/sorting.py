@@ -20,7 +20,7 @@ from dy2stat._ops.calling import method
 from dy2stat._ops.creation import clone, filled
 from dy2stat._ops.extents import Size, greatest, may_match, product, surely
 from dy2stat._ops.gathering import take_along_axis
-from dy2stat._ops.layout import flattened, positions, reshaped, window
+from dy2stat._ops.rearranging import flattened, positions, reshaped, window
 from dy2stat._ops.reductions import along
 from dy2stat._ops.shapes import flip
 from dy2stat.program import primitives as prim

@@ -11,7 +11,7 @@ from dy2stat._core.tensor import Tensor, tensor_method
 from dy2stat._ops.arguments import TensorLike, as_size, as_values, invalid, shown
 from dy2stat._ops.creation import assign
 from dy2stat._ops.extents import Size, is_exactly, known, may_match
-from dy2stat._ops.layout import distinct, reshaped, stretched
+from dy2stat._ops.rearranging import distinct, reshaped, stretched
 from dy2stat._ops.selection import Picker, entries_of, select
 from dy2stat.program import primitives as prim
 

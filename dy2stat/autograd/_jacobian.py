@@ -8,9 +8,9 @@ from dy2stat._core.dispatch import sizes
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Shape, Tensor
 from dy2stat._ops.arguments import check_ndim, invalid, shown
+from dy2stat._ops.concat_split import known_length, stack
 from dy2stat._ops.creation import clone, zeros, zeros_like
 from dy2stat._ops.extents import may_match, product
-from dy2stat._ops.joining import known_length, stack
 from dy2stat.autograd._grad import Tensors, grad
 
 

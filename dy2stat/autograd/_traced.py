@@ -14,7 +14,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
 from dy2stat.program.gradients.dependence import depends_on_every_path
 from dy2stat.program.gradients.hidden_paths import check_companions
-from dy2stat.program.gradients.reach import is_reached
+from dy2stat.program.gradients.reached_inputs import is_reached
 from dy2stat.program.gradients.reverse import before_hooks
 from dy2stat.program.ir import Value, current_builder
 from dy2stat.program.location import ConversionError, user_location

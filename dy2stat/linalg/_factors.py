@@ -6,10 +6,10 @@ from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import invalid, shown
 from dy2stat._ops.calling import method, public
+from dy2stat._ops.concat_split import known_length
 from dy2stat._ops.extents import Size, are_same
-from dy2stat._ops.joining import known_length
-from dy2stat._ops.layout import positions, reshaped, window, with_axis
 from dy2stat._ops.matrices import triu
+from dy2stat._ops.rearranging import positions, reshaped, window, with_axis
 from dy2stat.linalg._operands import as_matrices, as_square, transposed
 from dy2stat.program import primitives as prim
 

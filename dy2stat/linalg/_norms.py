@@ -11,7 +11,7 @@ from dy2stat._ops.arguments import Axes, as_axes, as_float, check_ndim, dtype_or
 from dy2stat._ops.arithmetic import subtract
 from dy2stat._ops.calling import method, public
 from dy2stat._ops.extents import may_match
-from dy2stat._ops.layout import reshaped, with_axis
+from dy2stat._ops.rearranging import reshaped, with_axis
 from dy2stat._ops.shapes import moveaxis
 from dy2stat._ops.smooth import root
 from dy2stat.linalg._factors import svdvals

@@ -4,7 +4,7 @@ from dy2stat._core.dispatch import sizes
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_float, check_ndim, invalid, shown
 from dy2stat._ops.extents import may_match
-from dy2stat._ops.layout import permuted, reshaped, swapped_perm
+from dy2stat._ops.rearranging import permuted, reshaped, swapped_perm
 
 
 def as_matrices(x: Tensor) -> Tensor:

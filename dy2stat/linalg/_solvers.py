@@ -5,10 +5,10 @@ from dy2stat._core.promotion import promote
 from dy2stat._core.tensor import Tensor, tensor_method
 from dy2stat._ops.arguments import as_int, common_shape, invalid, shown
 from dy2stat._ops.calling import method, public
+from dy2stat._ops.concat_split import unbind
 from dy2stat._ops.creation import eye
 from dy2stat._ops.extents import known, may_match
-from dy2stat._ops.joining import unbind
-from dy2stat._ops.layout import distinct, reshaped, stretched, with_axis
+from dy2stat._ops.rearranging import distinct, reshaped, stretched, with_axis
 from dy2stat.linalg._operands import as_matrices, as_square, transposed
 from dy2stat.program import primitives as prim
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from dy2stat.executor.native.fallback import Rerun
-from dy2stat.executor.native.memory import Located, Place, byte_size
+from dy2stat.executor.native.memory import Address, Located, byte_size
 from dy2stat.executor.native.site import Buffer, Call, Handler, Site, Unit
 from dy2stat.executor.native.step import Schedule, Step
 from dy2stat.program.ir import Value
@@ -16,7 +16,7 @@ _CALLS_PER_FUNCTION = 64  # LLVM takes more than linear time over a long functio
 def emit_block(
     site: Site,
     schedule: Schedule,
-    arguments: Sequence[Place],
+    arguments: Sequence[Address],
     goals: Sequence[Located | None],
     overwritable: Collection[Value] = (),
 ) -> list[Located]:
@@ -62,7 +62,7 @@ class _Layout:
         self,
         unit: Unit,
         schedule: Schedule,
-        arguments: Sequence[Place],
+        arguments: Sequence[Address],
         goals: Sequence[Located | None],
         overwritable: Collection[Value],
     ) -> None:
@@ -71,7 +71,7 @@ class _Layout:
         self.places = dict(zip(schedule.block.params, arguments, strict=True))
         self.overwritable = set(overwritable)
         self.allocated: dict[Value, Located] = {}
-        self.goals: dict[Value, Place] = {}
+        self.goals: dict[Value, Address] = {}
         self.last_step = {
             schedule.home(value)[0]: step
             for step in schedule.steps
@@ -92,7 +92,7 @@ class _Layout:
             assert home.constant is not None
             self.places[home] = self.unit.memory.constant(home.constant)
         slot, start = self.places[home]
-        return Located(Place(slot, start + offset), value.type)
+        return Located(Address(slot, start + offset), value.type)
 
     def call(self, step: Step) -> Call:
         memory = self.unit.memory

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from dy2stat.executor.interpreter import run_kernel
-from dy2stat.executor.native.memory import Located, Place, byte_size, nominal_bytes
+from dy2stat.executor.native.memory import Address, Located, byte_size, nominal_bytes
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.cpython import python_function
-from dy2stat.executor.native.runtime.library import reserve_function
+from dy2stat.executor.native.runtime.shared_code import reserve_function
 from dy2stat.executor.native.site import Handler, Site
 from dy2stat.executor.native.step import OpStep, Step
 from dy2stat.program import primitives as prim
@@ -87,7 +87,7 @@ def _words(address: int, first: int, count: int) -> memoryview:
     return words
 
 
-def _view(address: int, place: Place, type: TensorType) -> Array:
+def _view(address: int, place: Address, type: TensorType) -> Array:
     if not type.is_static:
         shape = _words(address, place.slot + frame.SHAPE, type.ndim)
         type = TensorType(type.dtype, tuple(shape))
@@ -95,7 +95,7 @@ def _view(address: int, place: Place, type: TensorType) -> Array:
     return np.ndarray(type.shape, type.dtype, _memory(start, byte_size(type), _WRITABLE))  # type: ignore[arg-type]
 
 
-def _write(address: int, place: Place, type: TensorType, array: Array) -> None:
+def _write(address: int, place: Address, type: TensorType, array: Array) -> None:
     if not type.admits(type_of(array)):
         raise ValueError(f"this result should be {type}, but is {type_of(array)}")
     if not type.is_static:

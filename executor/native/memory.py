@@ -12,7 +12,7 @@ from dy2stat.executor.native.runtime import frame
 from dy2stat.program.types import Array, TensorType
 
 
-class Place(NamedTuple):
+class Address(NamedTuple):
     """`offset` bytes past the address that word `slot` of the frame holds."""
 
     slot: int
@@ -20,7 +20,7 @@ class Place(NamedTuple):
 
 
 class Located(NamedTuple):
-    place: Place
+    place: Address
     type: TensorType
 
 
@@ -49,13 +49,13 @@ class Memory:
         self.arena_bytes = 0
         self.growing_slots: list[int] = []
         self._holes: list[tuple[int, int]] = []  # start and end, in order
-        self._idle_slots: dict[int, list[Place]] = defaultdict(list)
+        self._idle_slots: dict[int, list[Address]] = defaultdict(list)
         self._constants: dict[int, tuple[int, Array]] = {}
         self._constant_bytes = 0
 
     def slot(self, type: TensorType) -> Located:
         """Words of the frame that can point at a value of `type`, and own no memory."""
-        place = Place(self.frame_words)
+        place = Address(self.frame_words)
         self.frame_words += 1 if type.is_static else frame.SHAPE + type.ndim
         return Located(place, type)
 
@@ -68,7 +68,7 @@ class Memory:
         self.growing_slots.append(growing.place.slot)
         return growing
 
-    def _allocate_bytes(self, size: int) -> Place:
+    def _allocate_bytes(self, size: int) -> Address:
         """The first hole that fits, so that the memory in use stays together in cache."""
         size, holes = aligned(max(size, 1)), self._holes
         index = next((i for i, (start, end) in enumerate(holes) if end - start >= size), None)
@@ -79,7 +79,7 @@ class Memory:
             at_top = holes and holes[-1][1] == self.arena_bytes
             start = holes.pop()[0] if at_top else self.arena_bytes
             self.arena_bytes = start + size
-        return Place(frame.ARENA, start)
+        return Address(frame.ARENA, start)
 
     def release(self, allocated: Located) -> None:
         place, type = allocated
@@ -96,13 +96,13 @@ class Memory:
             start = holes.pop(index)[0]
         holes.insert(index, (start, end))
 
-    def constant(self, array: Array) -> Place:
+    def constant(self, array: Array) -> Address:
         if id(array) not in self._constants:
             is_large = array.nbytes >= frame.ALIGNMENT
             start = aligned(self._constant_bytes, frame.ALIGNMENT if is_large else 8)
             self._constants[id(array)] = start, array
             self._constant_bytes = start + array.nbytes
-        return Place(frame.CONSTANTS, self._constants[id(array)][0])
+        return Address(frame.CONSTANTS, self._constants[id(array)][0])
 
     def constants(self) -> Array:
         """All the constants, each at its place."""

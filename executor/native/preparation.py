@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dy2stat.executor.native import dense
-from dy2stat.executor.native.ops.products import LARGEST_TURNED, Form
+from dy2stat.executor.native.ops.small_matmul import LARGEST_TURNED, Orientation
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Builder, Op, Value, originating
 
@@ -66,7 +66,7 @@ class _Use(NamedTuple):
 
     op: Op
     position: int
-    form: Form
+    form: Orientation
 
     def turn(self, turned: Value) -> None:
         op, flag = self.op, ("transpose_a", "transpose_b")[self.position]
@@ -78,7 +78,7 @@ def _uses_of_matrices(block: Block) -> dict[Value, list[_Use]]:
     uses = defaultdict(list)
     for op in block.ops:
         if op.primitive is prim.matmul and all(value.type.size for value in op.operands):
-            form = Form.of(op)
+            form = Orientation.of(op)
             if form.columns * form.depth <= LARGEST_TURNED and not dense.is_large_product(op):
                 position = 0 if form.swapped else 1
                 uses[op.operands[position]].append(_Use(op, position, form))

@@ -2,9 +2,9 @@
 
 from typing import TypeVar
 
-from dy2stat.executor.native.llvm import Value
+from dy2stat.executor.native.llvm import Numeric
 
-Integer = TypeVar("Integer", int, Value)
+Integer = TypeVar("Integer", int, Numeric)
 
 
 def ceil_div(count: Integer, size: int) -> Integer:

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from dy2stat.executor.native.codegen import deliver, emit_block
-from dy2stat.executor.native.control import estimate_work
 from dy2stat.executor.native.fallback import Interpreted, out_of_memory
 from dy2stat.executor.native.llvm import Module, compile_module
 from dy2stat.executor.native.llvm.jit import compiler_lock
 from dy2stat.executor.native.memory import Memory, aligned, nominal_bytes
+from dy2stat.executor.native.region_steps import estimate_work
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.entry import MAIN, Plan
-from dy2stat.executor.native.runtime.library import Binding
+from dy2stat.executor.native.runtime.shared_code import Binding
 from dy2stat.executor.native.schedule import schedule
 from dy2stat.executor.native.site import Site, Unit
 from dy2stat.executor.native.step import Schedule

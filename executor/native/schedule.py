@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from dy2stat.executor.native import ops, tiling
-from dy2stat.executor.native.control import Cond, Loop
 from dy2stat.executor.native.fusion import fuse
-from dy2stat.executor.native.merged_products import merge_products
+from dy2stat.executor.native.merged_matmuls import merge_products
 from dy2stat.executor.native.preparation import prepare
+from dy2stat.executor.native.region_steps import Cond, LoopStep
 from dy2stat.executor.native.step import Node, Schedule, Step, inputs_of
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
@@ -22,7 +22,7 @@ def schedule(block: Block, threads: int) -> Schedule:
     def lower(op: Op) -> Step:
         if not op.regions:
             return ops.lower(op, threads)
-        kind = Cond if op.primitive is prim.cond else Loop
+        kind = Cond if op.primitive is prim.cond else LoopStep
         return kind(op, [schedule(region, threads) for region in op.regions])
 
     def claims(block: Block) -> list[Step]:

@@ -13,17 +13,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from dy2stat.executor.native.llvm import Callee, Module, Pointer, Value
+from dy2stat.executor.native.llvm import Callee, Module, Numeric, Pointer
 from dy2stat.executor.native.memory import Located, Memory
 from dy2stat.executor.native.runtime import frame, services
 from dy2stat.executor.native.runtime.entry import MAIN
-from dy2stat.executor.native.runtime.library import link
+from dy2stat.executor.native.runtime.shared_code import link
 from dy2stat.executor.native.threads import parallel
 from dy2stat.program import ir
 from dy2stat.program.types import TensorType
 
-Size = Any  # an int, or an int64 Value
-Condition = Any  # a bool, or a bool Value
+Size = Any  # an int, or an int64 Numeric
+Condition = Any  # a bool, or a bool Numeric
 Handler = Callable[[int], None]  # Python that native code calls, with the address of the frame
 Call = tuple[Callee, list[int]]  # a function and its record
 
@@ -112,10 +112,10 @@ class Site:
         slot, offset = (self._words[_PLACES + 2 * number + word] for word in range(2))
         return Buffer(self, slot, offset, self.arrays[number].type)
 
-    def number(self, number: int) -> Value:
+    def number(self, number: int) -> Numeric:
         """An int64 that reaches the code as data."""
         self.record.append(number)
-        word: Value = self._words[len(self.record) - 1]
+        word: Numeric = self._words[len(self.record) - 1]
         return word
 
     def count(self, number: int) -> Size:
@@ -128,7 +128,7 @@ class Site:
 
     # Calls
 
-    def call(self, callee: Callee, record: Sequence[int], *numbers: Value) -> None:
+    def call(self, callee: Callee, record: Sequence[int], *numbers: Numeric) -> None:
         """Run another function, whose record becomes a part of this one."""
         succeeded = self.f.call(callee, self._words + len(self.record), self.frame, *numbers)
         self.record += record
@@ -140,7 +140,7 @@ class Site:
         body: Callable[..., None],
         handler: Handler,
         arrays: Sequence[Located],
-        *numbers: Value,
+        *numbers: Numeric,
     ) -> None:
         """Run `body(site, *buffers, *numbers)`, as a function that all arrays like these share."""
 
@@ -153,12 +153,12 @@ class Site:
             *self.unit.function(body.__name__.strip("_"), key, emit, handler, arrays), *numbers
         )
 
-    def service(self, service: Callee, *arguments: Any) -> Value:
-        succeeded: Value = self.f.call(link(self.unit.module, service), *arguments)
+    def service(self, service: Callee, *arguments: Any) -> Numeric:
+        succeeded: Numeric = self.f.call(link(self.unit.module, service), *arguments)
         return succeeded
 
     @contextmanager
-    def in_parallel(self, parts: int) -> Iterator[Value | int]:
+    def in_parallel(self, parts: int) -> Iterator[Numeric | int]:
         """Inside, `f` is a new function that the pool runs for each part. Yields the part."""
         if parts == 1:
             yield 0
@@ -185,7 +185,7 @@ class Site:
         flag: Pointer = self.frame + frame.FAULT
         return flag
 
-    def flag_lanes(self, wrong: Value, _: type[Exception]) -> None:
+    def flag_lanes(self, wrong: Numeric, _: type[Exception]) -> None:
         """The hook for faults in elementwise code."""
         with self.f.when(wrong.reduce("or"), rare=True):
             self.fault_flag().store(1)
@@ -208,7 +208,7 @@ class Site:
 
     def _seldom(self, condition: Condition) -> Iterator[None]:
         """Yields once, inside the branch, unless the condition is known to be false."""
-        if isinstance(condition, Value):
+        if isinstance(condition, Numeric):
             with self.f.when(condition, rare=True):
                 yield
         elif condition:
@@ -220,7 +220,7 @@ class Site:
             differ |= size != other
         self.give_up_if(differ)
 
-    def _propagate(self, succeeded: Value) -> None:
+    def _propagate(self, succeeded: Numeric) -> None:
         self._has_status = True
         self.f.return_unless(succeeded)
 
@@ -228,7 +228,7 @@ class Site:
 class Buffer:
     """A value's memory, as emitted code finds it."""
 
-    def __init__(self, site: Site, slot: Value, offset: Value, type: TensorType) -> None:
+    def __init__(self, site: Site, slot: Numeric, offset: Numeric, type: TensorType) -> None:
         self.site = site
         self.slot: Pointer = site.frame + slot
         self.offset = offset
@@ -279,7 +279,7 @@ class Buffer:
         site.end_if(count == 0)
         return self.data()
 
-    def _is_absurd(self, shape: Sequence[Size]) -> Value:
+    def _is_absurd(self, shape: Sequence[Size]) -> Numeric:
         """Counts in floats, which cannot wrap around. An empty side counts as 1."""
         f = self.site.f
         size = f.const(self.type.dtype.itemsize, "float64")

@@ -2,7 +2,7 @@
 
 import math
 
-from dy2stat.executor.native.llvm import Value
+from dy2stat.executor.native.llvm import Numeric
 from dy2stat.executor.native.memory import Located
 from dy2stat.executor.native.ops.iteration import each_index, offset_of, row_major_strides
 from dy2stat.executor.native.site import Buffer, Handler, Site
@@ -24,10 +24,10 @@ class Tape:
         self.no_memory = no_memory
         site.call_shared(_clear, no_memory, [self.stack])
 
-    def write(self, position: Value, item: Located) -> None:
+    def write(self, position: Numeric, item: Located) -> None:
         self.site.call_shared(_write_item, self.no_memory, [self.stack, item], position)
 
-    def finish(self, count: Value) -> None:
+    def finish(self, count: Numeric) -> None:
         self.site.call_shared(_set_length, self.no_memory, [self.stack], count)
 
 
@@ -35,7 +35,7 @@ def _clear(site: Site, array: Buffer) -> None:
     array.set_shape([site.count(size or 0) for size in array.type.shape])
 
 
-def _write_item(site: Site, stack: Buffer, item: Buffer, position: Value) -> None:
+def _write_item(site: Site, stack: Buffer, item: Buffer, position: Numeric) -> None:
     room, size = stack.shape()[0], item.byte_size()
     with site.f.when(position >= room, rare=True):
         more = _FIRST_BYTES // (size + 1)
@@ -43,7 +43,7 @@ def _write_item(site: Site, stack: Buffer, item: Buffer, position: Value) -> Non
     site.f.copy(stack.bytes() + position * size, item.bytes(), size)
 
 
-def _set_length(_: Site, stack: Buffer, count: Value) -> None:
+def _set_length(_: Site, stack: Buffer, count: Numeric) -> None:
     stack.allocate([count, *stack.shape()[1:]])
 
 
@@ -59,15 +59,15 @@ class RaggedTape(Tape):
         self.log = site.unit.memory.allocate(TensorType(INT64, (None,)))
         site.call_shared(_clear, no_memory, [self.log])
 
-    def write(self, position: Value, item: Located) -> None:
+    def write(self, position: Numeric, item: Located) -> None:
         self.site.call_shared(_log_item, self.no_memory, [self.stack, self.log, item], position)
 
-    def finish(self, count: Value) -> None:
+    def finish(self, count: Numeric) -> None:
         self.site.call_shared(_pad_items, self.no_memory, [self.stack, self.log], count)
         self.site.unit.memory.release(self.log)
 
 
-def _log_item(site: Site, stack: Buffer, log: Buffer, item: Buffer, position: Value) -> None:
+def _log_item(site: Site, stack: Buffer, log: Buffer, item: Buffer, position: Numeric) -> None:
     f, shape, size = site.f, item.shape(), item.byte_size()
     stack.set_shape([0, *(f.maximum(f.const(0) + a, b) for a, b in zip(stack.shape()[1:], shape))])
     (used,), header = log.shape(), [position, *shape]
@@ -77,7 +77,7 @@ def _log_item(site: Site, stack: Buffer, log: Buffer, item: Buffer, position: Va
     f.copy((entry + len(header)).cast("uint8"), item.bytes(), size)
 
 
-def _pad_items(site: Site, stack: Buffer, log: Buffer, count: Value) -> None:
+def _pad_items(site: Site, stack: Buffer, log: Buffer, count: Numeric) -> None:
     _set_length(site, stack, count)
     f, itemsize = site.f, stack.type.dtype.itemsize
     padded, strides = stack.bytes(), row_major_strides(stack.shape())

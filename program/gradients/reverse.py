@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.gradients.control import REGION_VJPS
 from dy2stat.program.gradients.cotangent import (
     Cotangent,
     Gradient,
@@ -15,6 +14,7 @@ from dy2stat.program.gradients.cotangent import (
     spread,
 )
 from dy2stat.program.gradients.dependence import ops_between
+from dy2stat.program.gradients.region_vjps import REGION_VJPS
 from dy2stat.program.gradients.split_rules import forbid_further_use
 from dy2stat.program.ir import (
     Block,

@@ -6,13 +6,13 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(f"{error}: for export, pip install 'dy2stat[onnx]'") from None
 
 from dy2stat.program.onnx import (  # noqa: F401  (they register their rules)
-    control,
     convolution,
     elementwise,
     indexing,
     linalg,
     reductions,
     shapes,
+    subgraphs,
 )
 from dy2stat.program.onnx.export import OPSET, to_onnx, write_onnx
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.onnx.control import fail_if, repeat
 from dy2stat.program.onnx.graph import Graph, Wire
 from dy2stat.program.onnx.lowering import lowers
+from dy2stat.program.onnx.subgraphs import fail_if, repeat
 from dy2stat.program.types import INT64
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.onnx.control import repeat
 from dy2stat.program.onnx.graph import Graph, Size, Wire
 from dy2stat.program.onnx.lowering import lowers
 from dy2stat.program.onnx.shapes import pad_axis
+from dy2stat.program.onnx.subgraphs import repeat
 from dy2stat.program.types import INT64
 
 Axes = tuple[int, ...]

@@ -6,7 +6,7 @@ from dy2stat.program.primitives.effects import *
 from dy2stat.program.primitives.elementwise import *
 from dy2stat.program.primitives.indexing import *
 from dy2stat.program.primitives.linalg import *
-from dy2stat.program.primitives.products import *
+from dy2stat.program.primitives.matmuls import *
 from dy2stat.program.primitives.random import *
 from dy2stat.program.primitives.reductions import *
 from dy2stat.program.primitives.shapes import *

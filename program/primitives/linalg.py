@@ -10,7 +10,7 @@ from dy2stat.program.primitive import Operand, Primitive, sample
 from dy2stat.program.primitives.checks import common_dtype
 from dy2stat.program.primitives.elementwise import and_, eq, le, lt, or_, where
 from dy2stat.program.primitives.indexing import take
-from dy2stat.program.primitives.products import matmul
+from dy2stat.program.primitives.matmuls import matmul
 from dy2stat.program.primitives.shapes import (
     broadcast,
     iota,

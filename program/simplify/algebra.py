@@ -3,7 +3,7 @@
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
 from dy2stat.program.primitive import Operand
-from dy2stat.program.simplify.layout import stretch
+from dy2stat.program.simplify.movement import stretch
 from dy2stat.program.simplify.rewriter import rewrite
 
 _LARGEST_EXPANDED_POWER = 16

@@ -9,7 +9,7 @@ from dy2stat.executor.native.llvm.target import TARGETS, use_target
 from dy2stat.executor.native.runner import NativeRunner
 from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
 from dy2stat.program.gradients import gradients, in_cheapest_mode, vjp_program
-from dy2stat.program.gradients.reach import with_reach
+from dy2stat.program.gradients.reached_inputs import with_reach
 from dy2stat.program.ir import Builder, Program, literal
 from dy2stat.program.regions import Replay
 from dy2stat.program.simplify import simplify

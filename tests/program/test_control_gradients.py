@@ -3,7 +3,7 @@ import pytest
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import check_hidden_paths, gradients
-from dy2stat.program.gradients.reach import is_reached
+from dy2stat.program.gradients.reached_inputs import is_reached
 from dy2stat.program.location import ConversionError
 from dy2stat.program.regions import cond, custom_vjp, loop
 from dy2stat.program.simplify import simplify

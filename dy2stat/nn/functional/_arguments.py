@@ -7,7 +7,7 @@ from dy2stat._core.dispatch import sizes
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_ints, invalid, shown
 from dy2stat._ops.extents import known
-from dy2stat._ops.layout import permuted, reshaped
+from dy2stat._ops.rearranging import permuted, reshaped
 from dy2stat.program.types import may_equal
 
 Ints = int | Sequence[int]

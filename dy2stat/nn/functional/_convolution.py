@@ -7,7 +7,7 @@ from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import promote
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import check_ndim, invalid
-from dy2stat._ops.layout import reshaped
+from dy2stat._ops.rearranging import reshaped
 from dy2stat.nn.functional._arguments import (
     Ints,
     along,

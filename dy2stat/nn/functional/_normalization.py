@@ -12,7 +12,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import overwrite
 from dy2stat._ops.arguments import as_float, check_ndim, invalid
 from dy2stat._ops.calling import public
-from dy2stat._ops.layout import reshaped
+from dy2stat._ops.rearranging import reshaped
 from dy2stat.nn.functional._arguments import (
     Ints,
     along,

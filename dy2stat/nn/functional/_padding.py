@@ -8,7 +8,7 @@ from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_sizes, invalid, require, shown
-from dy2stat._ops.layout import positions
+from dy2stat._ops.rearranging import positions
 from dy2stat.nn.functional._arguments import along, is_channels_last, one_of
 from dy2stat.program import primitives as prim
 

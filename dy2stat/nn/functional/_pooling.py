@@ -11,7 +11,7 @@ from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_float, check_ndim, require, shown
-from dy2stat._ops.layout import positions, reshaped
+from dy2stat._ops.rearranging import positions, reshaped
 from dy2stat.nn.functional._arguments import (
     Ints,
     along,

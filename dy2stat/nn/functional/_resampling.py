@@ -10,7 +10,7 @@ from dy2stat._core.promotion import convert
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_float, check_ndim, invalid, shown
-from dy2stat._ops.layout import positions, reshaped
+from dy2stat._ops.rearranging import positions, reshaped
 from dy2stat.nn.functional._arguments import along, from_channels_first, one_of, to_channels_first
 from dy2stat.nn.functional._pooling import area_means
 from dy2stat.program import primitives as prim

@@ -9,7 +9,7 @@ from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import overwrite
-from dy2stat._ops.layout import reshaped, window
+from dy2stat._ops.rearranging import reshaped, window
 from dy2stat.nn.functional._arguments import check_shape
 
 

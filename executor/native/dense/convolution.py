@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dy2stat.executor.native.dense.gemm import Gemm, add_dot_products
 from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Kernel, ceil_div, round_up, unravel
 from dy2stat.executor.native.dense.matrix import Matrix, call_shared, copy_transposed
 from dy2stat.executor.native.dense.patches import Patches, runs
-from dy2stat.executor.native.dense.product import Product, add_dot_products
-from dy2stat.executor.native.llvm import Function, Pointer, Target, Value, pointer
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target, pointer
 from dy2stat.program.primitives.convolution import ConvGeometry
 
 Shape = tuple[int, ...]
@@ -20,10 +20,10 @@ Shape = tuple[int, ...]
 class _Piece(NamedTuple):
     """Where the images, the band of output lines and the block of channels of one product start."""
 
-    image: Value
-    line: Value
-    group: Value
-    channel: Value
+    image: Numeric
+    line: Numeric
+    group: Numeric
+    channel: Numeric
 
 
 class _Convolution(Kernel):
@@ -58,7 +58,7 @@ class _Convolution(Kernel):
         self.band, self.block = self._choose_band_and_block()
         self.grid = self._grid(self.band, self.block)
         self.parts, self.patches = math.prod(self.grid), self._patches(self.band, self.block)
-        self.product = Product(dtype, target, *self._product_size(self.patches))
+        self.product = Gemm(dtype, target, *self._product_size(self.patches))
         gathered = self.filters * self.patches.columns if self.images > 1 else 0
         self.panels_start = self.patches.scratch + round_up(gathered, 64)
         self.thread_scratch = self.panels_start + self.product.scratch
@@ -74,7 +74,7 @@ class _Convolution(Kernel):
     def _grid(self, band: int, block: int) -> Shape:
         return self.batch // self.images, self.lines // band, self.groups, self.channels // block
 
-    def _piece(self, index: Value) -> _Piece:
+    def _piece(self, index: Numeric) -> _Piece:
         images, band, group, block = unravel(index, *self.grid)
         return _Piece(images * self.images, band * self.band, group, block * self.block)
 
@@ -95,14 +95,14 @@ class _Convolution(Kernel):
     def _best_band(self, suits: Callable[[int], bool]) -> int:
         return _best_divisor(self.lines, ceil_div(3 * self.lanes, self.width), suits)
 
-    def _weights(self, weights: Pointer, group: Value, channel: Value | int) -> Matrix:
+    def _weights(self, weights: Pointer, group: Numeric, channel: Numeric | int) -> Matrix:
         """Filters by channels and taps."""
         first = group * (self.filters * self.channels) + channel
         return Matrix(weights + first * self.taps, self.channels * self.taps)
 
     def _each_image(
         self, f: Function, images: Pointer, piece: _Piece
-    ) -> Iterator[tuple[Pointer, Value]]:
+    ) -> Iterator[tuple[Pointer, Numeric]]:
         """Emits a loop over the piece's images: the first pixel of each, and its slot."""
         with f.loop(self.images) as slot:
             group = (piece.image + slot.index) * self.groups + piece.group
@@ -150,7 +150,7 @@ class Conv(_Convolution):
         return self.filters, patches.columns, patches.rows
 
     def emit_part(
-        self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
+        self, f: Function, part: Numeric, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
         (outputs, images, weights), piece = arrays, self._piece(part)
         self.product.emit(
@@ -175,7 +175,7 @@ class ConvInput(_Convolution):
         return patches.rows, patches.columns, self.filters
 
     def emit_part(
-        self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
+        self, f: Function, part: Numeric, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
         (images, outputs, weights), piece = arrays, self._piece(part)
         f.zero(own, self.patches.scratch)
@@ -210,7 +210,7 @@ class ConvWeight(_Convolution):
         return patches.rows, self.filters, patches.columns
 
     def emit_part(
-        self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
+        self, f: Function, part: Numeric, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
         (_, images, outputs), (share, block) = arrays, unravel(part, self.shares, self.blocks)
         count = self.patches.rows * self.filters

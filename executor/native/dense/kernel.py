@@ -6,12 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from dy2stat.executor.native.llvm import Function, Pointer, Target, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
 from dy2stat.executor.native.threads import parallel
 
 CACHE_BYTES = 256 * 1024  # how much to keep hot: a safe share of any second-level cache
 _WORK_PER_THREAD = 200_000  # multiply-adds; with fewer, a thread costs more than it saves
-_Count = TypeVar("_Count", int, Value)
+_Count = TypeVar("_Count", int, Numeric)
 
 
 class Kernel(ABC):
@@ -44,7 +44,7 @@ class Kernel(ABC):
 
     @abstractmethod
     def emit_part(
-        self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
+        self, f: Function, part: Numeric, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
         """Do one part. `own` is this thread's scratch memory, and `shared` is everyone's."""
 
@@ -65,7 +65,7 @@ def even_block(total: int, largest: int, multiple: int = 1) -> int:
     return round_up(ceil_div(total, ceil_div(total, max(largest, 1))), multiple)
 
 
-def unravel(index: Value, *sizes: int) -> list[Value]:
+def unravel(index: Numeric, *sizes: int) -> list[Numeric]:
     """The position of element `index` in an array of shape `sizes`."""
     position = []
     for size in reversed(sizes):

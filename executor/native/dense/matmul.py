@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dy2stat.executor.native.dense.gemm import Gemm
 from dy2stat.executor.native.dense.kernel import Kernel, ceil_div, round_up, unravel
 from dy2stat.executor.native.dense.matrix import Matrix
-from dy2stat.executor.native.dense.product import Product
-from dy2stat.executor.native.llvm import Function, Pointer, Target, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
 
 
-class Term(NamedTuple):
+class MatmulTerm(NamedTuple):
     depth: int
     transpose_a: bool
     transpose_b: bool
@@ -30,20 +30,20 @@ class Matmul(Kernel):
         target: Target,
         threads: int,
         shape: tuple[int, ...],
-        terms: Sequence[Term],
+        terms: Sequence[MatmulTerm],
         passes: int,
     ) -> None:
         work = passes * math.prod(shape) * sum(term.depth for term in terms)
         super().__init__(dtype, target, threads, work)
         self.terms, self.passes = terms, passes
         self.batch, (self.rows, self.columns) = math.prod(shape[:-2]), shape[-2:]
-        self.products = [Product(dtype, target, self.rows, self.columns, t.depth) for t in terms]
+        self.products = [Gemm(dtype, target, self.rows, self.columns, t.depth) for t in terms]
         self.thread_scratch = max(product.scratch for product in self.products)
         self.height, self.width = self._part_shape(self.products[0])
         self.grid = ceil_div(self.columns, self.width), ceil_div(self.rows, self.height)
         self.parts = self.batch * math.prod(self.grid)
 
-    def _part_shape(self, product: Product) -> tuple[int, int]:
+    def _part_shape(self, product: Gemm) -> tuple[int, int]:
         """The cut that ends soonest. A part copies its columns of B, and reads its rows of A."""
         choices = [
             (
@@ -63,7 +63,7 @@ class Matmul(Kernel):
         return rounds * (self.passes * height + 12) * (width + self.lanes // 2)
 
     def emit_part(
-        self, f: Function, part: Value, shared: Pointer, own: Pointer, *arrays: Pointer
+        self, f: Function, part: Numeric, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
         results, operands = arrays[: self.passes], iter(arrays[self.passes :])
         item, across, down = unravel(part, self.batch, *self.grid)
@@ -77,7 +77,9 @@ class Matmul(Kernel):
             product.emit(f, c, a, b, own, accumulate=i > 0, part=size)
 
 
-def _stored(data: Pointer, item: Value, rows: int, columns: int, transpose: bool = False) -> Matrix:
+def _stored(
+    data: Pointer, item: Numeric, rows: int, columns: int, transpose: bool = False
+) -> Matrix:
     """One of a batch of matrices that, after any transpose, are `rows` by `columns`."""
     stride = rows if transpose else columns
     return Matrix(data + item * (rows * columns), stride).transposed(transpose)

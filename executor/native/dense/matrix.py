@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dy2stat.executor.native.llvm import Function, Pointer, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 
-Index = Value | int
+Index = Numeric | int
 Axis = Index | Pointer  # a stride, or a table with the offset of each position
 
 
@@ -71,7 +71,7 @@ def copy_transposed(f: Function, goal: Matrix, source: Matrix, rows: Index, colu
     call_shared(f, _transpose, goal, source, rows, columns)
 
 
-def _transpose(f: Function, goal: Matrix, source: Matrix, rows: Value, columns: Value) -> None:
+def _transpose(f: Function, goal: Matrix, source: Matrix, rows: Numeric, columns: Numeric) -> None:
     side = min(f.target.lanes(goal.data.dtype), 8)
     whole_rows, whole_columns = rows & -side, columns & -side
     with f.loop(whole_rows, step=side) as row, f.loop(whole_columns, step=side) as column:

@@ -12,7 +12,7 @@ import numpy as np
 
 from dy2stat.executor.native.dense.kernel import round_up
 from dy2stat.executor.native.dense.matrix import Index, Matrix
-from dy2stat.executor.native.llvm import Function, Pointer, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.program.primitives.convolution import ConvGeometry
 
 Plane = tuple[int, ...]  # height and width
@@ -60,7 +60,7 @@ class Patches:
         return Matrix(memory + self._staged_size, f.data(offsets.astype("int64")))
 
     def unfold(
-        self, f: Function, memory: Pointer, image: Pointer, slot: Value, first_line: Index
+        self, f: Function, memory: Pointer, image: Pointer, slot: Numeric, first_line: Index
     ) -> None:
         """Fill the `slot`th image of `memory`, for the band from output line `first_line`."""
         g = f.module.function("unfold", [memory.type, image.type, "int64", "int64"])
@@ -74,7 +74,7 @@ class Patches:
                 plane.store(padded.load(count * step).shuffle(range(0, count * step, step)))
         f.call(g.finish(), memory, image, slot, first_line)
 
-    def fold(self, f: Function, memory: Pointer, image: Pointer, slot: Value) -> None:
+    def fold(self, f: Function, memory: Pointer, image: Pointer, slot: Numeric) -> None:
         """The transpose of `unfold`, for a band that is the whole output."""
         g = f.module.function("fold", [memory.type, image.type, "int64"])
         staged, goal, place = g.params
@@ -93,7 +93,7 @@ class Patches:
         f.call(g.finish(), memory, image, slot)
 
     def _image_runs(
-        self, f: Function, staged: Pointer, image: Pointer, channel: Value, first_line: Index
+        self, f: Function, staged: Pointer, image: Pointer, channel: Numeric, first_line: Index
     ) -> Iterator[tuple[Pointer, Pointer, int]]:
         """Emits loops over the runs of one channel's pixels: where each is staged, and stored."""
         (height, width), (top, _, left, _) = self.image, self.geometry.padding
@@ -106,7 +106,7 @@ class Patches:
                 yield padded + start, pixels + start, count
 
     def _plane_runs(
-        self, f: Function, staged: Pointer, channel: Value, slot: Value
+        self, f: Function, staged: Pointer, channel: Numeric, slot: Numeric
     ) -> Iterator[tuple[Pointer, Pointer, int]]:
         """Emits loops over the runs of one channel's planes: where each is staged, and stored."""
         (down, across), lanes = self.geometry.stride, f.target.lanes(staged.dtype)

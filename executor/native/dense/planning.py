@@ -6,7 +6,7 @@ from typing import Any
 
 from dy2stat.executor.native.dense.convolution import Conv, ConvInput, ConvWeight
 from dy2stat.executor.native.dense.kernel import Kernel
-from dy2stat.executor.native.dense.matmul import Matmul, Term
+from dy2stat.executor.native.dense.matmul import Matmul, MatmulTerm
 from dy2stat.executor.native.llvm import current_target
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
@@ -56,9 +56,9 @@ def is_large_product(op: Op) -> bool:
     return min(sides) >= _LEAST_SIDE and math.prod(sides) * _term(op).depth >= _LEAST_WORK
 
 
-def _term(product: Op) -> Term:
+def _term(product: Op) -> MatmulTerm:
     shape: Any = product.operands[0].shape
-    return Term(shape[-2 if product.attrs["transpose_a"] else -1], **product.attrs)
+    return MatmulTerm(shape[-2 if product.attrs["transpose_a"] else -1], **product.attrs)
 
 
 def _has_known_floats(op: Op) -> bool:

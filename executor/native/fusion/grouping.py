@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from dy2stat.executor.native.fusion.dot_products import DotProducts
-from dy2stat.executor.native.fusion.nest import Nest, nest_for
+from dy2stat.executor.native.fusion.loop_nest import Nest, nest_for
+from dy2stat.executor.native.fusion.matvec import DotProducts
 from dy2stat.executor.native.fusion.sweep import Sweep
 from dy2stat.executor.native.fusion.transposition import Transposition
-from dy2stat.executor.native.fusion.views import LAYOUT_OPS, View, view_of_result
+from dy2stat.executor.native.fusion.views import LAYOUT_OPS, StridedView, view_of_result
 from dy2stat.executor.native.step import Node, Schedule, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
@@ -48,7 +48,7 @@ def _is_regular(op: Op) -> bool:
 
 class _Grouping:
     def __init__(self, nodes: Sequence[Node]) -> None:
-        self.views: dict[Value, View] = {}
+        self.views: dict[Value, StridedView] = {}
         self.aliases: dict[Value, tuple[Value, int]] = {}
         for op in (node for node in nodes if isinstance(node, Op)):
             if (
@@ -60,8 +60,8 @@ class _Grouping:
                 if view.is_contiguous:
                     self.aliases[op.result] = view.base, view.offset * op.result.dtype.itemsize
 
-    def view(self, value: Value) -> View:
-        return self.views.get(value) or View.of(value)
+    def view(self, value: Value) -> StridedView:
+        return self.views.get(value) or StridedView.of(value)
 
     def home(self, value: Value) -> Value:
         return self.aliases[value][0] if value in self.aliases else value

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dy2stat.executor.native.llvm import Function, Value
+from dy2stat.executor.native.llvm import Function, Numeric
 from dy2stat.executor.native.math import arithmetic
 from dy2stat.program.types import DType
 
@@ -16,7 +16,7 @@ def _extremes(dtype: DType) -> tuple[float, float]:
     return (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
 
 
-class Reducer(NamedTuple):
+class Reduction(NamedTuple):
     """`operation` is add, mul, max or min. `dtype` is the accumulator's."""
 
     operation: str
@@ -29,11 +29,13 @@ class Reducer(NamedTuple):
         least, most = _extremes(self.dtype)
         return least if self.operation == "max" else most
 
-    def combine(self, f: Function, total: Value, item: Value, counts: Value | None = None) -> Value:
+    def combine(
+        self, f: Function, total: Numeric, item: Numeric, counts: Numeric | None = None
+    ) -> Numeric:
         """Take in the lanes of `item` where `counts` holds."""
         item = item.cast(self.dtype)
         if self.operation in ("max", "min"):  # to these, a repeated element makes no difference
             extreme = arithmetic.maximum if self.operation == "max" else arithmetic.minimum
             return extreme(f, total, item)
-        combined: Value = getattr(operator, self.operation)(total, item)
+        combined: Numeric = getattr(operator, self.operation)(total, item)
         return combined if counts is None else f.select(counts, combined, total)

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from dy2stat.executor.native.fusion.nest import Nest, Term
-from dy2stat.executor.native.fusion.reducers import Reducer
-from dy2stat.executor.native.fusion.views import View
-from dy2stat.executor.native.llvm import Pointer, Value, current_target
+from dy2stat.executor.native.fusion.loop_nest import Nest, Term
+from dy2stat.executor.native.fusion.reducers import Reduction
+from dy2stat.executor.native.fusion.views import StridedView
+from dy2stat.executor.native.llvm import Numeric, Pointer, current_target
 from dy2stat.executor.native.math import emit_elementwise, emit_random
 from dy2stat.executor.native.memory import aligned, byte_size
 from dy2stat.executor.native.ops.iteration import (
@@ -92,7 +92,7 @@ class Sweep(Step):
 
     def _combine(self, site: Site, term: Term, partials: Pointer) -> None:
         f, result = site.f, term.op.result
-        reducer = Reducer(term.reduction or "", result.dtype)
+        reducer = Reduction(term.reduction or "", result.dtype)
         size, goal = site.count(result.static_size), site.address(result)
         with f.loop(size) as element:
             with f.loop(self.parts, start=1, carry=[partials[element.index]]) as part:
@@ -101,7 +101,7 @@ class Sweep(Step):
             goal[element.index] = part.results[0]
 
 
-def _merged_axes(nest: Nest, loads: Sequence[View]) -> list[Axis]:
+def _merged_axes(nest: Nest, loads: Sequence[StridedView]) -> list[Axis]:
     """The nest's axes, with neighbours made one wherever every access allows."""
     kept = [1 if axis in nest.reduced else size for axis, size in enumerate(nest.shape)]
     reduced = [0 if size == 1 else stride for size, stride in zip(kept, row_major_strides(kept))]
@@ -132,7 +132,7 @@ def _choose_lanes(nest: Nest, extent: int) -> int:
     return min(lanes, power_of_two_in(extent))
 
 
-def _call_elementwise(site: Site, op: ir.Op, operands: Sequence[Value]) -> Value:
+def _call_elementwise(site: Site, op: ir.Op, operands: Sequence[Numeric]) -> Numeric:
     """An op that cannot fail, as a call to a function that the whole program shares."""
     unit, types = site.unit, [operand.type for operand in operands]
     key = op.primitive, *op.attrs.items(), *types
@@ -140,14 +140,14 @@ def _call_elementwise(site: Site, op: ir.Op, operands: Sequence[Value]) -> Value
         f = unit.module.function(op.primitive.name, types)
         result = emit_elementwise(f, op.primitive, op.attrs, f.params, site.flag_lanes)
         unit.emitted[key] = f.finish(result), []
-    value: Value = site.f.call(unit.emitted[key][0], *operands)
+    value: Numeric = site.f.call(unit.emitted[key][0], *operands)
     return value
 
 
 class _Loops:
     """Emits one part of a sweep. The kept axes are outermost, and each sum is in a register."""
 
-    def __init__(self, sweep: Sweep, site: Site, part: Value | int) -> None:
+    def __init__(self, sweep: Sweep, site: Site, part: Numeric | int) -> None:
         self.sweep, self.site, self.f, self.part = sweep, site, site.f, part
         self.axes = _merged_axes(sweep.nest, sweep.loads)
         self.last = len(self.axes) - 1
@@ -157,7 +157,7 @@ class _Loops:
             [site.count(stride) for stride in row] for row in zip(*(a.strides for a in self.axes))
         ]
         self.index: list[Any] = [0] * len(self.axes)
-        self.counts: Value | None = None  # the lanes that no earlier vector has covered
+        self.counts: Numeric | None = None  # the lanes that no earlier vector has covered
         self.sources = [self._source(view) for view in sweep.loads]
         self.goals = {value: site.address(value) for value in sweep.outputs}
         if sweep.has_partials:
@@ -170,23 +170,26 @@ class _Loops:
         kept = [number for number, axis in enumerate(self.axes) if not axis.is_reduced]
         self._over(kept, [], self._reduce)
 
-    def _source(self, view: View) -> Pointer | Value:
+    def _source(self, view: StridedView) -> Pointer | Numeric:
         """Where to load from, or the value itself if it is the same throughout."""
         start = self.site.address(view.base) + (view.offset and self.site.number(view.offset))
         return start if any(view.strides) else start.load().splat(self.lanes)
 
-    def _reducer(self, term: Term) -> Reducer:
+    def _reducer(self, term: Term) -> Reduction:
         length = math.prod(axis.extent for axis in self.axes if axis.is_reduced)
         length //= self.lanes if self.axes[-1].is_reduced else 1
         is_long = term.reduction == "add" and length > _LONGEST_FLOAT32_SUM
         result = term.op.result
-        return Reducer(
+        return Reduction(
             term.reduction or "", FLOAT64 if is_long and result.is_float else result.dtype
         )
 
     def _over(
-        self, axes: Sequence[int], carry: list[Value], body: Callable[[list[Value]], list[Value]]
-    ) -> list[Value]:
+        self,
+        axes: Sequence[int],
+        carry: list[Numeric],
+        body: Callable[[list[Numeric]], list[Numeric]],
+    ) -> list[Numeric]:
         if not axes:
             return body(carry)
         axis, f = axes[0], self.f
@@ -194,7 +197,7 @@ class _Loops:
         start, stop = share_of(f, extent, step, self.part, self.sweep.parts if axis == 0 else 1)
         with f.loop(stop, start, step, carry) as loop:
             self.index[axis] = loop.index
-            if step > 1 and (isinstance(extent, Value) or extent % step):
+            if step > 1 and (isinstance(extent, Numeric) or extent % step):
                 self.index[axis] = f.minimum(loop.index, extent - step)
                 if self.axes[axis].is_reduced:
                     self.counts = ~f.first_lanes(loop.index - self.index[axis], step)
@@ -202,7 +205,7 @@ class _Loops:
         self.index[axis] = 0
         return loop.results
 
-    def _reduce(self, _: list[Value]) -> list[Value]:
+    def _reduce(self, _: list[Numeric]) -> list[Numeric]:
         reduced = [number for number, axis in enumerate(self.axes) if axis.is_reduced]
         totals = [self.f.const(r.neutral, r.dtype, self.lanes) for r in self.reducers]
         totals = self._over(reduced, totals, self._compute)
@@ -213,9 +216,9 @@ class _Loops:
             goal.store(total.cast(goal.dtype))
         return []
 
-    def _compute(self, totals: list[Value]) -> list[Value]:
+    def _compute(self, totals: list[Numeric]) -> list[Numeric]:
         position = offset_of(self.index, self.strides[-2])
-        values: dict[ir.Value | View, Value] = {}
+        values: dict[ir.Value | StridedView, Numeric] = {}
         items = []
         for term in self.sweep.nest.terms:
             for view in term.reads:
@@ -231,10 +234,10 @@ class _Loops:
         triples = zip(self.reducers, totals, items)
         return [reducer.combine(self.f, total, x, self.counts) for reducer, total, x in triples]
 
-    def _load(self, view: View) -> Value:
+    def _load(self, view: StridedView) -> Numeric:
         number, lanes = self.sweep.loads.index(view), self.lanes
         source, stride = self.sources[number], self.axes[-1].strides[number]
-        if isinstance(source, Value):
+        if isinstance(source, Numeric):
             return source
         first = source + offset_of(self.index, self.strides[number])
         if stride == 0 or lanes == 1:
@@ -245,7 +248,7 @@ class _Loops:
             return (first + (1 - lanes)).load(lanes).shuffle(range(lanes - 1, -1, -1))
         return first.gather(self.f.const_vector(range(lanes)) * self.strides[number][-1])
 
-    def _evaluate(self, term: Term, operands: list[Value], position: Value | int) -> Value:
+    def _evaluate(self, term: Term, operands: list[Numeric], position: Numeric | int) -> Numeric:
         f, op = self.f, term.op
         if op.primitive.elementwise:
             is_crowded = len(self.site.unit.emitted) > _MOST_INLINING_STEPS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
-from dy2stat.executor.native.fusion.nest import Nest, Term
+from dy2stat.executor.native.fusion.loop_nest import Nest, Term
 from dy2stat.executor.native.ops.iteration import each_index, offset_of, row_major_strides
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import Step

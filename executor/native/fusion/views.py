@@ -23,7 +23,7 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(size for size in shape if size != 1)
 
 
-class View(NamedTuple):
+class StridedView(NamedTuple):
     """Element `index` is element `offset + sum(index * strides)` of `base`."""
 
     base: Value
@@ -32,8 +32,8 @@ class View(NamedTuple):
     strides: tuple[int, ...]
 
     @staticmethod
-    def of(value: Value) -> View:
-        return View(value, 0, value.static_shape, _contiguous(value.static_shape))
+    def of(value: Value) -> StridedView:
+        return StridedView(value, 0, value.static_shape, _contiguous(value.static_shape))
 
     @property
     def is_contiguous(self) -> bool:
@@ -45,25 +45,27 @@ class View(NamedTuple):
         """Whether each element of the base is read at its own index, but for axes of size 1."""
         return self.is_contiguous and _squeezed(self.shape) == _squeezed(self.base.static_shape)
 
-    def squeeze(self) -> View:
+    def squeeze(self) -> StridedView:
         if 1 not in self.shape:
             return self
         return self.permute([axis for axis, size in enumerate(self.shape) if size != 1])
 
-    def permute(self, axes: Sequence[int]) -> View:
+    def permute(self, axes: Sequence[int]) -> StridedView:
         shape, strides = (tuple(x[axis] for axis in axes) for x in (self.shape, self.strides))
-        return View(self.base, self.offset, shape, strides)
+        return StridedView(self.base, self.offset, shape, strides)
 
-    def broadcast(self, shape: tuple[int, ...]) -> View:
+    def broadcast(self, shape: tuple[int, ...]) -> StridedView:
         if shape == self.shape:
             return self
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
-        return View(self.base, self.offset, shape, (*[0] * (len(shape) - len(strides)), *strides))
+        return StridedView(
+            self.base, self.offset, shape, (*[0] * (len(shape) - len(strides)), *strides)
+        )
 
-    def reshape(self, shape: tuple[int, ...]) -> View | None:
+    def reshape(self, shape: tuple[int, ...]) -> StridedView | None:
         """None if the elements have to be copied into order first."""
         if self.is_contiguous:
-            return View(self.base, self.offset, shape, _contiguous(shape))
+            return StridedView(self.base, self.offset, shape, _contiguous(shape))
         squeezed = self.squeeze()
         if squeezed.shape != _squeezed(shape):
             return None
@@ -72,17 +74,17 @@ class View(NamedTuple):
             shape=shape, strides=tuple(0 if size == 1 else next(strides) for size in shape)
         )
 
-    def window(self, axis: int, start: int, length: int, step: int) -> View | None:
+    def window(self, axis: int, start: int, length: int, step: int) -> StridedView | None:
         """None if the window does not fit."""
         if not all(0 <= end < self.shape[axis] for end in (start, start + (length - 1) * step)):
             return None
         shape, strides = list(self.shape), list(self.strides)
         offset = self.offset + start * strides[axis]
         shape[axis], strides[axis] = length, strides[axis] * step
-        return View(self.base, offset, tuple(shape), tuple(strides))
+        return StridedView(self.base, offset, tuple(shape), tuple(strides))
 
 
-def view_of_result(op: Op, view_of: Callable[[Value], View]) -> View | None:
+def view_of_result(op: Op, view_of: Callable[[Value], StridedView]) -> StridedView | None:
     """The result of one of `LAYOUT_OPS` as a view, if it is one. No size is unknown or zero."""
     (operand, *sizes), shape = op.operands, op.result.static_shape
     source = view_of(operand)
@@ -91,7 +93,7 @@ def view_of_result(op: Op, view_of: Callable[[Value], View]) -> View | None:
     if op.primitive is prim.broadcast:
         return source.broadcast(shape)
     if op.primitive is prim.reshape:
-        return source.reshape(shape) or View.of(operand).reshape(shape)
+        return source.reshape(shape) or StridedView.of(operand).reshape(shape)
     if sizes:
         return None
     start, length = op.attrs["sizes"]

@@ -13,10 +13,10 @@ No optimiser runs on the text: what is emitted is what runs, so hoist and vector
 
 from dy2stat.executor.native.llvm.function import Function, Module
 from dy2stat.executor.native.llvm.jit import MachineCode, assembly, compile_module
+from dy2stat.executor.native.llvm.machine_types import Type, pointer, vector
+from dy2stat.executor.native.llvm.registers import Numeric, Operand, Pointer
 from dy2stat.executor.native.llvm.symbols import Callee
 from dy2stat.executor.native.llvm.target import TARGETS, Target, current_target, use_target
-from dy2stat.executor.native.llvm.types import Type, pointer, vector
-from dy2stat.executor.native.llvm.values import Operand, Pointer, Value
 
 __all__ = [
     "TARGETS",
@@ -24,11 +24,11 @@ __all__ = [
     "Function",
     "MachineCode",
     "Module",
+    "Numeric",
     "Operand",
     "Pointer",
     "Target",
     "Type",
-    "Value",
     "assembly",
     "compile_module",
     "current_target",

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from dy2stat.executor.native.llvm.basic_blocks import Branch, LoopBlock, counted_loop, while_loop
 from dy2stat.executor.native.llvm.body import Body
-from dy2stat.executor.native.llvm.control import Branch, Loop, counted_loop, while_loop
-from dy2stat.executor.native.llvm.symbols import Callee, Symbols
-from dy2stat.executor.native.llvm.target import Target, current_target
-from dy2stat.executor.native.llvm.types import TypeLike, as_type, pointer, vector
-from dy2stat.executor.native.llvm.values import (
+from dy2stat.executor.native.llvm.machine_types import TypeLike, as_type, pointer, vector
+from dy2stat.executor.native.llvm.registers import (
+    Numeric,
     Operand,
     Pointer,
     Register,
-    Value,
     constant,
     intrinsic,
     register,
     unify,
 )
+from dy2stat.executor.native.llvm.symbols import Callee, Symbols
+from dy2stat.executor.native.llvm.target import Target, current_target
 
 _FUNCTION_OVERHEAD = 1000  # what any function costs to compile, in characters of text
 
@@ -92,19 +92,19 @@ class Function(Body):
 
     # Constants and memory
 
-    def const(self, number: Any, dtype: np.dtype | str = "int64", lanes: int = 1) -> Value:
+    def const(self, number: Any, dtype: np.dtype | str = "int64", lanes: int = 1) -> Numeric:
         return constant(self, number, vector(dtype, lanes))
 
-    def const_vector(self, numbers: Sequence[Any], dtype: np.dtype | str = "int64") -> Value:
+    def const_vector(self, numbers: Sequence[Any], dtype: np.dtype | str = "int64") -> Numeric:
         """A constant with one of `numbers` in each lane."""
         lanes = [self.const(number, dtype) for number in numbers]
         if len(lanes) == 1:
             return lanes[0]
-        return Value(self, f"<{', '.join(map(str, lanes))}>", vector(dtype, len(lanes)))
+        return Numeric(self, f"<{', '.join(map(str, lanes))}>", vector(dtype, len(lanes)))
 
-    def first_lanes(self, count: Value | int, lanes: int) -> Value:
+    def first_lanes(self, count: Numeric | int, lanes: int) -> Numeric:
         """The mask of the first `count` lanes. `count` may be negative, or more than `lanes`."""
-        if not isinstance(count, Value):
+        if not isinstance(count, Numeric):
             return self.const_vector([lane < count for lane in range(lanes)], "bool")
         count = self.maximum(self.minimum(count, lanes), 0)
         return self.const_vector(range(lanes), "int32") < count.cast("int32")
@@ -119,12 +119,12 @@ class Function(Body):
         self._stack.append(f"{name} = alloca [{size} x i8], align {64 if size >= 64 else 8}")
         return Pointer(self, name, pointer(dtype))
 
-    def copy(self, destination: Pointer, source: Pointer, count: Value | int) -> None:
+    def copy(self, destination: Pointer, source: Pointer, count: Numeric | int) -> None:
         """Copy `count` elements between arrays that do not overlap."""
         size = self._int64(count * destination.dtype.itemsize)
         self.lines.append(f"call void @llvm.memcpy({destination}, {source}, {size}, i1 false)")
 
-    def zero(self, destination: Pointer, count: Value | int) -> None:
+    def zero(self, destination: Pointer, count: Numeric | int) -> None:
         size = self._int64(count * destination.dtype.itemsize)
         self.lines.append(f"call void @llvm.memset({destination}, i8 0, {size}, i1 false)")
 
@@ -132,11 +132,11 @@ class Function(Body):
 
     intrinsic = staticmethod(intrinsic)
 
-    def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
+    def fma(self, a: Operand, b: Operand, c: Operand) -> Numeric:
         """`a * b + c` for floats, rounded once where the target can."""
         return intrinsic("fma" if self.target.has_fma else "fmuladd", a, b, c)
 
-    def select(self, condition: Value, yes: Any, no: Any) -> Any:
+    def select(self, condition: Numeric, yes: Any, no: Any) -> Any:
         """`yes` in the lanes where `condition` holds. One of the two may be a Python number."""
         if not isinstance(yes, Pointer):
             yes, no = unify(yes, no)
@@ -144,15 +144,15 @@ class Function(Body):
                 yes, no = yes.splat(condition.lanes), no.splat(condition.lanes)
         return register(self, self.assign(f"select {condition}, {yes}, {no}"), yes.type)
 
-    def minimum(self, a: Value, b: Operand) -> Value:
+    def minimum(self, a: Numeric, b: Operand) -> Numeric:
         """The smaller one, in one instruction. If either is NaN the result is `a`."""
         return self.select(a > b, b, a)
 
-    def maximum(self, a: Value, b: Operand) -> Value:
+    def maximum(self, a: Numeric, b: Operand) -> Numeric:
         """The larger one, in one instruction. If either is NaN the result is `a`."""
         return self.select(a < b, b, a)
 
-    def libm(self, name: str, *operands: Operand) -> Value:
+    def libm(self, name: str, *operands: Operand) -> Numeric:
         """Call a float function of the C library, such as "atan2", on each lane in turn."""
         values = unify(*operands)
         dtype, lanes = values[0].dtype, values[0].lanes
@@ -187,25 +187,25 @@ class Function(Body):
 
     def loop(
         self,
-        stop: Value | int,
-        start: Value | int = 0,
+        stop: Numeric | int,
+        start: Numeric | int = 0,
         step: int = 1,
         carry: Sequence[Register] = (),
-    ) -> AbstractContextManager[Loop]:
+    ) -> AbstractContextManager[LoopBlock]:
         """A loop over `range(start, stop, step)` in int64."""
         return counted_loop(self, start, stop, step, carry)
 
-    def while_(self, carry: Sequence[Register] = ()) -> AbstractContextManager[Loop]:
+    def while_(self, carry: Sequence[Register] = ()) -> AbstractContextManager[LoopBlock]:
         """A loop that runs until its `proceed_if` fails."""
         return while_loop(self, carry)
 
-    def branch(self, condition: Value, rare: bool = False) -> Branch:
+    def branch(self, condition: Numeric, rare: bool = False) -> Branch:
         """A two-way branch. A `rare` condition has its code moved out of the way."""
         return Branch(self, condition, rare)
 
     @contextmanager
     def when(
-        self, condition: Value, default: Sequence[Register] = (), rare: bool = False
+        self, condition: Numeric, default: Sequence[Register] = (), rare: bool = False
     ) -> Iterator[Branch]:
         """Run the block if `condition` holds. Its results are what it gives, or else `default`."""
         branch = Branch(self, condition, rare)
@@ -218,11 +218,11 @@ class Function(Body):
         self.lines.append("ret void" if result is None else f"ret {result}")
         self.start_block(self.fresh())
 
-    def return_unless(self, condition: Value) -> None:
+    def return_unless(self, condition: Numeric) -> None:
         """Return false unless `condition` holds. All such exits share one block."""
         rest, self._has_false_exit = self.fresh(), True
         self.lines.append(f"br {condition}, label %{rest}, label %false_exit")
         self.start_block(rest)
 
-    def _int64(self, number: Value | int) -> Value:
-        return number if isinstance(number, Value) else self.const(number)
+    def _int64(self, number: Numeric | int) -> Numeric:
+        return number if isinstance(number, Numeric) else self.const(number)

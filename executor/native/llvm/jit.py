@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from dy2stat.executor.native.llvm.function import Module
+from dy2stat.executor.native.llvm.machine_types import Type
 from dy2stat.executor.native.llvm.translation import binding, translate, translate_all
-from dy2stat.executor.native.llvm.types import Type
 
 _LEAST_PIECE = 20_000  # characters of text that are worth a thread
 _MOST_PIECES = 4

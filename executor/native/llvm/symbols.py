@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dy2stat.executor.native.llvm.types import Type, TypeLike, as_type
+from dy2stat.executor.native.llvm.machine_types import Type, TypeLike, as_type
 
 
 @dataclass(frozen=True)

@@ -2,28 +2,28 @@
 
 from collections.abc import Callable
 
-from dy2stat.executor.native.llvm import Function, Value
+from dy2stat.executor.native.llvm import Function, Numeric
 
 # Called with the lanes that went wrong and the error that eager mode raises for them. The code
 # carries on with a harmless value, so the hook may record the fault and need not branch.
-Fault = Callable[[Value, type[Exception]], None]
+Fault = Callable[[Numeric, type[Exception]], None]
 
 
-def maximum(f: Function, x: Value, y: Value) -> Value:
+def maximum(f: Function, x: Numeric, y: Numeric) -> Numeric:
     larger = f.maximum(x, y)
     return f.select(y != y, y, larger) if x.dtype.kind == "f" else larger
 
 
-def minimum(f: Function, x: Value, y: Value) -> Value:
+def minimum(f: Function, x: Numeric, y: Numeric) -> Numeric:
     smaller = f.minimum(x, y)
     return f.select(y != y, y, smaller) if x.dtype.kind == "f" else smaller
 
 
-def sign(f: Function, x: Value) -> Value:
+def sign(f: Function, x: Numeric) -> Numeric:
     return f.select(x > 0, 1, f.select(x < 0, -1, abs(x)))
 
 
-def floor_divmod(f: Function, x: Value, y: Value, fault: Fault) -> tuple[Value, Value]:
+def floor_divmod(f: Function, x: Numeric, y: Numeric, fault: Fault) -> tuple[Numeric, Numeric]:
     """Python's divmod: the remainder takes the sign of the divisor."""
     if x.dtype.kind == "f":
         return _float_divmod(f, x, y)
@@ -38,7 +38,7 @@ def floor_divmod(f: Function, x: Value, y: Value, fault: Fault) -> tuple[Value, 
     return quotient - overshot.cast(x.dtype), f.select(overshot, remainder + y, remainder)
 
 
-def _float_divmod(f: Function, x: Value, y: Value) -> tuple[Value, Value]:
+def _float_divmod(f: Function, x: Numeric, y: Numeric) -> tuple[Numeric, Numeric]:
     with f.exact():
         remainder = x % y
         overshot = _overshot(remainder, y)
@@ -49,11 +49,11 @@ def _float_divmod(f: Function, x: Value, y: Value) -> tuple[Value, Value]:
         return quotient, f.intrinsic("copysign", f.select(overshot, remainder + y, remainder), y)
 
 
-def _overshot(remainder: Value, divisor: Value) -> Value:
+def _overshot(remainder: Numeric, divisor: Numeric) -> Numeric:
     return (remainder != 0) & ((remainder < 0) != (divisor < 0))
 
 
-def constant_power(x: Value, exponent: int) -> Value:
+def constant_power(x: Numeric, exponent: int) -> Numeric:
     if exponent < 0:
         return constant_power(1 / x, -exponent)
     if exponent < 2:
@@ -62,7 +62,7 @@ def constant_power(x: Value, exponent: int) -> Value:
     return even_part * x if exponent % 2 else even_part
 
 
-def integer_power(f: Function, x: Value, y: Value, fault: Fault) -> Value:
+def integer_power(f: Function, x: Numeric, y: Numeric, fault: Fault) -> Numeric:
     fault(y < 0, ValueError)
     with f.while_([x.like(1), x, f.maximum(y, 0)]) as loop:
         result, square, exponent = loop.carried
@@ -72,7 +72,7 @@ def integer_power(f: Function, x: Value, y: Value, fault: Fault) -> Value:
     return loop.results[0]
 
 
-def wrap_index(f: Function, index: Value, sizes: tuple[Value | int], fault: Fault) -> Value:
+def wrap_index(f: Function, index: Numeric, sizes: tuple[Numeric | int], fault: Fault) -> Numeric:
     """Count a negative index from the end. One that is out of range becomes zero."""
     wide = index.cast("int64")
     wrapped = f.select(wide < 0, wide + sizes[0], wide)

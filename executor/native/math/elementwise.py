@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat.executor.native.llvm import Function, Value
+from dy2stat.executor.native.llvm import Function, Numeric
 from dy2stat.executor.native.math import arithmetic, exponential, logarithm, trigonometric
 from dy2stat.executor.native.math.arithmetic import Fault
 from dy2stat.program.primitive import Primitive, merge_sizes
 
-Rule = Callable[..., Value]  # (function, *operands, **attrs)
+Rule = Callable[..., Numeric]  # (function, *operands, **attrs)
 
 _DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64"}
 _FROM_LIBM = ["tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"]
@@ -29,9 +29,9 @@ def emit_elementwise(
     f: Function,
     primitive: Primitive,
     attrs: Mapping[str, Any],
-    operands: Sequence[Value],
+    operands: Sequence[Numeric],
     fault: Fault,
-) -> Value:
+) -> Numeric:
     """Emit `primitive`. Scalars among the operands are widened to the lanes of the others."""
     lanes = max(operand.lanes for operand in operands)
     operands, attrs = merge_sizes([operand.splat(lanes) for operand in operands], dict(attrs))
@@ -41,7 +41,7 @@ def emit_elementwise(
     return rule(f, *operands, **attrs)
 
 
-def _plain(operation: Callable[..., Value]) -> Rule:
+def _plain(operation: Callable[..., Numeric]) -> Rule:
     return lambda f, *operands: operation(*operands)
 
 
@@ -53,7 +53,7 @@ def _libm(name: str) -> Rule:
     return lambda f, *operands: f.libm(name, *operands)
 
 
-def _pow(f: Function, x: Value, y: Value, fault: Fault) -> Value:
+def _pow(f: Function, x: Numeric, y: Numeric, fault: Fault) -> Numeric:
     if x.dtype.kind == "f":
         return logarithm.power(f, x, y)
     return arithmetic.integer_power(f, x, y, fault)

@@ -5,27 +5,27 @@ from fractions import Fraction
 from functools import cache
 from math import frexp
 
-from dy2stat.executor.native.llvm import Function, Operand, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Operand
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944")
 
-Pair = tuple[Value, Value]  # a number held as a rounded value and the remainder
+Pair = tuple[Numeric, Numeric]  # a number held as a rounded value and the remainder
 
 
-def mantissa_bits(x: Value) -> int:
+def mantissa_bits(x: Numeric) -> int:
     return 23 if x.dtype == "float32" else 52
 
 
-def exponent_bias(x: Value) -> int:
+def exponent_bias(x: Numeric) -> int:
     return 127 if x.dtype == "float32" else 1023
 
 
-def bits_of(x: Value) -> Value:
+def bits_of(x: Numeric) -> Numeric:
     return x.bitcast(f"int{8 * x.dtype.itemsize}")
 
 
-def polynomial(f: Function, x: Value, table: Mapping[str, Sequence[float]]) -> Value:
+def polynomial(f: Function, x: Numeric, table: Mapping[str, Sequence[float]]) -> Numeric:
     *lower, highest = table[x.dtype.name]
     total = x.like(highest)
     for coefficient in reversed(lower):
@@ -33,7 +33,7 @@ def polynomial(f: Function, x: Value, table: Mapping[str, Sequence[float]]) -> V
     return total
 
 
-def nearest_multiple(f: Function, x: Value, unit: Fraction, offset: int = 0) -> Pair:
+def nearest_multiple(f: Function, x: Numeric, unit: Fraction, offset: int = 0) -> Pair:
     """`n = round(x / unit)` as a float, and an integer whose low bits are `n + offset`.
 
     Adding a number so large that its last place is 1 does the rounding.
@@ -43,7 +43,7 @@ def nearest_multiple(f: Function, x: Value, unit: Fraction, offset: int = 0) -> 
     return shifted - shifter, bits_of(shifted)
 
 
-def subtract_multiple(f: Function, x: Value, n: Value, parts: Sequence[float]) -> Value:
+def subtract_multiple(f: Function, x: Numeric, n: Numeric, parts: Sequence[float]) -> Numeric:
     """`x - n * sum(parts)`, taking the largest part first so that nothing is lost."""
     for part in parts:
         x = f.fma(n, -part, x)
@@ -62,31 +62,34 @@ def split(number: Fraction, widths: tuple[int, ...]) -> tuple[float, ...]:
     return tuple(parts)
 
 
-def power_of_two(biased: Value, like: Value) -> Value:
+def power_of_two(biased: Numeric, like: Numeric) -> Numeric:
     """The float whose exponent field is the low bits of `biased`."""
     return (biased << mantissa_bits(like)).bitcast(like.dtype)
 
 
-def clamp(f: Function, x: Value, low: float, high: float) -> Value:
+def clamp(f: Function, x: Numeric, low: float, high: float) -> Numeric:
     """NaN passes through."""
     return f.minimum(f.maximum(x, low), high)
 
 
-def two_sum(a: Value, b: Value) -> Pair:
+def two_sum(a: Numeric, b: Numeric) -> Pair:
     """`a + b` exactly, provided that `a` is zero or the larger. Emit under `Function.exact`."""
     total = a + b
     return total, b - (total - a)
 
 
-def two_product(f: Function, a: Value, b: Operand) -> Pair:
+def two_product(f: Function, a: Numeric, b: Operand) -> Pair:
     """`a * b` in float64 to twice the precision. Emit under `Function.exact`."""
     product = a * b
     if f.target.has_fma:
         return product, f.fma(a, b, -product)
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b if isinstance(b, Value) else a.like(b))
+    (a_high, a_low), (b_high, b_low) = (
+        _halves(a),
+        _halves(b if isinstance(b, Numeric) else a.like(b)),
+    )
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-def _halves(x: Value) -> Pair:
+def _halves(x: Numeric) -> Pair:
     high = (bits_of(x) & -(1 << 27)).bitcast("float64")
     return high, x - high

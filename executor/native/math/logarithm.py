@@ -3,7 +3,7 @@
 from fractions import Fraction
 from math import inf, nan, sqrt
 
-from dy2stat.executor.native.llvm import Function, Value
+from dy2stat.executor.native.llvm import Function, Numeric
 from dy2stat.executor.native.math import coefficients
 from dy2stat.executor.native.math.exponential import LN2_WIDTHS, exp
 from dy2stat.executor.native.math.floats import (
@@ -19,7 +19,7 @@ from dy2stat.executor.native.math.floats import (
 )
 
 
-def log(f: Function, x: Value) -> Value:
+def log(f: Function, x: Numeric) -> Numeric:
     exponent, m = _decompose(f, x)
     s = m / (2 + m)
     square = s * s
@@ -28,7 +28,7 @@ def log(f: Function, x: Value) -> Value:
     return _with_log_limits(f, x, f.fma(exponent, float(LN2), near_zero))
 
 
-def log1p(f: Function, x: Value) -> Value:
+def log1p(f: Function, x: Numeric) -> Numeric:
     with f.exact():
         rounded = 1 + x
         lost = (x - (rounded - 1)) / rounded
@@ -36,18 +36,18 @@ def log1p(f: Function, x: Value) -> Value:
     return f.select(rounded == 1, x, result)
 
 
-def softplus(f: Function, x: Value) -> Value:
+def softplus(f: Function, x: Numeric) -> Numeric:
     return f.maximum(x, 0) + log1p(f, exp(f, -abs(x)))
 
 
-def power(f: Function, x: Value, y: Value) -> Value:
+def power(f: Function, x: Numeric, y: Numeric) -> Numeric:
     """C's pow. It is long, so a module holds one copy for each type."""
     shared = f.module.function("pow", [x.type, y.type])
     with shared.exact():
         return f.call(shared.finish(_power(shared, *shared.params)), x, y)
 
 
-def _power(f: Function, x: Value, y: Value) -> Value:
+def _power(f: Function, x: Numeric, y: Numeric) -> Numeric:
     size = abs(x)
     if x.dtype == "float32":
         result = exp(f, y.cast("float64") * log(f, size.cast("float64"))).cast("float32")
@@ -62,7 +62,7 @@ def _power(f: Function, x: Value, y: Value) -> Value:
     return f.select((y == 0) | (x == 1) | ((size == 1) & (abs(y) == inf)), 1, result)
 
 
-def _precise_log(f: Function, x: Value) -> Pair:
+def _precise_log(f: Function, x: Numeric) -> Pair:
     """log(x) in float64 to 63 bits: the exponent of a power magnifies its error 700 times."""
     exponent, m = _decompose(f, x)
     divisor, divisor_low = two_sum(m.like(2), m)
@@ -84,7 +84,7 @@ def _precise_log(f: Function, x: Value) -> Pair:
     return two_sum(total, low + tail)
 
 
-def _decompose(f: Function, x: Value) -> Pair:
+def _decompose(f: Function, x: Numeric) -> Pair:
     """x = 2^exponent (1 + m), with 1 + m between sqrt(1/2) and sqrt(2)."""
     width = mantissa_bits(x)
     subnormal = x < 2.0 ** (1 - exponent_bias(x))
@@ -94,6 +94,6 @@ def _decompose(f: Function, x: Value) -> Pair:
     return exponent.cast("int32").cast(x.dtype) - f.select(subnormal, x.like(width), 0), m
 
 
-def _with_log_limits(f: Function, x: Value, result: Value) -> Value:
+def _with_log_limits(f: Function, x: Numeric, result: Numeric) -> Numeric:
     limit = f.select(x == 0, -inf, f.select(x < 0, nan, x))
     return f.select((x > 0) & (x < inf), result, limit)

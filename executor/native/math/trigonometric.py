@@ -1,6 +1,6 @@
 """sin and cos."""
 
-from dy2stat.executor.native.llvm import Function, Value
+from dy2stat.executor.native.llvm import Function, Numeric
 from dy2stat.executor.native.math import coefficients
 from dy2stat.executor.native.math.floats import (
     PI,
@@ -21,15 +21,15 @@ _REDUCTION = {
 }
 
 
-def sin(f: Function, x: Value) -> Value:
+def sin(f: Function, x: Numeric) -> Numeric:
     return _wave(f, x, "sin", quarter_turns=0)
 
 
-def cos(f: Function, x: Value) -> Value:
+def cos(f: Function, x: Numeric) -> Numeric:
     return _wave(f, x, "cos", quarter_turns=1)
 
 
-def _wave(f: Function, x: Value, name: str, quarter_turns: int) -> Value:
+def _wave(f: Function, x: Numeric, name: str, quarter_turns: int) -> Numeric:
     """sin(x + quarter_turns * pi / 2), from x = n pi / 2 + r."""
     widths, limit = _REDUCTION[x.dtype.name, f.target.has_fma]
     n, quadrant = nearest_multiple(f, x, PI / 2)

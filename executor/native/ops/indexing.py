@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dy2stat.executor.native.llvm import Value
+from dy2stat.executor.native.llvm import Numeric
 from dy2stat.executor.native.ops.iteration import around_axis, each_index, each_vector
 from dy2stat.executor.native.site import Buffer, Site, Size
 from dy2stat.program.ir import Op
@@ -78,7 +78,7 @@ def _check_range(site: Site, index: Buffer, length: Size) -> None:
 @contextmanager
 def _each_row(
     site: Site, index: Buffer, outer: Size, length: Size, inner: Size
-) -> Iterator[tuple[Value, Value]]:
+) -> Iterator[tuple[Numeric, Numeric]]:
     """Yields a row's offset in the array that is indexed, and in the one that lists the rows."""
     f, positions, count = site.f, index.data(), math.prod(index.shape())
     with each_index(f, [outer, count]) as (block, entry):

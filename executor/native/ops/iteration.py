@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from dy2stat.executor.native.llvm import Function, Value
+from dy2stat.executor.native.llvm import Function, Numeric
 from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
 from dy2stat.executor.native.site import Size
 
@@ -22,7 +22,7 @@ def row_major_strides(shape: Sequence[Size]) -> list[Size]:
 def offset_of(index: Sequence[Size], strides: Sequence[Size]) -> Size:
     """The offset of an index, which may lack its last entries."""
     terms = [_times(position, stride) for position, stride in zip(index, strides)]
-    terms = [term for term in terms if isinstance(term, Value) or term]
+    terms = [term for term in terms if isinstance(term, Numeric) or term]
     return sum(terms[1:], terms[0]) if terms else 0
 
 
@@ -39,7 +39,7 @@ def around_axis(shape: Sequence[Size], axis: int) -> tuple[Size, Size, Size]:
 
 
 @contextmanager
-def each_index(f: Function, shape: Sequence[Size]) -> Iterator[list[Value]]:
+def each_index(f: Function, shape: Sequence[Size]) -> Iterator[list[Numeric]]:
     with ExitStack() as loops:
         yield [loops.enter_context(f.loop(size)).index for size in shape]
 
@@ -47,10 +47,10 @@ def each_index(f: Function, shape: Sequence[Size]) -> Iterator[list[Value]]:
 def each_vector(f: Function, count: Size, lanes: int) -> Iterator[tuple[Size, int]]:
     """Cover `count` elements exactly once. Yields an offset and a width for each piece of code."""
     whole = count & -lanes
-    if isinstance(whole, Value) or whole:
+    if isinstance(whole, Numeric) or whole:
         with f.loop(whole, step=lanes) as vectors:
             yield vectors.index, lanes
-    if isinstance(count, Value):
+    if isinstance(count, Numeric):
         with f.loop(count, start=whole) as rest:
             yield rest.index, 1
         return

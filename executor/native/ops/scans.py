@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from dy2stat.executor.native.llvm import Value
+from dy2stat.executor.native.llvm import Numeric
 from dy2stat.executor.native.ops.iteration import around_axis, each_index, each_vector
 from dy2stat.executor.native.site import Site
 from dy2stat.program import primitives as prim
@@ -15,14 +15,14 @@ def cumsum(site: Site, op: Op) -> None:
 
 
 def recurrence(site: Site, op: Op) -> None:
-    def advance(total: Value, factor: Value, term: Value) -> Value:
-        product: Value = site.f.select(total == 0, total, factor * total)  # even if factor is inf
+    def advance(total: Numeric, factor: Numeric, term: Numeric) -> Numeric:
+        product: Numeric = site.f.select(total == 0, total, factor * total)  # even if factor is inf
         return product + term
 
     _scan(site, op, advance)
 
 
-def _scan(site: Site, op: Op, advance: Callable[..., Value]) -> None:
+def _scan(site: Site, op: Op, advance: Callable[..., Numeric]) -> None:
     f, operands = site.f, [site.buffer(value) for value in op.operands]
     shape, sources = operands[-1].shape(), [operand.data() for operand in operands]
     for operand in operands[:-1]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from dy2stat.executor.native.llvm import Value
+from dy2stat.executor.native.llvm import Numeric
 from dy2stat.executor.native.math import emit_elementwise
 from dy2stat.executor.native.ops.iteration import (
     each_index,
@@ -24,7 +24,7 @@ def elementwise(site: Site, op: Op) -> None:
         for axis, size in enumerate(operand.shape(), len(shape) - operand.type.ndim):
             shape[axis] = f.select(shape[axis] == 1, size, shape[axis])
 
-    def compute(values: list[Value]) -> Value:
+    def compute(values: list[Numeric]) -> Numeric:
         return emit_elementwise(f, op.primitive, op.attrs, values, site.flag_lanes)
 
     _map(site, op, operands, shape, compute)
@@ -70,7 +70,7 @@ def _map(
     op: Op,
     operands: Sequence[Buffer],
     shape: Sequence[Size],
-    compute: Callable[[list[Value]], Value],
+    compute: Callable[[list[Numeric]], Numeric],
 ) -> None:
     f = site.f
     strides = [_stretched_strides(site, operand.shape(), shape) for operand in operands]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat.executor.native.llvm import Function, Pointer, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 
 # In words: `ob_type` ends an object's header, and the fields of a PyArrayObject follow it.
 _HEADER = object.__basicsize__ // 8
@@ -23,7 +23,7 @@ def python_function(name: str, returns: Any, *params: Any) -> Any:
     return ctypes.PYFUNCTYPE(returns, *params)((name, ctypes.pythonapi))
 
 
-def call_c(f: Function, name: str, *arguments: Value | Pointer, returns: Any = "int64") -> Any:
+def call_c(f: Function, name: str, *arguments: Numeric | Pointer, returns: Any = "int64") -> Any:
     """Call a function of Python or libc. Addresses may be passed, and come back, as int64."""
     address = None
     if "Py" in name:
@@ -32,15 +32,15 @@ def call_c(f: Function, name: str, *arguments: Value | Pointer, returns: Any = "
     return f.call(f.module.external(name, [x.type for x in words], returns, address), *words)
 
 
-def call_object(f: Function, callable: Value, argument: Value) -> Value:
+def call_object(f: Function, callable: Numeric, argument: Numeric) -> Numeric:
     """A new reference to `callable(argument)`, or 0 with the exception set."""
     arguments = f.stack("int64")
     arguments.store(argument)
-    result: Value = call_c(f, "PyObject_Vectorcall", callable, arguments, f.const(1), f.const(0))
+    result: Numeric = call_c(f, "PyObject_Vectorcall", callable, arguments, f.const(1), f.const(0))
     return result
 
 
-def new_array(f: Function, dtype: Value, ndim: Value, shape: Pointer) -> Value:
+def new_array(f: Function, dtype: Numeric, ndim: Numeric, shape: Pointer) -> Numeric:
     """A new reference to an uninitialised array, or 0 with the exception set."""
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
     unwrap = python_function(
@@ -51,9 +51,9 @@ def new_array(f: Function, dtype: Value, ndim: Value, shape: Pointer) -> Value:
     create = f.module.external("PyArray_NewFromDescr", params, "int64", address)
     call_c(f, "Py_IncRef", dtype, returns=None)  # numpy takes this reference over
     rank, sizes = ndim.cast("int32"), shape.address()
-    array: Value = f.call(create, id(np.ndarray), dtype, rank, sizes, 0, 0, 0, 0)
+    array: Numeric = f.call(create, id(np.ndarray), dtype, rank, sizes, 0, 0, 0, 0)
     return array
 
 
-def field(instance: Value, word: int, dtype: str = "int64") -> Value:
+def field(instance: Numeric, word: int, dtype: str = "int64") -> Numeric:
     return (instance.to_pointer("int64") + word).cast(dtype).load().cast("int64")

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from dy2stat.executor.native.llvm import Callee, Function, Module, Pointer, Value, pointer, vector
+from dy2stat.executor.native.llvm import Callee, Function, Module, Numeric, Pointer, pointer, vector
 from dy2stat.executor.native.runtime import cpython, frame
 from dy2stat.executor.native.runtime.cpython import call_c, field
 
@@ -56,11 +56,11 @@ def define_entry(module: Module, spare: int) -> None:
     trim.finish()
 
 
-def _exchange(f: Function, address: int, new: Value) -> Value:
+def _exchange(f: Function, address: int, new: Numeric) -> Numeric:
     return new.derive(f"atomicrmw xchg {f.const(address).to_pointer()}, {new} acq_rel", new.type)
 
 
-def _take_workspace(f: Function, spare: int, plan: Pointer) -> Value:
+def _take_workspace(f: Function, spare: int, plan: Pointer) -> Numeric:
     """A workspace starts with its size in bytes. The frame follows, at the next aligned place."""
     size = frame.ALIGNMENT + plan[Plan.FRAME_BYTES] + plan[Plan.ARENA_BYTES]
     taken = _exchange(f, spare, f.const(0))
@@ -73,7 +73,7 @@ def _take_workspace(f: Function, spare: int, plan: Pointer) -> Value:
             f.return_early(call_c(f, "PyErr_NoMemory"))
         fresh.to_pointer("int64").store(size)
         replaced.give(fresh)
-    workspace: Value = replaced.results[0]
+    workspace: Numeric = replaced.results[0]
     return workspace
 
 
@@ -114,8 +114,8 @@ def _define_run(module: Module) -> Callee:
 
 @contextmanager
 def _each_port(
-    f: Function, plan: Pointer, words: Pointer, first: Value, count: Value
-) -> Iterator[tuple[Value, Pointer, Pointer]]:
+    f: Function, plan: Pointer, words: Pointer, first: Numeric, count: Numeric
+) -> Iterator[tuple[Numeric, Pointer, Pointer]]:
     """Yields the position, the port, and the word of the frame that may hold an array for it."""
     with f.loop(count) as each:
         index = first + each.index
@@ -123,7 +123,7 @@ def _each_port(
         yield each.index, port, words + (frame.HEADER_WORDS + index)
 
 
-def _conformed(f: Function, port: Pointer, argument: Value, held: Pointer) -> Value:
+def _conformed(f: Function, port: Pointer, argument: Numeric, held: Pointer) -> Numeric:
     """The argument if the program can read it as it is, and else what Python makes of it."""
     no = f.const(False, "bool")
     with f.when(field(argument, cpython.OBJECT_TYPE) == id(np.ndarray), default=[no]) as checked:
@@ -140,11 +140,11 @@ def _conformed(f: Function, port: Pointer, argument: Value, held: Pointer) -> Va
         held[0] = array = cpython.call_object(f, port[Port.CONFORM], argument)
         _return_if(f, array == 0)
         conformed.give(array)
-    result: Value = conformed.results[0]
+    result: Numeric = conformed.results[0]
     return result
 
 
-def _new_result(f: Function, port: Pointer, shape: Pointer, held: Pointer) -> Value:
+def _new_result(f: Function, port: Pointer, shape: Pointer, held: Pointer) -> Numeric:
     held[0] = array = cpython.new_array(f, port[Port.DTYPE], port[Port.NDIM], shape)
     _return_if(f, array == 0)
     return field(array, cpython.ARRAY_DATA)
@@ -168,6 +168,6 @@ def _run_main(f: Function, plan: Pointer, words: Pointer) -> None:
     _return_if(f, ~succeeded)
 
 
-def _return_if(f: Function, failed: Value) -> None:
+def _return_if(f: Function, failed: Numeric) -> None:
     with f.when(failed, rare=True):
         f.return_early(f.const(0))

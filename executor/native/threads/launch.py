@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from dy2stat.executor.native.llvm import Callee, Function, Pointer, Value
+from dy2stat.executor.native.llvm import Callee, Function, Numeric, Pointer
 from dy2stat.executor.native.threads.pool import LAUNCH_PARAMS, TASK, launch_address
 
 
 def parallel(
     f: Function,
     task: Callee,
-    arguments: Sequence[Value | Pointer],
-    parts: Value | int,
+    arguments: Sequence[Numeric | Pointer],
+    parts: Numeric | int,
     threads: int,
 ) -> None:
     """Call `task(part, thread, *arguments)` for each part, and wait for them all.

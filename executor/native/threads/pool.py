@@ -17,8 +17,8 @@ from dy2stat.executor.native.llvm import (
     Function,
     MachineCode,
     Module,
+    Numeric,
     Pointer,
-    Value,
     compile_module,
     pointer,
     vector,
@@ -91,7 +91,7 @@ def _define_launch(module: Module, address: int, run_parts: Callee, worker: Call
     f.finish()
 
 
-def _start_workers(f: Function, state: Pointer, worker: Callee, wanted: Value) -> None:
+def _start_workers(f: Function, state: Pointer, worker: Callee, wanted: Numeric) -> None:
     """If the system refuses a thread its seat stays empty, and the others take its share."""
     with f.loop(wanted + 1, start=state[_WORKERS] + 1) as thread:
         seat, null = _seat(state, thread.index), _words(f, 0)
@@ -159,7 +159,7 @@ def _park(f: Function, seat: Pointer) -> None:
     _libc(f, "pthread_mutex_unlock", seat + _MUTEX)
 
 
-def _spin_until(f: Function, word: Pointer, value: int) -> Value:
+def _spin_until(f: Function, word: Pointer, value: int) -> Numeric:
     """Whether `word` took `value` within a few microseconds. If not, offer the core to others."""
     pause = "llvm.x86.sse2.pause()" if f.target.is_x86 else "llvm.aarch64.hint(i32 1)"
     with f.while_([f.const(0)]) as spin:
@@ -172,7 +172,7 @@ def _spin_until(f: Function, word: Pointer, value: int) -> Value:
     return arrived
 
 
-def _now(f: Function) -> Value:
+def _now(f: Function) -> Numeric:
     timespec = f.stack("int64", 2)
     _libc(f, "clock_gettime", f.const(time.CLOCK_MONOTONIC, "int32"), timespec)
     return timespec[0] * 1_000_000_000 + timespec[1]
@@ -182,24 +182,24 @@ def _words(f: Function, address: int) -> Pointer:
     return f.const(address).to_pointer("int64")
 
 
-def _seat(state: Pointer, thread: Value) -> Pointer:
+def _seat(state: Pointer, thread: Numeric) -> Pointer:
     return state + (thread + 1) * _SEAT_WORDS
 
 
-def _libc(f: Function, name: str, *arguments: Value | Pointer) -> None:
+def _libc(f: Function, name: str, *arguments: Numeric | Pointer) -> None:
     f.call(f.module.external(name, [value.type for value in arguments], "int32"), *arguments)
 
 
-def _read(word: Pointer) -> Value:
+def _read(word: Pointer) -> Numeric:
     return word.derive(f"load atomic i64, {word} seq_cst, align 8", vector("int64"))
 
 
-def _update(word: Pointer, operation: str, operand: int) -> Value:
+def _update(word: Pointer, operation: str, operand: int) -> Numeric:
     """Change `word` atomically, and return what it held."""
     return word.derive(f"atomicrmw {operation} {word}, i64 {operand} seq_cst", vector("int64"))
 
 
-def _replace(word: Pointer, old: int, new: int) -> Value:
+def _replace(word: Pointer, old: int, new: int) -> Numeric:
     """Whether `word` held `old`, in which case it now holds `new`."""
     outcome = word.body.assign(f"cmpxchg {word}, i64 {old}, i64 {new} seq_cst seq_cst")
     return word.derive(f"extractvalue {{i64, i1}} {outcome}, 1", vector("bool"))

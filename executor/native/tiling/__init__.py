@@ -5,6 +5,6 @@ stage into a `graph` over one tile, `schedule` fuses and orders it, `layout` giv
 `step` emits the loop that calls the `kernels`.
 """
 
-from dy2stat.executor.native.tiling.step import plan
+from dy2stat.executor.native.tiling.stage_step import plan
 
 __all__ = ["plan"]

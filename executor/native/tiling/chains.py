@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from dy2stat.executor.native.tiling.rows import Rowwise, find_rowwise
+from dy2stat.executor.native.tiling.row_analysis import Rowwise, find_rowwise
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 

@@ -3,26 +3,26 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, cast
 
-from dy2stat.executor.native.llvm import Callee, Function, Pointer, Value, pointer
+from dy2stat.executor.native.llvm import Callee, Function, Numeric, Pointer, pointer
 from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.threads import parallel
-from dy2stat.executor.native.tiling import graph
-from dy2stat.executor.native.tiling.kernels import features, loops, products, sums, transfers
-from dy2stat.executor.native.tiling.layout import Layout
-from dy2stat.executor.native.tiling.schedule import Task
+from dy2stat.executor.native.tiling import nodes
+from dy2stat.executor.native.tiling.kernels import features, loops, sums, transfers, weight_matmul
+from dy2stat.executor.native.tiling.ordering import KernelCall
+from dy2stat.executor.native.tiling.scratch import Scratch
 from dy2stat.program import ir
 from dy2stat.program.types import DType
 
 _TILES_PER_DRAIN = 128  # short sums keep their digits, however many rows there are
 
-_EMITTERS: dict[type[graph.Node], Callable[..., None]] = {
-    graph.Load: transfers.emit_load,
-    graph.Store: transfers.emit_store,
-    graph.Scatter: transfers.emit_scatter,
-    graph.Product: products.emit_product,
-    graph.Pick: features.emit_pick,
-    graph.Fold: features.emit_fold,
+_EMITTERS: dict[type[nodes.TileNode], Callable[..., None]] = {
+    nodes.Load: transfers.emit_load,
+    nodes.Store: transfers.emit_store,
+    nodes.Scatter: transfers.emit_scatter,
+    nodes.WeightMatmul: weight_matmul.emit_product,
+    nodes.Pick: features.emit_pick,
+    nodes.Fold: features.emit_fold,
 }
 
 
@@ -36,22 +36,22 @@ class Shares(NamedTuple):
 class PartEmitter:
     """Sizes and addresses reach the code in an array of words, so any row count shares it."""
 
-    def __init__(self, site: Site, layout: Layout, shares: Shares) -> None:
+    def __init__(self, site: Site, layout: Scratch, shares: Shares) -> None:
         self.site = site
         self.layout = layout
         self.shares = shares
         self.kernels: dict[Hashable, Callee] = {}
         self._positions: dict[Hashable, int] = {}
-        self._words: list[Pointer | Value] = []
+        self._words: list[Pointer | Numeric] = []
 
-    def position(self, key: Hashable, word: Callable[[], Pointer | Value]) -> int:
+    def position(self, key: Hashable, word: Callable[[], Pointer | Numeric]) -> int:
         """Where a word is passed. On first use, `word` computes it in the step's own function."""
         if key not in self._positions:
             self._positions[key] = len(self._words)
             self._words.append(word())
         return self._positions[key]
 
-    def launch(self, tasks: Sequence[Task], rows: int, parts: Value, threads: int) -> None:
+    def launch(self, tasks: Sequence[KernelCall], rows: int, parts: Numeric, threads: int) -> None:
         site, run_part = self.site, self._part(tasks)
         words = site.f.stack("int64", len(self._words))
         for position, word in enumerate(self._words):
@@ -60,7 +60,7 @@ class PartEmitter:
             site.f, run_part, [words, site.scratch(), site.number(rows), parts], parts, threads
         )
 
-    def _part(self, tasks: Sequence[Task]) -> Callee:
+    def _part(self, tasks: Sequence[KernelCall]) -> Callee:
         f = self.site.f.module.function(
             "part", ["int64", "int64", pointer("int64"), pointer(), "int64", "int64"]
         )
@@ -82,7 +82,7 @@ class PartEmitter:
                 sums.emit_drain(own, value, accumulator)
         return f.finish()
 
-    def _tile(self, tasks: Sequence[Task]) -> Callee:
+    def _tile(self, tasks: Sequence[KernelCall]) -> Callee:
         f = self.site.f.module.function(
             "tile", [pointer("int64"), pointer(), "int64", "int64", "int64"]
         )
@@ -91,10 +91,10 @@ class PartEmitter:
         tile.first, tile.count = f.params[3:]
         for task in tasks:
             node = task.nodes[0]
-            if isinstance(node, graph.Map | graph.RowSum):
+            if isinstance(node, nodes.Map | nodes.RowSum):
                 loops.emit_loop(tile, task)
-            elif isinstance(node, graph.OuterSum):
-                terms = cast("list[graph.Sink]", task.nodes)
+            elif isinstance(node, nodes.OuterSum):
+                terms = cast("list[nodes.Sink]", task.nodes)
                 sums.emit_outer_sums(tile, terms, self.layout.accumulators[node.target])
             else:
                 _EMITTERS[type(node)](tile, node)
@@ -104,11 +104,11 @@ class PartEmitter:
 class _Tile:
     """Implements `kernels.tile.Tile`."""
 
-    first: Value
-    count: Value
+    first: Numeric
+    count: Numeric
 
     def __init__(
-        self, emitter: PartEmitter, f: Function, words: Pointer, memory: Pointer, part: Value
+        self, emitter: PartEmitter, f: Function, words: Pointer, memory: Pointer, part: Numeric
     ) -> None:
         self.f = f
         self.memory = memory
@@ -119,13 +119,13 @@ class _Tile:
         self._words = words
         self._part = part
 
-    def number(self, key: Hashable, number: int) -> Value:
+    def number(self, key: Hashable, number: int) -> Numeric:
         return self._words[self._emitter.position(key, lambda: self._site.number(number))]
 
     def _pointer(self, key: Hashable, word: Callable[[], Pointer]) -> Pointer:
         return (self._words + self._emitter.position(key, word)).load_pointer()
 
-    def slot(self, node: graph.Node) -> Pointer:
+    def slot(self, node: nodes.TileNode) -> Pointer:
         return (self.memory + self._layout.slots[node]).cast(node.dtype)
 
     def staging(self, dtype: DType) -> Pointer:
@@ -134,7 +134,7 @@ class _Tile:
     def address(self, value: ir.Value) -> Pointer:
         return self._pointer(value, lambda: self._site.address(value)).cast(value.dtype)
 
-    def length(self, value: ir.Value) -> Value:
+    def length(self, value: ir.Value) -> Numeric:
         return self.number(("length", value), value.static_shape[0])
 
     def accumulator(self, target: ir.Value) -> Pointer:

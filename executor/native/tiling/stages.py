@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dy2stat.executor.native.tiling.chains import Chains, Users
-from dy2stat.executor.native.tiling.rows import work
+from dy2stat.executor.native.tiling.row_analysis import work
 from dy2stat.executor.native.tiling.totals import gather_terms
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value

@@ -8,7 +8,7 @@ from dy2stat.executor.native.runner import Translation
 from dy2stat.executor.native.schedule import schedule
 from dy2stat.executor.native.threads import get_num_threads, set_num_threads
 from dy2stat.executor.native.tiling import plan, stages
-from dy2stat.executor.native.tiling.step import TiledStep
+from dy2stat.executor.native.tiling.stage_step import TiledStep
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
 from dy2stat.program.simplify import simplify

@@ -4,10 +4,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from dy2stat.executor.native.llvm import Function, Pointer, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.math import emit_elementwise
-from dy2stat.executor.native.tiling.graph import Fold, Pick
 from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile
+from dy2stat.executor.native.tiling.nodes import Fold, Pick
 from dy2stat.program.primitive import Primitive
 
 
@@ -24,7 +24,7 @@ def emit_pick(tile: Tile, node: Pick) -> None:
 
 
 def _move(
-    f: Function, geometry: Geometry, out: Pointer, x: Pointer, moves: Pointer, size: Value
+    f: Function, geometry: Geometry, out: Pointer, x: Pointer, moves: Pointer, size: Numeric
 ) -> None:
     with f.loop(size, step=2) as loop:
         move = moves + loop.index
@@ -41,9 +41,9 @@ def _fold(
     geometry: Geometry,
     out: Pointer,
     x: Pointer,
-    groups: Value,
-    count: Value,
-    stride: Value,
+    groups: Numeric,
+    count: Numeric,
+    stride: Numeric,
     *,
     combine: Primitive,
 ) -> None:
@@ -57,5 +57,5 @@ def _fold(
         (out + (group.index * step + within.index)).store(term.results[0])
 
 
-def _cannot_fail(wrong: Value, error: type[Exception]) -> NoReturn:
+def _cannot_fail(wrong: Numeric, error: type[Exception]) -> NoReturn:
     raise AssertionError("sums and extrema have no faults")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from dy2stat.executor.native.llvm import Function, Pointer, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile
 
@@ -43,7 +43,7 @@ def separate(tile: Tile, slot: Pointer, source: Pointer, form: Interleaving) -> 
 
 
 def _interleave(
-    f: Function, geometry: Geometry, *where: Pointer | Value, chunk: int, run: int
+    f: Function, geometry: Geometry, *where: Pointer | Numeric, chunk: int, run: int
 ) -> None:
     halves = _shuffles(geometry.lanes, run)
     with _each_square(f, geometry, chunk, *where) as (features, mixed):
@@ -56,7 +56,7 @@ def _interleave(
 
 
 def _separate(
-    f: Function, geometry: Geometry, *where: Pointer | Value, chunk: int, run: int
+    f: Function, geometry: Geometry, *where: Pointer | Numeric, chunk: int, run: int
 ) -> None:
     lanes = geometry.lanes
     low, high = _shuffles(lanes, run)

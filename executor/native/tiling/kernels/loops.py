@@ -4,11 +4,11 @@ from collections.abc import Hashable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from dy2stat.executor.native.llvm import Function, Pointer, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.math import emit_elementwise
-from dy2stat.executor.native.tiling.graph import Map, Node, RowSum, Uniform
 from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile
-from dy2stat.executor.native.tiling.schedule import Task
+from dy2stat.executor.native.tiling.nodes import Map, RowConstant, RowSum, TileNode
+from dy2stat.executor.native.tiling.ordering import KernelCall
 from dy2stat.program.primitive import Primitive
 
 
@@ -31,11 +31,11 @@ class _Instruction(NamedTuple):
     attrs: tuple[tuple[str, Hashable], ...] = ()
 
 
-def emit_loop(tile: Tile, task: Task) -> None:
+def emit_loop(tile: Tile, task: KernelCall) -> None:
     width, writes = task.nodes[0].width, set(task.writes)
     code: list[_Instruction] = []
     arguments: list[Pointer] = []
-    positions: dict[Node, int] = {}
+    positions: dict[TileNode, int] = {}
 
     def access(kind: _Access, argument: Pointer, *operands: int) -> None:
         code.append(_Instruction(kind, operands))
@@ -57,8 +57,8 @@ def emit_loop(tile: Tile, task: Task) -> None:
     tile.call(_loop, width, tile.count, tile.fault_flag(), *arguments, code=tuple(code))
 
 
-def _source(tile: Tile, node: Node, width: int) -> tuple[_Access, Pointer]:
-    if not isinstance(node, Uniform):
+def _source(tile: Tile, node: TileNode, width: int) -> tuple[_Access, Pointer]:
+    if not isinstance(node, RowConstant):
         return _Access.LOAD if node.width == width else _Access.COLUMN, tile.slot(node)
     return _Access.SCALAR if node.width == 1 else _Access.ROW, tile.address(node.source)
 
@@ -66,8 +66,8 @@ def _source(tile: Tile, node: Node, width: int) -> tuple[_Access, Pointer]:
 def _loop(
     f: Function,
     geometry: Geometry,
-    width: Value,
-    count: Value,
+    width: Numeric,
+    count: Numeric,
     fault_flag: Pointer,
     *arguments: Pointer,
     code: tuple[_Instruction, ...],
@@ -82,7 +82,7 @@ def _loop(
         feature, row = loop.index >> (height.bit_length() - 1), loop.index & (height - 1)
         is_real = f.const_vector(range(lanes), "int32") < (count - row).cast("int32")
 
-        def fault(wrong: Value, _error: type[Exception]) -> None:
+        def fault(wrong: Numeric, _error: type[Exception]) -> None:
             with f.when((wrong & is_real).reduce("or"), rare=True):
                 fault_flag.store(1)
 

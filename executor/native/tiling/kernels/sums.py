@@ -9,11 +9,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dy2stat.executor.native.llvm import Function, Pointer, Value
-from dy2stat.executor.native.tiling.graph import Node, Sink
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.tiling.kernels.interleaving import Interleaving, interleave
-from dy2stat.executor.native.tiling.kernels.products import add_products
 from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile, block_size, blocks
+from dy2stat.executor.native.tiling.kernels.weight_matmul import add_products
+from dy2stat.executor.native.tiling.nodes import Sink, TileNode
 from dy2stat.program import ir
 
 _BATCH_BYTES = 24 * 1024  # of the factors that one pass over an accumulator reads again and again
@@ -41,7 +41,7 @@ def row_accumulator(width: int, geometry: Geometry) -> Accumulator:
     return Accumulator(1, Interleaving(width, 1, geometry.lanes))
 
 
-def outer_accumulator(node: Node, terms: float, geometry: Geometry) -> Accumulator:
+def outer_accumulator(node: TileNode, terms: float, geometry: Geometry) -> Accumulator:
     """The cheapest form for sums like `node`, of which `terms` come together on average."""
     widths = [x.width for x in node.inputs]
     lanes = geometry.lanes
@@ -81,7 +81,9 @@ def emit_outer_sums(tile: Tile, nodes: Sequence[Sink], accumulator: Accumulator)
         tile.call(_outer_sums, place, factors, terms, repeated=accumulator.repeated, form=form)
 
 
-def _clear_tail(f: Function, geometry: Geometry, slot: Pointer, width: Value, count: Value) -> None:
+def _clear_tail(
+    f: Function, geometry: Geometry, slot: Pointer, width: Numeric, count: Numeric
+) -> None:
     mask = f.first_lanes(count, geometry.height)
     with f.loop(width * geometry.height, step=geometry.height) as loop:
         place = slot + loop.index
@@ -93,7 +95,7 @@ def _outer_sums(
     geometry: Geometry,
     accumulator: Pointer,
     factors: Pointer,
-    terms: Value,
+    terms: Numeric,
     *,
     repeated: int,
     form: Interleaving,
@@ -145,7 +147,7 @@ def emit_drain(tile: Tile, target: ir.Value, accumulator: Accumulator) -> None:
 
 
 def _drain(
-    f: Function, _: Geometry, total: Pointer, accumulator: Pointer, *sizes: Value, run: int
+    f: Function, _: Geometry, total: Pointer, accumulator: Pointer, *sizes: Numeric, run: int
 ) -> None:
     repeated, width, padded, down, across = sizes
     with f.loop(repeated) as i, f.loop(width) as j:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, Protocol
 
-from dy2stat.executor.native.llvm import Function, Pointer, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.rounding import ceil_div
-from dy2stat.executor.native.tiling.graph import Node
+from dy2stat.executor.native.tiling.nodes import TileNode
 from dy2stat.program import ir
 from dy2stat.program.types import DType
 
@@ -25,17 +25,17 @@ class Geometry(NamedTuple):
 class Tile(Protocol):
     f: Function
     geometry: Geometry
-    first: Value  # the number of its first row
-    count: Value  # how many rows it has, from 1 to the height
+    first: Numeric  # the number of its first row
+    count: Numeric  # how many rows it has, from 1 to the height
 
-    def slot(self, node: Node) -> Pointer: ...
+    def slot(self, node: TileNode) -> Pointer: ...
 
     def staging(self, dtype: DType) -> Pointer:
         """Memory that lasts for one task."""
 
     def address(self, value: ir.Value) -> Pointer: ...
 
-    def length(self, value: ir.Value) -> Value:
+    def length(self, value: ir.Value) -> Numeric:
         """The size of the first axis, which does not show in the code."""
 
     def accumulator(self, target: ir.Value) -> Pointer:
@@ -50,7 +50,7 @@ class Tile(Protocol):
         """Call `kernel(f, geometry, *arguments, **fixed)`, made once for each value of `fixed`."""
 
 
-def blocks(f: Function, total: int, size: int) -> Iterator[tuple[Value | int, int]]:
+def blocks(f: Function, total: int, size: int) -> Iterator[tuple[Numeric | int, int]]:
     """The start and size of a block: once inside a loop over the whole ones, then for the rest."""
     whole = total - total % size
     if whole:

@@ -1,8 +1,7 @@
 """Moves rows between arrays and the tile. They pass through a row-major copy, row by row."""
 
-from dy2stat.executor.native.llvm import Function, Pointer, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.math.arithmetic import wrap_index
-from dy2stat.executor.native.tiling.graph import Load, Node, Scatter, Store
 from dy2stat.executor.native.tiling.kernels.interleaving import (
     Interleaving,
     interleave,
@@ -10,6 +9,7 @@ from dy2stat.executor.native.tiling.kernels.interleaving import (
     separate,
 )
 from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile, blocks
+from dy2stat.executor.native.tiling.nodes import Load, Scatter, Store, TileNode
 from dy2stat.program import ir
 
 
@@ -38,7 +38,7 @@ def emit_scatter(tile: Tile, node: Scatter) -> None:
     tile.call(_scatter, tile.total(node.target), rows, tile.count, *lookup, form=form)
 
 
-def _by_rows(tile: Tile, node: Node) -> tuple[Pointer, Interleaving]:
+def _by_rows(tile: Tile, node: TileNode) -> tuple[Pointer, Interleaving]:
     form = row_major(node.width, tile.geometry)
     if node.width == 1:
         return tile.slot(node), form
@@ -46,12 +46,12 @@ def _by_rows(tile: Tile, node: Node) -> tuple[Pointer, Interleaving]:
     return tile.staging(node.dtype), form
 
 
-def _lookup(tile: Tile, index: Node, table: ir.Value) -> tuple[Pointer, Value, Pointer]:
+def _lookup(tile: Tile, index: TileNode, table: ir.Value) -> tuple[Pointer, Numeric, Pointer]:
     return tile.slot(index), tile.length(table), tile.fault_flag()
 
 
-def _checked(f: Function, row: Value, index: Pointer, length: Value, flag: Pointer) -> Value:
-    def fault(wrong: Value, _error: type[Exception]) -> None:
+def _checked(f: Function, row: Numeric, index: Pointer, length: Numeric, flag: Pointer) -> Numeric:
+    def fault(wrong: Numeric, _error: type[Exception]) -> None:
         with f.when(wrong, rare=True):
             flag.store(1)
 
@@ -67,7 +67,7 @@ def _copy_row(
 
 
 def _copy_column(
-    f: Function, geometry: Geometry, goal: Pointer, source: Pointer, count: Value
+    f: Function, geometry: Geometry, goal: Pointer, source: Pointer, count: Numeric
 ) -> None:
     whole = f.branch(count == geometry.height)
     with whole.then():
@@ -77,7 +77,12 @@ def _copy_column(
 
 
 def _read(
-    f: Function, geometry: Geometry, rows: Pointer, array: Pointer, count: Value, form: Interleaving
+    f: Function,
+    geometry: Geometry,
+    rows: Pointer,
+    array: Pointer,
+    count: Numeric,
+    form: Interleaving,
 ) -> None:
     if form.width == 1:
         return _copy_column(f, geometry, rows, array, count)
@@ -86,7 +91,12 @@ def _read(
 
 
 def _write(
-    f: Function, geometry: Geometry, array: Pointer, rows: Pointer, count: Value, form: Interleaving
+    f: Function,
+    geometry: Geometry,
+    array: Pointer,
+    rows: Pointer,
+    count: Numeric,
+    form: Interleaving,
 ) -> None:
     if form.width == 1:
         return _copy_column(f, geometry, array, rows, count)
@@ -99,9 +109,9 @@ def _gather(
     _: Geometry,
     rows: Pointer,
     table: Pointer,
-    count: Value,
+    count: Numeric,
     index: Pointer,
-    length: Value,
+    length: Numeric,
     flag: Pointer,
     form: Interleaving,
 ) -> None:
@@ -115,9 +125,9 @@ def _scatter(
     _: Geometry,
     table: Pointer,
     rows: Pointer,
-    count: Value,
+    count: Numeric,
     index: Pointer,
-    length: Value,
+    length: Numeric,
     flag: Pointer,
     form: Interleaving,
 ) -> None:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from dy2stat.executor.native.llvm.body import Body
-from dy2stat.executor.native.llvm.types import Type, pointer, vector
+from dy2stat.executor.native.llvm.machine_types import Type, pointer, vector
 
 
 def _arithmetic(
     floating: str | None, signed: str | None, unsigned: str | None = None, swap: bool = False
-) -> Callable[[Value, Operand], Value]:
+) -> Callable[[Numeric, Operand], Numeric]:
     opcodes = {"f": floating, "i": signed, "u": unsigned or signed, "b": unsigned or signed}
 
-    def operator(self: Value, other: Operand) -> Value:
+    def operator(self: Numeric, other: Operand) -> Numeric:
         left, right = unify(other, self) if swap else unify(self, other)
         opcode = opcodes[left.dtype.kind]
         if opcode is None:
@@ -27,10 +27,10 @@ def _arithmetic(
     return operator
 
 
-def _comparison(floating: str, signed: str, unsigned: str) -> Callable[[Value, Any], Any]:
+def _comparison(floating: str, signed: str, unsigned: str) -> Callable[[Numeric, Any], Any]:
     opcodes = {"f": f"fcmp {floating}", "i": f"icmp {signed}"}
 
-    def operator(self: Value, other: Operand) -> Value:
+    def operator(self: Numeric, other: Operand) -> Numeric:
         left, right = unify(self, other)
         opcode = opcodes.get(left.dtype.kind, f"icmp {unsigned}")
         return self.derive(f"{opcode} {left}, {right.ref}", vector("bool", left.lanes))
@@ -59,11 +59,11 @@ class Register:
     def dtype(self) -> np.dtype:
         return self.type.dtype
 
-    def derive(self, instruction: str, type: Type) -> Value:
-        return Value(self.body, self.body.assign(instruction), type)
+    def derive(self, instruction: str, type: Type) -> Numeric:
+        return Numeric(self.body, self.body.assign(instruction), type)
 
 
-class Value(Register):
+class Numeric(Register):
     """A scalar or a vector. Python numbers and scalars are widened to match the other operand.
 
     Integers wrap. `//` and `%` truncate and must not see a zero divisor: they are for indices.
@@ -93,13 +93,13 @@ class Value(Register):
     __ne__ = _comparison("une", "ne", "ne")
     __hash__ = Register.__hash__
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Numeric:
         return self.derive(f"fneg {self}", self.type) if self.dtype.kind == "f" else 0 - self
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> Numeric:
         return self ^ -1
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> Numeric:
         if self.dtype.kind == "i":
             return self.derive(f"call {self.type.text} @llvm.abs({self}, i1 false)", self.type)
         return intrinsic("fabs", self) if self.dtype.kind == "f" else self
@@ -108,11 +108,11 @@ class Value(Register):
     def lanes(self) -> int:
         return self.type.lanes
 
-    def like(self, number: Any) -> Value:
+    def like(self, number: Any) -> Numeric:
         """A constant of this value's type."""
-        return Value(self.body, self.type.literal(number), self.type)
+        return Numeric(self.body, self.type.literal(number), self.type)
 
-    def splat(self, lanes: int) -> Value:
+    def splat(self, lanes: int) -> Numeric:
         """This scalar in each of `lanes` lanes."""
         if self.lanes == lanes:
             return self
@@ -120,12 +120,12 @@ class Value(Register):
             raise TypeError(f"cannot widen {self.type.text} to {lanes} lanes")
         wide = vector(self.dtype, lanes)
         if not self.ref.startswith("%"):
-            return Value(self.body, f"splat ({self})", wide)
+            return Numeric(self.body, f"splat ({self})", wide)
         first = self.derive(f"insertelement {wide.text} poison, {self}, i64 0", wide)
         everywhere = f"<{lanes} x i32> zeroinitializer"
         return self.derive(f"shufflevector {first}, {wide.text} poison, {everywhere}", wide)
 
-    def cast(self, dtype: np.dtype | str) -> Value:
+    def cast(self, dtype: np.dtype | str) -> Numeric:
         """Convert each lane. A float that the integer type cannot hold gives any integer."""
         result = vector(dtype, self.lanes)
         source, goal = self.dtype, result.dtype
@@ -148,7 +148,7 @@ class Value(Register):
             opcode = "trunc" if goal.itemsize < source.itemsize else "bitcast"
         return self.derive(f"{opcode} {self} to {result.text}", result)
 
-    def bitcast(self, dtype: np.dtype | str) -> Value:
+    def bitcast(self, dtype: np.dtype | str) -> Numeric:
         """The same bits, read as another dtype of the same size."""
         result = vector(dtype, self.lanes)
         return self.derive(f"bitcast {self} to {result.text}", result)
@@ -156,17 +156,17 @@ class Value(Register):
     def to_pointer(self, dtype: np.dtype | str = "uint8") -> Pointer:
         return Pointer(self.body, self.body.assign(f"inttoptr {self} to ptr"), pointer(dtype))
 
-    def lane(self, index: Value | int) -> Value:
+    def lane(self, index: Numeric | int) -> Numeric:
         if self.lanes == 1:
             return self
         return self.derive(f"extractelement {self}, {_index(index)}", vector(self.dtype))
 
-    def with_lane(self, index: Value | int, scalar: Value) -> Value:
+    def with_lane(self, index: Numeric | int, scalar: Numeric) -> Numeric:
         if self.lanes == 1:
             return scalar
         return self.derive(f"insertelement {self}, {scalar}, {_index(index)}", self.type)
 
-    def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
+    def shuffle(self, picks: Sequence[int], other: Numeric | None = None) -> Numeric:
         """The lanes numbered `picks`, counting on through the lanes of `other`."""
         if len(picks) == 1:
             source = self if other is None or picks[0] < self.lanes else other
@@ -177,7 +177,7 @@ class Value(Register):
             f"shufflevector {self}, {second}, {mask}", vector(self.dtype, len(picks))
         )
 
-    def reduce(self, operation: str) -> Value:
+    def reduce(self, operation: str) -> Numeric:
         """Combine the lanes by add, mul, max, min, and, or or xor. max and min keep NaN."""
         if self.lanes == 1:
             return self
@@ -192,7 +192,7 @@ class Value(Register):
         return self.derive(call, scalar)
 
 
-Operand = Value | int | float
+Operand = Numeric | int | float
 
 
 class Pointer(Register):
@@ -203,25 +203,25 @@ class Pointer(Register):
 
     __slots__ = ()
 
-    def __add__(self, offset: Value | int) -> Pointer:
-        if not isinstance(offset, Value) and offset == 0:
+    def __add__(self, offset: Numeric | int) -> Pointer:
+        if not isinstance(offset, Numeric) and offset == 0:
             return self
         moved = f"getelementptr {self._stored(1).text}, {self}, {_index(offset)}"
         return Pointer(self.body, self.body.assign(moved), self.type)
 
-    def __getitem__(self, offset: Value | int) -> Value:
+    def __getitem__(self, offset: Numeric | int) -> Numeric:
         return (self + offset).load()
 
-    def __setitem__(self, offset: Value | int, value: Operand | Pointer) -> None:
+    def __setitem__(self, offset: Numeric | int, value: Operand | Pointer) -> None:
         (self + offset).store(value)
 
     def cast(self, dtype: np.dtype | str) -> Pointer:
         return Pointer(self.body, self.ref, pointer(dtype))
 
-    def address(self) -> Value:
+    def address(self) -> Numeric:
         return self.derive(f"ptrtoint {self} to i64", vector("int64"))
 
-    def load(self, lanes: int = 1, mask: Value | None = None) -> Value:
+    def load(self, lanes: int = 1, mask: Numeric | None = None) -> Numeric:
         stored = self._stored(lanes)
         if mask is None:
             load = f"load {stored.text}, {self}, align {self.dtype.itemsize}"
@@ -233,7 +233,7 @@ class Pointer(Register):
     def load_pointer(self, dtype: np.dtype | str = "uint8") -> Pointer:
         return Pointer(self.body, self.body.assign(f"load ptr, {self}"), pointer(dtype))
 
-    def store(self, value: Operand | Pointer, mask: Value | None = None) -> None:
+    def store(self, value: Operand | Pointer, mask: Numeric | None = None) -> None:
         if isinstance(value, Pointer):
             self.body.lines.append(f"store {value}, {self}")
         elif mask is None:
@@ -246,7 +246,7 @@ class Pointer(Register):
                 f"call void @llvm.masked.store({stored}, {self._aligned()}, {mask})"
             )
 
-    def gather(self, offsets: Value, mask: Value | None = None) -> Value:
+    def gather(self, offsets: Numeric, mask: Numeric | None = None) -> Numeric:
         """Load one element for each lane of `offsets`."""
         lanes = offsets.lanes
         if lanes == 1:
@@ -264,36 +264,36 @@ class Pointer(Register):
     def _aligned(self) -> str:
         return f"ptr align {self.dtype.itemsize} {self.ref}"
 
-    def _storable(self, value: Operand) -> Value:
-        if not isinstance(value, Value):
+    def _storable(self, value: Operand) -> Numeric:
+        if not isinstance(value, Numeric):
             value = constant(self.body, value, vector(self.dtype))
         if value.dtype != self.dtype:
             raise TypeError(f"cannot store {value.dtype} in an array of {self.dtype}")
         return value.cast(self._stored(1).dtype)
 
 
-def constant(body: Body, number: Any, type: Type) -> Value:
-    return Value(body, type.literal(number), type)
+def constant(body: Body, number: Any, type: Type) -> Numeric:
+    return Numeric(body, type.literal(number), type)
 
 
 def register(body: Body, ref: str, type: Type) -> Any:
-    """A `Pointer` or a `Value`, as `type` says."""
-    return (Pointer if type.is_pointer else Value)(body, ref, type)
+    """A `Pointer` or a `Numeric`, as `type` says."""
+    return (Pointer if type.is_pointer else Numeric)(body, ref, type)
 
 
-def unify(*operands: Operand) -> list[Value]:
-    """Bring operands to one type. At least one is a `Value`, and no dtype is converted."""
-    values = [operand for operand in operands if isinstance(operand, Value)]
+def unify(*operands: Operand) -> list[Numeric]:
+    """Bring operands to one type. At least one is a `Numeric`, and no dtype is converted."""
+    values = [operand for operand in operands if isinstance(operand, Numeric)]
     widest = values[0]
     for value in values[1:]:
         if value.type is not widest.type:
             if value.dtype != widest.dtype:
                 raise TypeError(f"operands mix {widest.dtype} and {value.dtype}")
             widest = value if value.lanes > widest.lanes else widest
-    return [x.splat(widest.lanes) if isinstance(x, Value) else widest.like(x) for x in operands]
+    return [x.splat(widest.lanes) if isinstance(x, Numeric) else widest.like(x) for x in operands]
 
 
-def intrinsic(name: str, *operands: Operand) -> Value:
+def intrinsic(name: str, *operands: Operand) -> Numeric:
     """Call `llvm.<name>`, whose operands and result all have one type."""
     values = unify(*operands)
     first = values[0]
@@ -301,5 +301,5 @@ def intrinsic(name: str, *operands: Operand) -> Value:
     return first.derive(f"call {first.type.text} @llvm.{name}({arguments})", first.type)
 
 
-def _index(index: Value | int) -> str:
-    return str(index) if isinstance(index, Value) else f"i64 {index}"
+def _index(index: Numeric | int) -> str:
+    return str(index) if isinstance(index, Numeric) else f"i64 {index}"

@@ -6,16 +6,6 @@ from collections.abc import Iterator, Sequence
 from dy2stat.executor.native.llvm import Target
 from dy2stat.executor.native.memory import aligned
 from dy2stat.executor.native.runtime.frame import ALIGNMENT
-from dy2stat.executor.native.tiling.graph import (
-    Load,
-    Map,
-    Node,
-    OuterSum,
-    RowSum,
-    Scatter,
-    Store,
-    Uniform,
-)
 from dy2stat.executor.native.tiling.kernels.interleaving import row_major
 from dy2stat.executor.native.tiling.kernels.sums import (
     Accumulator,
@@ -23,16 +13,26 @@ from dy2stat.executor.native.tiling.kernels.sums import (
     row_accumulator,
 )
 from dy2stat.executor.native.tiling.kernels.tile import Geometry
-from dy2stat.executor.native.tiling.schedule import Task
+from dy2stat.executor.native.tiling.nodes import (
+    Load,
+    Map,
+    OuterSum,
+    RowConstant,
+    RowSum,
+    Scatter,
+    Store,
+    TileNode,
+)
+from dy2stat.executor.native.tiling.ordering import KernelCall
 from dy2stat.program.ir import Value
 
 _VECTORS = 4  # per feature; with fewer, weights and accumulators are fetched for too little work
 
 
-class Layout:
+class Scratch:
     """Offsets in bytes: first the slots, then room for staging, then the accumulators."""
 
-    def __init__(self, tasks: Sequence[Task], target: Target) -> None:
+    def __init__(self, tasks: Sequence[KernelCall], target: Target) -> None:
         self.geometry = _choose_geometry(tasks, target)
         self.slots, self.staging = _assign_slots(tasks, self.geometry.height)
         self.accumulators = _choose_accumulators(tasks, self.geometry)
@@ -42,7 +42,7 @@ class Layout:
             self.offsets[value] = self.size
             self.size += aligned(accumulator.size * value.dtype.itemsize)
 
-    def _staged(self, tasks: Sequence[Task]) -> Iterator[int]:
+    def _staged(self, tasks: Sequence[KernelCall]) -> Iterator[int]:
         for task in tasks:
             node = task.nodes[0]
             feature_bytes = self.geometry.height * node.dtype.itemsize
@@ -54,7 +54,7 @@ class Layout:
                 yield terms * accumulator.form.padded * feature_bytes
 
 
-def _choose_geometry(tasks: Sequence[Task], target: Target) -> Geometry:
+def _choose_geometry(tasks: Sequence[KernelCall], target: Target) -> Geometry:
     widths: Counter[str] = Counter({"float32": 0})
     for task in tasks:
         for node in task.nodes:
@@ -64,9 +64,11 @@ def _choose_geometry(tasks: Sequence[Task], target: Target) -> Geometry:
     return Geometry(lanes, _VECTORS, target.registers)
 
 
-def _choose_accumulators(tasks: Sequence[Task], geometry: Geometry) -> dict[Value, Accumulator]:
+def _choose_accumulators(
+    tasks: Sequence[KernelCall], geometry: Geometry
+) -> dict[Value, Accumulator]:
     accumulators: dict[Value, Accumulator] = {}
-    passes: dict[Value, list[Task]] = defaultdict(list)
+    passes: dict[Value, list[KernelCall]] = defaultdict(list)
     for task in tasks:
         for node in task.nodes:
             if isinstance(node, RowSum):
@@ -79,18 +81,20 @@ def _choose_accumulators(tasks: Sequence[Task], geometry: Geometry) -> dict[Valu
     return accumulators
 
 
-def _assign_slots(tasks: Sequence[Task], height: int) -> tuple[dict[Node, int], int]:
+def _assign_slots(tasks: Sequence[KernelCall], height: int) -> tuple[dict[TileNode, int], int]:
     """The offset of each node in a tile of `height` rows, and the size of the tile, in bytes."""
     last_reader = {x: task for task in tasks for x in task.reads}
-    offsets: dict[Node, int] = {}
+    offsets: dict[TileNode, int] = {}
     free: dict[tuple[int, int], list[int]] = defaultdict(list)
     end = 0
 
-    def kind(node: Node) -> tuple[int, int]:
+    def kind(node: TileNode) -> tuple[int, int]:
         return node.width, node.dtype.itemsize
 
     for task in tasks:
-        dying = {x: None for x in task.reads if last_reader[x] is task and type(x) is not Uniform}
+        dying = {
+            x: None for x in task.reads if last_reader[x] is task and type(x) is not RowConstant
+        }
         writes = set(task.writes)
         for node in task.nodes:
             if isinstance(node, Map | RowSum):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dy2stat.executor.native import math
-from dy2stat.executor.native.fusion.views import View
-from dy2stat.executor.native.ops.products import is_dot_products
+from dy2stat.executor.native.fusion.views import StridedView
+from dy2stat.executor.native.ops.small_matmul import is_dot_products
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 
@@ -25,7 +25,7 @@ class Term(NamedTuple):
     """One op. `reads` has the nest's shape. A term that is no arithmetic copies its one read."""
 
     op: Op
-    reads: tuple[View, ...]
+    reads: tuple[StridedView, ...]
     reduction: str | None = None
 
     @property
@@ -48,7 +48,7 @@ class Nest:
     def around(
         op: Op,
         shape: tuple[int, ...],
-        reads: list[View],
+        reads: list[StridedView],
         axes: tuple[int, ...] = (),
         reduction: str | None = None,
     ) -> Nest:
@@ -71,7 +71,7 @@ class Nest:
         self.can_fail |= other.can_fail
 
 
-def nest_for(op: Op, view_of: Callable[[Value], View]) -> Nest | None:
+def nest_for(op: Op, view_of: Callable[[Value], StridedView]) -> Nest | None:
     """A nest of just this op, if it can be in one. Its shapes are all known and none is empty."""
     primitive, reads = op.primitive, [view_of(operand) for operand in op.operands]
     if primitive.elementwise:
@@ -90,7 +90,7 @@ def nest_for(op: Op, view_of: Callable[[Value], View]) -> Nest | None:
     return None
 
 
-def _dot_products(op: Op, a: View, b: View) -> Nest:
+def _dot_products(op: Op, a: StridedView, b: StridedView) -> Nest:
     """A product with a vector: with the summed axis last in both, it is a sum of `a * b`."""
     *batch, second_last, last = range(op.result.ndim)
     a = a.permute([*batch, last, second_last]) if op.attrs["transpose_a"] else a

@@ -17,7 +17,7 @@ from dy2stat.executor.native.dense.matrix import (
     copy_transposed,
     offset_along,
 )
-from dy2stat.executor.native.llvm import Function, Pointer, Target, Value
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
 
 _MOST_TILE_ROWS = 8  # each takes an address register
 _MOST_DEPTH = 256
@@ -25,13 +25,13 @@ _MOST_DEPTH = 256
 Size = tuple[int, int]
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     rows: int
     columns: int
     widths: Size  # the columns that a tile really has, and one at the right edge
 
 
-class Product:
+class Gemm:
     """The blocking of a product with a result of `rows` by `columns`, summed over `depth`."""
 
     def __init__(self, dtype: np.dtype, target: Target, rows: int, columns: int, depth: int):
@@ -43,7 +43,7 @@ class Product:
         # A tile at the bottom edge costs as much as a full one, and each also has B to load.
         height = min(heights, key=lambda height: ceil_div(rows, height) * (height + 1))
         width = vectors * lanes
-        self.tile = Tile(height, width, (min(width, columns), columns % width or width))
+        self.tile = RegisterTile(height, width, (min(width, columns), columns % width or width))
         self.block_depth = even_block(depth, _MOST_DEPTH, multiple=8)
         panels = CACHE_BYTES // (self.block_depth * width * dtype.itemsize)
         self.block_columns = even_block(columns, panels * width, multiple=width)
@@ -80,7 +80,7 @@ def add_dot_products(f: Function, c: Matrix, a: Matrix, b: Matrix, size: Size, d
         block = [f.minimum(first.index + row, rows - 1) for row in range(height)]
         a_rows, b_row = [a.at(row) for row in block], b.at(column.index)
 
-        def add_step(totals: list[Value], step: Index, mask: Value | None) -> list[Value]:
+        def add_step(totals: list[Numeric], step: Index, mask: Numeric | None) -> list[Numeric]:
             right = (b_row + step).load(lanes, mask)
             lefts = [(a_row + step).load(lanes, mask) for a_row in a_rows]
             return [f.fma(left, right, total) for left, total in zip(lefts, totals)]
@@ -102,15 +102,15 @@ def _product(
     c: list[Matrix],
     a: list[Matrix],
     b: Matrix,
-    rows: Value,
-    columns: Value,
-    depth: Value,
-    block_columns: Value,
-    block_depth: Value,
-    accumulate: Value,
+    rows: Numeric,
+    columns: Numeric,
+    depth: Numeric,
+    block_columns: Numeric,
+    block_depth: Numeric,
+    accumulate: Numeric,
     panels: Pointer | None = None,
     *,
-    tile: Tile,
+    tile: RegisterTile,
 ) -> None:
     f.is_glue = True
     for column, width in _blocks(f, columns, block_columns):
@@ -127,7 +127,7 @@ def _product(
 
 
 def _pack_rows(
-    f: Function, panels: Pointer, b: Matrix, depth: Value, width: Value, tile: Tile
+    f: Function, panels: Pointer, b: Matrix, depth: Numeric, width: Numeric, tile: RegisterTile
 ) -> None:
     lanes = f.target.lanes(panels.dtype)
     with f.loop(depth) as step:
@@ -140,7 +140,7 @@ def _pack_rows(
 
 
 def _pack_columns(
-    f: Function, panels: Pointer, b: Matrix, depth: Value, width: Value, tile: Tile
+    f: Function, panels: Pointer, b: Matrix, depth: Numeric, width: Numeric, tile: RegisterTile
 ) -> None:
     f.is_glue = True
     for column, span in _blocks(f, width, tile.columns):
@@ -156,12 +156,12 @@ def _block(
     c: Matrix,
     a: Matrix,
     b: Matrix,
-    panel_stride: Value,
-    rows: Value,
-    width: Value,
-    depth: Value,
-    adding: Value,
-    tile: Tile,
+    panel_stride: Numeric,
+    rows: Numeric,
+    width: Numeric,
+    depth: Numeric,
+    adding: Numeric,
+    tile: RegisterTile,
 ) -> None:
     """The panel of B that starts at `column` lies `column * panel_stride` into it."""
     for row, height in _blocks(f, rows, tile.rows):
@@ -177,9 +177,9 @@ def _tile(
     c: Matrix,
     a: Matrix,
     b: Matrix,
-    height: Value,
-    depth: Value,
-    adding: Value,
+    height: Numeric,
+    depth: Numeric,
+    adding: Numeric,
     shape: tuple[int, int],
 ) -> None:
     """Rows past `height` repeat the last one, which saves compiling a second tile for the edge."""
@@ -208,7 +208,7 @@ def _tile(
                 (c_row + start).store(total, mask)
 
 
-def _blocks(f: Function, total: Value, size: Index) -> Iterator[tuple[Value, Value]]:
+def _blocks(f: Function, total: Numeric, size: Index) -> Iterator[tuple[Numeric, Numeric]]:
     """Emits a loop around the `for` body: the start and the length of each block of `total`."""
     with f.while_([f.const(0)]) as loop:
         (start,) = loop.carried
@@ -218,7 +218,7 @@ def _blocks(f: Function, total: Value, size: Index) -> Iterator[tuple[Value, Val
         loop.next(start + length)
 
 
-def _widths(f: Function, span: Value, tile: Tile) -> Iterator[int]:
+def _widths(f: Function, span: Numeric, tile: RegisterTile) -> Iterator[int]:
     """Emits the `for` body once for each number of columns, `span`, that a tile can have."""
     usual, last = tile.widths
     if usual == last:
@@ -231,7 +231,7 @@ def _widths(f: Function, span: Value, tile: Tile) -> Iterator[int]:
         yield last
 
 
-def _vectors(f: Function, count: int, lanes: int) -> list[tuple[int, Value | None]]:
+def _vectors(f: Function, count: int, lanes: int) -> list[tuple[int, Numeric | None]]:
     """Where each vector that covers `count` elements starts, and a mask if it is not full."""
     return [
         (start, f.first_lanes(count - start, lanes) if count - start < lanes else None)

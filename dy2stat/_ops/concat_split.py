@@ -21,7 +21,7 @@ from dy2stat._ops.arguments import (
 )
 from dy2stat._ops.calling import method, public
 from dy2stat._ops.extents import Size, is_exactly, known, may_match
-from dy2stat._ops.layout import reshaped, window
+from dy2stat._ops.rearranging import reshaped, window
 from dy2stat.program import primitives as prim
 from dy2stat.program.location import ConversionError
 from dy2stat.program.types import INT64

@@ -8,21 +8,21 @@ from dy2stat.program.types import DType
 
 
 @dataclass(eq=False)
-class Node:
+class TileNode:
     dtype: DType
     width: int
-    inputs: tuple["Node", ...] = field(repr=False)
+    inputs: tuple["TileNode", ...] = field(repr=False)
 
 
 @dataclass(eq=False)
-class Uniform(Node):
+class RowConstant(TileNode):
     """The same in every row, so it takes no room in the tile. Only a `Map` reads it."""
 
     source: Value
 
 
 @dataclass(eq=False)
-class Map(Node):
+class Map(TileNode):
     """An elementwise op. Each input is as wide as the result, or has one feature."""
 
     primitive: Primitive
@@ -30,27 +30,27 @@ class Map(Node):
 
 
 @dataclass(eq=False)
-class Load(Node):
+class Load(TileNode):
     """Rows of an array: the tile's own, or those that the input names."""
 
     source: Value
 
 
 @dataclass(eq=False)
-class Product(Node):
+class WeightMatmul(TileNode):
     weight: Value
     transposed: bool
 
 
 @dataclass(eq=False)
-class Pick(Node):
+class Pick(TileNode):
     """Features of the inputs, which are numbered through from 1. The number 0 gives zeros."""
 
     numbers: tuple[int, ...]
 
 
 @dataclass(eq=False)
-class Fold(Node):
+class Fold(TileNode):
     """Combines `count` features that lie `stride` apart, by an elementwise primitive."""
 
     primitive: Primitive
@@ -59,7 +59,7 @@ class Fold(Node):
 
 
 @dataclass(eq=False)
-class Sink(Node):
+class Sink(TileNode):
     """Takes rows out of the tile. Several sinks may add to one target."""
 
     target: Value

@@ -3,17 +3,17 @@
 import itertools
 import math
 
-from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target, pointer
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target, pointer
 from dy2stat.executor.native.memory import aligned
 from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import Step
-from dy2stat.executor.native.tiling.graph import Load, Node, Product, Uniform
-from dy2stat.executor.native.tiling.layout import Layout
-from dy2stat.executor.native.tiling.lowering import lower
+from dy2stat.executor.native.tiling.graph_builder import lower
+from dy2stat.executor.native.tiling.nodes import Load, RowConstant, TileNode, WeightMatmul
+from dy2stat.executor.native.tiling.ordering import schedule
 from dy2stat.executor.native.tiling.part import PartEmitter, Shares
-from dy2stat.executor.native.tiling.rows import work
-from dy2stat.executor.native.tiling.schedule import schedule
+from dy2stat.executor.native.tiling.row_analysis import work
+from dy2stat.executor.native.tiling.scratch import Scratch
 from dy2stat.executor.native.tiling.stages import Stage, find_stages
 from dy2stat.program import ir
 
@@ -37,7 +37,7 @@ class TiledStep(Step):
         self.stage = stage
         self.threads = threads
         self.tasks = schedule(nodes)
-        self.layout = Layout(self.tasks, current_target())
+        self.layout = Scratch(self.tasks, current_target())
         self.parts = self._count_parts()
         sizes = [aligned(value.static_size * value.dtype.itemsize) for value in stage.totals]
         offsets = itertools.accumulate(sizes, initial=threads * self.layout.size)
@@ -71,13 +71,13 @@ class TiledStep(Step):
         return 1 if threads == 1 else min(threads * max(each, 1), tiles)
 
 
-def _array_read_by(node: Node) -> ir.Value | None:
-    if isinstance(node, Load | Uniform):
+def _array_read_by(node: TileNode) -> ir.Value | None:
+    if isinstance(node, Load | RowConstant):
         return node.source
-    return node.weight if isinstance(node, Product) else None
+    return node.weight if isinstance(node, WeightMatmul) else None
 
 
-def _add_shares(f: Function, total: Pointer, *arguments: Pointer | Value) -> None:
+def _add_shares(f: Function, total: Pointer, *arguments: Pointer | Numeric) -> None:
     """Add up the parts' shares in their order, which makes the result repeatable."""
     g = f.module.function("add_shares", [total.type, pointer(), "int64", "int64", "int64"])
     goal, shares, size, parts, stride = g.params

@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from dy2stat.executor.native.llvm.body import Body
-from dy2stat.executor.native.llvm.types import vector
-from dy2stat.executor.native.llvm.values import Register, Value, constant, register
+from dy2stat.executor.native.llvm.machine_types import vector
+from dy2stat.executor.native.llvm.registers import Numeric, Register, constant, register
 
 Edge = tuple[str, Sequence[Register]]  # the block that control comes from, and what it brings
 
 
-class Loop:
+class LoopBlock:
     """Inside the loop read `index` and `carried`, and end with `next`. After it read `results`."""
 
-    index: Value
+    index: Numeric
 
     def __init__(self, body: Body, carry: Sequence[Register]) -> None:
         self._body = body
@@ -31,7 +31,7 @@ class Loop:
             raise TypeError("a loop must carry the same types in every iteration")
         self._following = list(values)
 
-    def proceed_if(self, condition: Value) -> None:
+    def proceed_if(self, condition: Numeric) -> None:
         """Leave a `while_` loop unless `condition` holds."""
         rest = self._body.fresh()
         self._body.lines.append(f"br {condition}, label %{rest}, label %{self._exit}")
@@ -58,8 +58,8 @@ class Loop:
 
 
 @contextmanager
-def while_loop(body: Body, carry: Sequence[Register]) -> Iterator[Loop]:
-    loop = Loop(body, carry)
+def while_loop(body: Body, carry: Sequence[Register]) -> Iterator[LoopBlock]:
+    loop = LoopBlock(body, carry)
     with loop._header(carry) as (phis, back):
         loop.carried = loop.results = phis
         yield loop
@@ -70,12 +70,12 @@ def while_loop(body: Body, carry: Sequence[Register]) -> Iterator[Loop]:
 
 @contextmanager
 def counted_loop(
-    body: Body, start: Value | int, stop: Value | int, step: int, carry: Sequence[Register]
-) -> Iterator[Loop]:
+    body: Body, start: Numeric | int, stop: Numeric | int, step: int, carry: Sequence[Register]
+) -> Iterator[LoopBlock]:
     """The test is at the bottom, behind a guard that known bounds make needless."""
-    loop = Loop(body, carry)
-    first = start if isinstance(start, Value) else constant(body, start, vector("int64"))
-    known = not isinstance(start, Value) and not isinstance(stop, Value)
+    loop = LoopBlock(body, carry)
+    first = start if isinstance(start, Numeric) else constant(body, start, vector("int64"))
+    known = not isinstance(start, Numeric) and not isinstance(stop, Numeric)
     trips = len(range(start, stop, step)) if known else 0  # type: ignore[arg-type]
     if trips == 1:
         loop.index = first
@@ -83,7 +83,7 @@ def counted_loop(
         loop.results = loop._carried_on()
         return
 
-    def in_range(index: Value) -> Value:
+    def in_range(index: Numeric) -> Numeric:
         return index < stop if step > 0 else index > stop
 
     edges: list[Edge] = []
@@ -102,7 +102,7 @@ def counted_loop(
 class Branch:
     """Enter `then()` and `otherwise()` once each, and `give` in both what `results` will hold."""
 
-    def __init__(self, body: Body, condition: Value, rare: bool) -> None:
+    def __init__(self, body: Body, condition: Numeric, rare: bool) -> None:
         self._body = body
         self._then, self._otherwise, self._end = body.fresh(), body.fresh(), body.fresh()
         self._edges: list[Edge] = []

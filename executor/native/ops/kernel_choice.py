@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dy2stat.executor.native import dense, math
 from dy2stat.executor.native.fallback import Interpreted
 from dy2stat.executor.native.ops import indexing, scans, unsized, windows
-from dy2stat.executor.native.ops.products import Product
+from dy2stat.executor.native.ops.small_matmul import SmallMatmul
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep, Step
 from dy2stat.program import primitives as prim
@@ -75,7 +75,7 @@ def lower(op: Op, threads: int) -> Step:
     if kernel := dense.plan(op, threads):
         return Dense(op, kernel)
     if primitive is prim.matmul and all(value.type.size for value in values):
-        return Product(op, threads)
+        return SmallMatmul(op, threads)
     if primitive in _KERNELS:
         return General(op, _KERNELS[primitive])
     if primitive.elementwise and math.supports(primitive, [value.dtype for value in values]):

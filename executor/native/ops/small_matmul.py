@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
-from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target
 from dy2stat.executor.native.memory import aligned, byte_size
 from dy2stat.executor.native.ops.iteration import count_parts, each_block
 from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
@@ -22,7 +22,7 @@ _BUSY_ACCUMULATORS = 8  # with fewer, each multiply-add waits for the one before
 LONGEST_SUM = 1024  # terms; a longer sum is done in pieces, to lose fewer digits
 
 
-class Form(NamedTuple):
+class Orientation(NamedTuple):
     """A product whose vectors run along `columns`. If `swapped`, it is B'A' in place of AB."""
 
     rows: int
@@ -33,30 +33,30 @@ class Form(NamedTuple):
     swapped: bool
 
     @staticmethod
-    def of(op: Op) -> "Form":
+    def of(op: Op) -> "Orientation":
         first, second = op.attrs["transpose_a"], op.attrs["transpose_b"]
         rows, columns = op.result.static_shape[-2:]
         depth = prim.summed_size(op.operands[0].static_shape, op.attrs)
         if columns == 1:
-            return Form(1, rows, depth, False, not first, True)
+            return Orientation(1, rows, depth, False, not first, True)
         fills_more_lanes = first and columns < _NARROW and rows >= 8 * columns and depth >= 16
         spares_turning_b = second and 1 < rows < _NARROW and columns * depth > LARGEST_TURNED
         if fills_more_lanes or (spares_turning_b and columns > rows):
-            return Form(columns, rows, depth, not second, not first, True)
-        return Form(rows, columns, depth, first, second, False)
+            return Orientation(columns, rows, depth, not second, not first, True)
+        return Orientation(rows, columns, depth, first, second, False)
 
 
 def is_dot_products(op: Op) -> bool:
     """Whether the op multiplies a vector with rows that lie in memory along the summed axis."""
-    form = Form.of(op)
+    form = Orientation.of(op)
     return form.rows == 1 and (form.transpose_b or form.columns == 1)
 
 
-class Product(OpStep):
+class SmallMatmul(OpStep):
     def __init__(self, op: Op, threads: int) -> None:
         super().__init__(op)
         self.key = self.signature()
-        self.form = form = Form.of(op)
+        self.form = form = Orientation.of(op)
         self.batch = math.prod(op.result.static_shape[:-2])
         self.parts = count_parts(self.batch * math.prod(form[:3]) // 4, threads)
         self.a, self.b = op.operands[:: -1 if form.swapped else 1]
@@ -123,7 +123,7 @@ class Product(OpStep):
             yield [first, *rest]
 
 
-def _choose_block(form: Form, lanes: int) -> tuple[int, list[tuple[int, int]]]:
+def _choose_block(form: Orientation, lanes: int) -> tuple[int, list[tuple[int, int]]]:
     """The rows of a block, and the offset and the lanes of each of its vectors."""
     lanes = min(lanes, power_of_two_in(form.columns))
     across, registers = ceil_div(form.columns, lanes), current_target().registers
@@ -150,7 +150,7 @@ class _Block(NamedTuple):
     height: int
     vectors: list[tuple[int, int]]
 
-    def total(self, depth: Size, known_depth: int) -> list[Value]:
+    def total(self, depth: Size, known_depth: int) -> list[Numeric]:
         f = self.f
         if known_depth <= LONGEST_SUM:
             return self._sum(0, depth)
@@ -159,11 +159,11 @@ class _Block(NamedTuple):
             piece.next(*(total + more for total, more in zip(piece.carried, sums)))
         return piece.results
 
-    def _sum(self, first: Size, count: Size) -> list[Value]:
+    def _sum(self, first: Size, count: Size) -> list[Numeric]:
         f, zeros = self.f, self._zeros()
         ways = power_of_two_in(ceil_div(_BUSY_ACCUMULATORS, len(zeros)))
         whole, totals = count & -ways if ways > 1 else count, zeros
-        if isinstance(whole, Value) or whole:
+        if isinstance(whole, Numeric) or whole:
             with f.loop(whole, step=ways, carry=zeros * ways) as loop:
                 sums = [loop.carried[way * len(zeros) :][: len(zeros)] for way in range(ways)]
                 k = loop.index + first
@@ -175,11 +175,11 @@ class _Block(NamedTuple):
             rest.next(*self._add(rest.carried, rest.index + first))
         return rest.results
 
-    def _zeros(self) -> list[Value]:
+    def _zeros(self) -> list[Numeric]:
         row = [self.f.const(0, self.a.data.dtype, lanes) for _, lanes in self.vectors]
         return row * self.height
 
-    def _add(self, totals: Sequence[Value], k: Value) -> list[Value]:
+    def _add(self, totals: Sequence[Numeric], k: Numeric) -> list[Numeric]:
         row, column = self.b.at(k), self.a.starting_at(0, k)
         loaded = [(row + offset).load(lanes) for offset, lanes in self.vectors]
         remaining, sums = iter(totals), []
@@ -190,6 +190,6 @@ class _Block(NamedTuple):
         return sums
 
 
-def _tree_sum(values: Sequence[Value]) -> Value:
+def _tree_sum(values: Sequence[Numeric]) -> Numeric:
     half = len(values) // 2
     return _tree_sum(values[:half]) + _tree_sum(values[half:]) if half else values[0]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dy2stat.executor.native.tiling import graph
-from dy2stat.executor.native.tiling.graph import Node
-from dy2stat.executor.native.tiling.rows import (
+from dy2stat.executor.native.tiling import nodes
+from dy2stat.executor.native.tiling.nodes import TileNode
+from dy2stat.executor.native.tiling.row_analysis import (
     REARRANGEMENTS,
     REDUCTIONS,
     feature_shape,
@@ -21,14 +21,14 @@ from dy2stat.executor.native.tiling.stages import Stage
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.primitive import Primitive
-from dy2stat.program.simplify.layout import unbroadcast
+from dy2stat.program.simplify.movement import unbroadcast
 
 _COMBINE = {prim.sum_: prim.add, prim.max_: prim.maximum, prim.min_: prim.minimum}
 
 
-def lower(stage: Stage) -> list[Node]:
+def lower(stage: Stage) -> list[TileNode]:
     """The nodes of `stage`, each after its inputs."""
-    lowering = _Lowering(stage.rows)
+    lowering = _GraphBuilder(stage.rows)
     targets = {term: target for target, terms in stage.totals.items() for term in terms}
     for op in stage.ops:
         if op in targets:
@@ -36,18 +36,18 @@ def lower(stage: Stage) -> list[Node]:
         else:
             lowering.known[op.result] = lowering.rowwise(op)
     for value in stage.stored:
-        lowering.sink(graph.Store, value, lowering.node(value))
+        lowering.sink(nodes.Store, value, lowering.node(value))
     return lowering.nodes
 
 
-class _Lowering:
+class _GraphBuilder:
     def __init__(self, rows: int) -> None:
         self.rows = rows
-        self.nodes: list[Node] = []
-        self.known: dict[Value, Node] = {}
-        self._uniforms: dict[Value, Node] = {}
+        self.nodes: list[TileNode] = []
+        self.known: dict[Value, TileNode] = {}
+        self._uniforms: dict[Value, TileNode] = {}
 
-    def node(self, value: Value) -> Node:
+    def node(self, value: Value) -> TileNode:
         """The tile's rows of `value`, loaded if this stage does not compute them."""
         if value not in self.known:
             source = unbroadcast(value)
@@ -55,25 +55,25 @@ class _Lowering:
                 self.known[value] = self._repeat(source, value)
             else:
                 self.known[value] = self._add(
-                    graph.Load(value.dtype, self._width(value), (), value)
+                    nodes.Load(value.dtype, self._width(value), (), value)
                 )
         return self.known[value]
 
-    def rowwise(self, op: Op) -> Node:
+    def rowwise(self, op: Op) -> TileNode:
         x, result = op.operands[0], op.result
         dtype, width = result.dtype, self._width(result)
         if op.primitive.elementwise:
             inputs = tuple(self._operand(operand, result) for operand in op.operands)
-            return self._add(graph.Map(dtype, width, inputs, op.primitive, op.attrs))
+            return self._add(nodes.Map(dtype, width, inputs, op.primitive, op.attrs))
         if op.primitive is prim.broadcast:
             return self._repeat(x, result)
         if op.primitive is prim.matmul and x.ndim > 2:
             return self._small_products(op)
         if op.primitive is prim.matmul:
             weight, transposed = op.operands[1], op.attrs["transpose_b"]
-            return self._add(graph.Product(dtype, width, (self.node(x),), weight, transposed))
+            return self._add(nodes.WeightMatmul(dtype, width, (self.node(x),), weight, transposed))
         if is_gather(op):
-            return self._add(graph.Load(dtype, width, (self.node(op.operands[1]),), x))
+            return self._add(nodes.Load(dtype, width, (self.node(op.operands[1]),), x))
         if op.primitive in REARRANGEMENTS:
             return self._pick([self.node(x) for x in pieces_of(op)], rearranged(op, self.rows))
         if op.primitive in REDUCTIONS:
@@ -83,53 +83,53 @@ class _Lowering:
 
     def total(self, op: Op, target: Value) -> None:
         if op.primitive is prim.sum_:
-            self.sink(graph.RowSum, target, self._reduce(op))
+            self.sink(nodes.RowSum, target, self._reduce(op))
         else:
-            kind = graph.OuterSum if op.primitive is prim.matmul else graph.Scatter
+            kind = nodes.OuterSum if op.primitive is prim.matmul else nodes.Scatter
             self.sink(kind, target, *map(self.node, op.operands))
 
-    def sink(self, kind: type[graph.Sink], target: Value, *inputs: Node) -> None:
+    def sink(self, kind: type[nodes.Sink], target: Value, *inputs: TileNode) -> None:
         self._add(kind(target.dtype, inputs[0].width, inputs, target))
 
-    def _add(self, node: Node) -> Node:
+    def _add(self, node: TileNode) -> TileNode:
         self.nodes.append(node)
         return node
 
     def _width(self, value: Value) -> int:
         return value.static_size // self.rows
 
-    def _map(self, primitive: Primitive, *inputs: Node) -> Node:
-        return self._add(graph.Map(inputs[0].dtype, inputs[0].width, inputs, primitive, {}))
+    def _map(self, primitive: Primitive, *inputs: TileNode) -> TileNode:
+        return self._add(nodes.Map(inputs[0].dtype, inputs[0].width, inputs, primitive, {}))
 
-    def _pick(self, inputs: Sequence[Node], numbers: np.ndarray) -> Node:
+    def _pick(self, inputs: Sequence[TileNode], numbers: np.ndarray) -> TileNode:
         picked = tuple(numbers.ravel().tolist())
-        return self._add(graph.Pick(inputs[0].dtype, len(picked), tuple(inputs), picked))
+        return self._add(nodes.Pick(inputs[0].dtype, len(picked), tuple(inputs), picked))
 
-    def _operand(self, x: Value, result: Value) -> Node:
+    def _operand(self, x: Value, result: Value) -> TileNode:
         """`x` as an input of the `Map` that computes `result`."""
         if not is_uniform(x, result, self.rows):
             node = self.node(x)
         elif x in self._uniforms:
             node = self._uniforms[x]
         else:
-            node = self._uniforms[x] = self._add(graph.Uniform(x.dtype, x.static_size, (), x))
+            node = self._uniforms[x] = self._add(nodes.RowConstant(x.dtype, x.static_size, (), x))
         features = feature_shape(result, self.rows)
         return self._stretch(node, x.static_shape[max(x.ndim - len(features), 0) :], features)
 
-    def _stretch(self, node: Node, shape: Sequence[int], features: Sequence[int]) -> Node:
+    def _stretch(self, node: TileNode, shape: Sequence[int], features: Sequence[int]) -> TileNode:
         """Broadcast the features of `node`, unless a `Map` can do so itself."""
         if node.width in (1, math.prod(features)):
             return node
-        if isinstance(node, graph.Uniform):
+        if isinstance(node, nodes.RowConstant):
             node = self._map(prim.copy, node)
         numbers = np.arange(1, node.width + 1).reshape(shape)
         return self._pick([node], np.broadcast_to(numbers, features))
 
-    def _repeat(self, x: Value, result: Value) -> Node:
+    def _repeat(self, x: Value, result: Value) -> TileNode:
         inputs = (self._operand(x, result),)
-        return self._add(graph.Map(x.dtype, self._width(result), inputs, prim.copy, {}))
+        return self._add(nodes.Map(x.dtype, self._width(result), inputs, prim.copy, {}))
 
-    def _small_products(self, op: Op) -> Node:
+    def _small_products(self, op: Op) -> TileNode:
         """Each row has its own two matrices. Lay out the terms of their product, and add them."""
         left, right = (
             np.arange(1, self._width(x) + 1).reshape(x.static_shape[-2:]) for x in op.operands
@@ -140,7 +140,7 @@ class _Lowering:
         factors = [self._pick([self.node(x)], grid) for x, grid in zip(op.operands, grids)]
         return self._fold(prim.add, self._map(prim.mul, *factors), grids[0].shape, [0])
 
-    def _reduce(self, op: Op) -> Node:
+    def _reduce(self, op: Op) -> TileNode:
         """Reduce along those of the op's axes that are features."""
         (x,) = op.operands
         node, features = self.node(x), feature_shape(x, self.rows)
@@ -148,9 +148,11 @@ class _Lowering:
         axes = [axis - leading for axis in op.attrs["axes"] if axis >= leading]
         return self._fold(_COMBINE[op.primitive], node, features, axes)
 
-    def _fold(self, combine: Primitive, node: Node, shape: Sequence[int], axes: list[int]) -> Node:
+    def _fold(
+        self, combine: Primitive, node: TileNode, shape: Sequence[int], axes: list[int]
+    ) -> TileNode:
         for axis in sorted(axes):
             if (count := shape[axis]) > 1:
                 width, stride = node.width // count, math.prod(shape[axis + 1 :])
-                node = self._add(graph.Fold(node.dtype, width, (node,), combine, count, stride))
+                node = self._add(nodes.Fold(node.dtype, width, (node,), combine, count, stride))
         return node

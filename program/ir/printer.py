@@ -1,21 +1,18 @@
-"""A Program as text, for people."""
-
-from __future__ import annotations
+"""The IR as text, for people."""
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from dy2stat.program.ir import Block, Op, Program, Value
+from dy2stat.program.ir.ssa import Block, Op, Value
 
 _SHOWN_ELEMENTS = 8
 
 
-def format_program(program: Program) -> str:
-    return "\n".join(_Printer().block(program.body, f"program {program.name}", ""))
+def format_block(block: Block, heading: str) -> str:
+    return "\n".join(_Printer().block(block, heading, ""))
 
 
 def format_attr(value: Any) -> str:

@@ -24,7 +24,6 @@ from dy2stat.program.primitive import (
     merge_sizes,
     split_sizes,
 )
-from dy2stat.program.text import format_program
 from dy2stat.program.types import Array, DType, Shape, TensorType
 
 _serials = itertools.count()
@@ -222,34 +221,6 @@ class Block:
             for op in pending.pop().ops:
                 yield op
                 pending += op.regions
-
-
-class Independence(NamedTuple):
-    """A `grad` for input `target` holds only if none of the inputs `others` is computed from it."""
-
-    target: int
-    others: tuple[int, ...]
-    location: Location
-
-
-@dataclass(eq=False, repr=False)
-class Program:
-    """A function from arrays to arrays: the params of `body` to its results."""
-
-    body: Block = field(default_factory=Block)
-    name: str = "main"
-    assumptions: list[Independence] = field(default_factory=list)
-
-    @property
-    def inputs(self) -> list[Value]:
-        return self.body.params
-
-    @property
-    def outputs(self) -> list[Value]:
-        return self.body.results
-
-    def __str__(self) -> str:
-        return format_program(self)
 
 
 class _Active(threading.local):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from dy2stat.executor.native.codegen import deliver, emit_block
 from dy2stat.executor.native.fallback import missing_item, out_of_memory
-from dy2stat.executor.native.llvm import Value
-from dy2stat.executor.native.memory import Located, Place
+from dy2stat.executor.native.llvm import Numeric
+from dy2stat.executor.native.memory import Address, Located
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.site import Buffer, Handler, Site
 from dy2stat.executor.native.step import OpStep, Schedule
@@ -48,7 +48,7 @@ class Cond(RegionStep):
                     deliver(site, goal, result, self.no_memory)
 
 
-class Loop(RegionStep):
+class LoopStep(RegionStep):
     def emit(self, site: Site) -> None:
         op, f = self.op, site.f
         initial = prim.loop_inputs(op, op.operands[2:]).carries
@@ -69,8 +69,8 @@ class Loop(RegionStep):
             carry.finish()
 
     def _trip(
-        self, site: Site, position: Value, carries: Sequence["_Carry"], tapes: Sequence[Tape]
-    ) -> Value:
+        self, site: Site, position: Numeric, carries: Sequence["_Carry"], tapes: Sequence[Tape]
+    ) -> Numeric:
         """Run the body once, and return whether to go on."""
         op, (body,) = self.op, self.regions
         _, sequences, invariants = prim.loop_inputs(op, op.operands[2:])
@@ -91,14 +91,14 @@ class Loop(RegionStep):
         site.spend_fuel(estimate_work(body.block))
         return proceed
 
-    def _item(self, site: Site, sequence: ir.Value, position: Value) -> Place:
+    def _item(self, site: Site, sequence: ir.Value, position: Numeric) -> Address:
         item = site.unit.memory.slot(prim.item_type(sequence.type))
         handler = missing_item(self.op.location)
         site.call_shared(_select_item, handler, [item, site.located(sequence)], position)
         return item.place
 
 
-def _select_item(site: Site, item: Buffer, sequence: Buffer, position: Value) -> None:
+def _select_item(site: Site, item: Buffer, sequence: Buffer, position: Numeric) -> None:
     length, *shape = sequence.shape()
     site.give_up_if(position >= length, details=[position, length])
     item.point_at(sequence.bytes() + position * math.prod(shape) * item.type.dtype.itemsize, shape)

@@ -1,11 +1,11 @@
 """The product of a tile with a weight. Each weight is read as a scalar, for all rows at once."""
 
-from dy2stat.executor.native.llvm import Function, Pointer, Value
-from dy2stat.executor.native.tiling.graph import Product
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile, block_size, blocks
+from dy2stat.executor.native.tiling.nodes import WeightMatmul
 
 
-def emit_product(tile: Tile, node: Product) -> None:
+def emit_product(tile: Tile, node: WeightMatmul) -> None:
     (x,) = node.inputs
     places = tile.slot(node), tile.slot(x), tile.address(node.weight)
     tile.call(_product, *places, depth=x.width, width=node.width, transposed=node.transposed)
@@ -41,8 +41,8 @@ def _product(
 
 
 def add_products(
-    f: Function, totals: list[Value], left: list[Value], right: list[Value]
-) -> list[Value]:
+    f: Function, totals: list[Numeric], left: list[Numeric], right: list[Numeric]
+) -> list[Numeric]:
     """Add to `totals` the product of each of `left` with each of `right`."""
     pairs = [(a, b) for a in left for b in right]
     return [f.fma(a, b, total) for (a, b), total in zip(pairs, totals, strict=True)]

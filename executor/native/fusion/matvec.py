@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dy2stat.executor.native.fusion.nest import Nest, Term
-from dy2stat.executor.native.llvm import Function, Pointer, Value, current_target
+from dy2stat.executor.native.fusion.loop_nest import Nest, Term
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target
 from dy2stat.executor.native.ops.iteration import count_parts, each_block
-from dy2stat.executor.native.ops.products import LONGEST_SUM
+from dy2stat.executor.native.ops.small_matmul import LONGEST_SUM
 from dy2stat.executor.native.rounding import power_of_two_in
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import Step
@@ -58,11 +58,11 @@ class DotProducts(Step):
 
     def _products(
         self, f: Function, rows: Sequence[Pointer], vector: Pointer, depth: Size
-    ) -> list[Value]:
+    ) -> list[Numeric]:
         """For each row, a vector whose lanes add up to its product."""
         lanes, whole = self.lanes, depth & -self.lanes
 
-        def terms(start: Size, mask: Value | None = None) -> list[Value]:
+        def terms(start: Size, mask: Numeric | None = None) -> list[Numeric]:
             factor = (vector + start).load(lanes, mask)
             return [(row + start).load(lanes, mask) * factor for row in rows]
 
@@ -75,7 +75,7 @@ class DotProducts(Step):
         return [x + total for x, total in zip(rest, loop.results)]
 
 
-def _sum_each(vectors: Sequence[Value]) -> Value:
+def _sum_each(vectors: Sequence[Numeric]) -> Numeric:
     """The sum of each of 2^n vectors, in one vector. Near lanes go first: they move cheaply."""
     count, distance = len(vectors), 1
     while len(vectors) > 1:
@@ -88,7 +88,7 @@ def _sum_each(vectors: Sequence[Value]) -> Value:
     return sums
 
 
-def _add_pairs(a: Value, b: Value, distance: int) -> Value:
+def _add_pairs(a: Numeric, b: Numeric, distance: int) -> Numeric:
     """Add the lanes that are `distance` apart: a's into the lower of each pair, b's the upper."""
     own = [lane + a.lanes * bool(lane & distance) for lane in range(a.lanes)]
     return a.shuffle(own, b) + a.shuffle([lane ^ distance for lane in own], b)
