@@ -1,13 +1,15 @@
 """The type of a value: a dtype, and a shape whose dimensions may be unknown."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 Array = np.ndarray[Any, Any]
 DType = np.dtype[Any]
 Shape = tuple[int | None, ...]
+Item = TypeVar("Item")
 
 BOOL = np.dtype("bool")
 INT64 = np.dtype("int64")
@@ -85,5 +87,5 @@ def may_equal(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and all(p == q or p is None or q is None for p, q in zip(a, b))
 
 
-def replace_axis(shape: tuple[Any, ...], axis: int, *sizes: Any) -> tuple[Any, ...]:
+def replace_axis(shape: Sequence[Item], axis: int, *sizes: Item) -> tuple[Item, ...]:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])

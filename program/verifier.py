@@ -83,7 +83,7 @@ def _attr_hints(primitive: Primitive) -> dict[str, Any]:
     return {p.name: hints[p.name] for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 
-def _conforms(value: Any, hint: Any) -> bool:
+def _conforms(value: object, hint: Any) -> bool:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is tuple:
         return type(value) is tuple and all(_conforms(item, arguments[0]) for item in value)

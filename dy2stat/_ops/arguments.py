@@ -96,14 +96,14 @@ def dtype_or(dtype: DTypeLike | None, default: DType) -> DType:
     return default if dtype is None else as_dtype(dtype)
 
 
-def is_integer(x: Any) -> bool:
+def is_integer(x: object) -> bool:
     """Whether `x` is one whole number: an int, or a 0-d array or tensor of integers."""
     if isinstance(x, Tensor | np.ndarray | np.generic):
         return x.ndim == 0 and x.dtype.kind in "iu"
     return isinstance(x, int) and not isinstance(x, bool)
 
 
-def as_size(x: Any) -> Size:
+def as_size(x: object) -> Size:
     """An int; or a traced number, if `x` is a tensor whose value only a run will tell."""
     if type(x) is int:
         return x
@@ -126,7 +126,7 @@ def as_size(x: Any) -> Size:
     )
 
 
-def as_sizes(shape: Any) -> tuple[Size, ...]:
+def as_sizes(shape: object) -> tuple[Size, ...]:
     """Sizes from a sequence, from a vector of integers, or from one alone."""
     if isinstance(shape, _SEQUENCES):
         return tuple([size if type(size) is int else as_size(size) for size in shape])
@@ -143,21 +143,21 @@ def as_shape(shape: ShapeLike) -> tuple[Size, ...]:
     return result
 
 
-def as_int(x: Any) -> int:
+def as_int(x: object) -> int:
     """An integer that decides which ops run, so that a trace must know it."""
     if isinstance(x, Tensor):
         x = x._read("using a tensor as an axis or a count")
     return int(as_size(x))
 
 
-def as_ints(x: Any) -> list[int]:
+def as_ints(x: object) -> list[int]:
     if isinstance(x, Tensor):
         x = x._read("using a tensor as axes")
     items = x if isinstance(x, list | tuple) else as_sizes(x)
     return [each if type(each) is int else as_int(each) for each in items]
 
 
-def as_axis(axis: Any, ndim: int) -> int:
+def as_axis(axis: object, ndim: int) -> int:
     """The axis counted from the front. A 0-d tensor passes for one with a single axis."""
     if type(axis) is not int:
         axis = as_int(axis)

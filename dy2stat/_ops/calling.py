@@ -74,7 +74,7 @@ def spread_sizes(position: int) -> Callable[[Function], Function]:
     return decorate
 
 
-def _parameters(function: Any) -> tuple[str, ...]:
+def _parameters(function: Callable[..., object]) -> tuple[str, ...]:
     while hasattr(function, "__wrapped__"):
         function = function.__wrapped__
     code = function.__code__

@@ -1,4 +1,4 @@
-"""Einstein summation, as matrix products of two operands at a time."""
+"""Einstein summation, as matmuls of two operands at a time."""
 
 import itertools
 import math
@@ -136,7 +136,7 @@ def _contracted(a: _Term, b: _Term, needed: set[Label]) -> _Term:
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
     labels = batch + rows + columns
-    if not inner or not (rows or columns):  # a matrix product would have a side of 1
+    if not inner or not (rows or columns):  # a matmul would have a side of 1
         labels += inner
         x, y = (reshaped(t.ordered(labels), [t.sizes.get(n, 1) for n in labels]) for t in (a, b))
         return _Term(x * y, labels).summed(needed)

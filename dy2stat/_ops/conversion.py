@@ -20,7 +20,7 @@ from dy2stat._ops.extents import product
 from dy2stat._ops.storage import fitted
 from dy2stat.device import CPUPlace, check_cpu
 from dy2stat.program.primitives import format_tensor
-from dy2stat.program.types import DTYPES, INT64, Array
+from dy2stat.program.types import DTYPES, INT64, Array, DType
 
 __all__ = ["is_floating_point", "is_integer", "is_tensor", "numel", "rank", "shape", "tolist"]
 
@@ -170,7 +170,7 @@ def __index__(x: Tensor) -> int:
 
 
 @tensor_method
-def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+def __array__(x: Tensor, dtype: DType | None = None, copy: bool | None = None) -> Array:
     array = x._read("converting to a numpy array")
     if copy is False:
         raise ValueError("a tensor does not share its elements with numpy; allow a copy")

@@ -41,7 +41,7 @@ __all__ = [
 
 @public
 def to_tensor(
-    data: Any, dtype: DTypeLike | None = None, place: Any = None, stop_gradient: bool = True
+    data: Any, dtype: DTypeLike | None = None, place: object = None, stop_gradient: bool = True
 ) -> Tensor:
     """A new tensor, with no history, from a number, nested lists, an array or a tensor.
 
@@ -58,7 +58,7 @@ def to_tensor(
     return result
 
 
-def _holds_tensors(data: Any) -> bool:
+def _holds_tensors(data: object) -> bool:
     if not isinstance(data, list | tuple):
         return isinstance(data, Tensor)
     kinds = set(map(type, data))
@@ -186,7 +186,9 @@ def empty_like(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
 
 
 @method
-def new_full(x: Tensor, shape: ShapeLike, fill_value: Scalar, *, dtype: Any = None) -> Tensor:
+def new_full(
+    x: Tensor, shape: ShapeLike, fill_value: Scalar, *, dtype: DTypeLike | None = None
+) -> Tensor:
     """One value throughout, by default in this tensor's dtype."""
     return full(shape, fill_value, dtype_or(dtype, x.dtype))
 
@@ -238,7 +240,7 @@ def arange(
     return convert(values, wanted)
 
 
-def _count(start: Any, end: Any, step: Any, dtype: DType) -> Size:
+def _count(start: Scalar, end: Scalar, step: Scalar, dtype: DType) -> Size:
     """Counted in the precision of the result, as Paddle does: rounding can add or save a step."""
     precision = FLOAT64 if dtype == FLOAT64 else FLOAT32
     if any(isinstance(x, Tensor) for x in (start, end, step)):

@@ -7,6 +7,7 @@ import numpy as np
 
 from dy2stat._core.operators import as_number
 from dy2stat._core.state import state
+from dy2stat._core.tensor import Tensor
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.types import COUNT, INT64, Shape, may_equal
@@ -25,7 +26,7 @@ def may_match(a: Sequence[Size], b: Sequence[Size]) -> bool:
     return may_equal(known(a), known(b))
 
 
-def surely(condition: Any) -> bool:
+def surely(condition: bool | Tensor) -> bool:
     """Whether a comparison of sizes is known to hold."""
     return condition is True
 
@@ -77,7 +78,7 @@ def _position_in_operand(op: Op, position: int) -> int | None:
     return None
 
 
-def choose(condition: Any, a: Size, b: Size) -> Size:
+def choose(condition: bool | Tensor, a: Size, b: Size) -> Size:
     if isinstance(condition, bool):
         return a if condition else b
     return as_number(prim.where(condition, *[np.int64(n) if type(n) is int else n for n in (a, b)]))

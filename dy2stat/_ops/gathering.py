@@ -51,7 +51,7 @@ def _index_list(index: TensorLike) -> Tensor:
     return index
 
 
-def _is_pytorch_order(second: Any, third: Any) -> bool:
+def _is_pytorch_order(second: object, third: object) -> bool:
     """Whether an axis stands where the index belongs, and the index after it."""
     return type(second) is int and isinstance(third, Tensor)
 

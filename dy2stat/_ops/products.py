@@ -43,12 +43,12 @@ def _misfit(x: Tensor, y: Tensor) -> Exception:
     return invalid(f"cannot multiply shapes {shown(x)} and {shown(y)}")
 
 
-def _product(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
+def _matmul(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
     return bind(prim.matmul, (x, y), {"transpose_a": transpose_x, "transpose_b": transpose_y})
 
 
 def _are_plain_matrices(x: TensorLike, y: TensorLike) -> bool:
-    """Whether an eager product needs no preparation."""
+    """Whether an eager matmul needs no preparation."""
     if state.trace is not None or not isinstance(x, Tensor) or not isinstance(y, Tensor):
         return False
     a, b = x._data, y._data
@@ -60,7 +60,7 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
     """The matrix product over the last two axes. The others broadcast; a vector has none."""
     transpose_x, transpose_y = bool(transpose_x), bool(transpose_y)
     if _are_plain_matrices(x, y):
-        return _product(x, y, transpose_x, transpose_y)
+        return _matmul(x, y, transpose_x, transpose_y)
     x, y = _operands(x, y)
     if x.ndim == 0 or y.ndim == 0:
         raise _misfit(x, y)
@@ -70,27 +70,27 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
         raise _misfit(x, y)
     left = with_axis(x, 0) if x.ndim == 1 else x
     right = with_axis(y, 1) if y.ndim == 1 else y
-    result = _batched_product(left, right, transpose_x, transpose_y)
+    result = _batched_matmul(left, right, transpose_x, transpose_y)
     if left is x and right is y:
         return result
     *batch, rows, columns = sizes(result)
     return reshaped(result, [*batch, *[rows][: x.ndim - 1], *[columns][: y.ndim - 1]])
 
 
-def _batched_product(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
+def _batched_matmul(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
     left, right = sizes(x), sizes(y)
-    if len(left) > 2 and len(right) == 2 and not transpose_x:  # one product, with more rows
+    if len(left) > 2 and len(right) == 2 and not transpose_x:  # one matmul, with more rows
         rows = reshaped(x, (product(left[:-1]), left[-1]))
-        result = _product(rows, y, False, transpose_y)
+        result = _matmul(rows, y, False, transpose_y)
         return reshaped(result, (*left[:-1], sizes(result)[1]))
     batch = common_shape(left[:-2], right[:-2])
     x, y = stretched(x, (*batch, *left[-2:])), stretched(y, (*batch, *right[-2:]))
-    return _product(x, y, transpose_x, transpose_y)
+    return _matmul(x, y, transpose_x, transpose_y)
 
 
 @tensor_method
 def __matmul__(x: Tensor, y: TensorLike) -> Tensor:
-    return _product(x, y, False, False) if _are_plain_matrices(x, y) else matmul(x, y)
+    return _matmul(x, y, False, False) if _are_plain_matrices(x, y) else matmul(x, y)
 
 
 @tensor_method

@@ -101,7 +101,7 @@ class Picker(NamedTuple):
         return self.array.dtype == BOOL
 
 
-def entries_of(key: Any) -> list[Any]:
+def entries_of(key: object) -> list[Any]:
     """Each entry as None, an Ellipsis, a slice, a size or a Picker."""
     entries = list(key) if isinstance(key, tuple) else [key]
     if _PLAIN_ENTRIES.issuperset(map(type, entries)):
@@ -109,7 +109,7 @@ def entries_of(key: Any) -> list[Any]:
     return [entry if type(entry) in _PLAIN_ENTRIES else _entry(entry) for entry in entries]
 
 
-def _entry(entry: Any) -> Any:
+def _entry(entry: object) -> Any:
     if is_integer(entry):
         return as_size(entry)
     if not isinstance(entry, Tensor | np.ndarray | list | tuple | range | bool | np.bool_):
@@ -118,7 +118,7 @@ def _entry(entry: Any) -> Any:
     return Picker(array if array.dtype == BOOL else as_index(array))
 
 
-def _axes_used(entry: Any) -> int:
+def _axes_used(entry: object) -> int:
     if type(entry) is Picker and entry.is_mask:
         return entry.array.ndim
     return entry is not None and entry is not ...

@@ -19,13 +19,13 @@ _WORTH_REUSING = 1024  # elements: a smaller array is as quickly copied
 
 
 @tensor_method
-def __getitem__(x: Tensor, key: Any) -> Tensor:
+def __getitem__(x: Tensor, key: object) -> Tensor:
     selection = select(sizes(x), entries_of(key))
     return writes.view(x, selection.read) if selection.is_view else selection.read(x)
 
 
 @tensor_method
-def __setitem__(x: Tensor, key: Any, value: TensorLike) -> None:
+def __setitem__(x: Tensor, key: object, value: TensorLike) -> None:
     entries = entries_of(key)
     if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
         value = assign(value)

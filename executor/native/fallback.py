@@ -33,9 +33,9 @@ class Interpreted(OpStep):
 
     def emit(self, site: Site) -> None:
         if self.op.primitive is prim.raise_:  # asserts sit in hot loops, and seldom fail
-            site.give_up_if(site.address(self.op.operands[0])[0])
+            site.fault_if(site.address(self.op.operands[0])[0])
         else:
-            site.give_up()
+            site.fault()
 
     def describe(self) -> str:
         return f"interpreted {super().describe()}: {self.reason}"

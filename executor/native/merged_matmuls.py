@@ -1,6 +1,6 @@
-"""Large products that are better done together. Several passes through one layer give both kinds.
+"""Large matmuls that are better done together. Several passes through one layer give both kinds.
 
-Products with the same weight share the copy of it into panels, and the products that make up
+Matmuls with the same weight share the copy of it into panels, and the matmuls that make up
 its gradient are added straight into the result.
 """
 
@@ -14,10 +14,10 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
 
 _MOST_MERGED = 8  # the operands of all of them must be in memory at once
-_MOST_ROWS = 256  # with more, a product has already earned back the copy of its weight
+_MOST_ROWS = 256  # with more, a matmul has already earned back the copy of its weight
 
 
-class MergedProducts(Step):
+class MergedMatmuls(Step):
     def __init__(
         self, kernel: dense.Kernel, operands: list[Value], outputs: list[Value], summary: str
     ) -> None:
@@ -33,51 +33,49 @@ class MergedProducts(Step):
         return self.summary
 
 
-def merge_products(block: Block, nodes: Sequence[Node], threads: int) -> list[Step]:
+def merge_matmuls(block: Block, nodes: Sequence[Node], threads: int) -> list[Step]:
     """Steps that claim some of the ops among `nodes`, which are in order."""
     sums = _sums(block, nodes)
     steps: list[Step] = []
-    for result, products in sums.items():
-        operands = [value for product in products for value in product.operands]
-        summary = f"sum of {len(products)} blocked products into {result.type}"
-        steps.append(MergedProducts(dense.plan_sum(products, threads), operands, [result], summary))
+    for result, matmuls in sums.items():
+        operands = [value for matmul in matmuls for value in matmul.operands]
+        summary = f"sum of {len(matmuls)} blocked matmuls into {result.type}"
+        steps.append(MergedMatmuls(dense.plan_sum(matmuls, threads), operands, [result], summary))
     if any(op.has_effect for op in block.ops):
-        return steps  # waiting for a later product could reorder the effects
-    summed = {product for products in sums.values() for product in products}
-    for products in _sharing_a_weight(nodes, summed):
-        weight = products[0].operands[1]
-        operands = [*(product.operands[0] for product in products), weight]
-        outputs = [product.result for product in products]
-        summary = f"{len(products)} blocked products with one {weight.type}"
-        steps.append(
-            MergedProducts(dense.plan_shared(products, threads), operands, outputs, summary)
-        )
+        return steps  # waiting for a later matmul could reorder the effects
+    summed = {matmul for matmuls in sums.values() for matmul in matmuls}
+    for matmuls in _sharing_a_weight(nodes, summed):
+        weight = matmuls[0].operands[1]
+        operands = [*(matmul.operands[0] for matmul in matmuls), weight]
+        outputs = [matmul.result for matmul in matmuls]
+        summary = f"{len(matmuls)} blocked matmuls with one {weight.type}"
+        steps.append(MergedMatmuls(dense.plan_shared(matmuls, threads), operands, outputs, summary))
     return steps
 
 
 def _sums(block: Block, nodes: Sequence[Node]) -> dict[Value, list[Op]]:
-    """The trees of `add` ops whose leaves are large products that nothing else reads."""
+    """The trees of `add` ops whose leaves are large matmuls that nothing else reads."""
     reads = Counter([*block.results, *(value for node in nodes for value in inputs_of(node))])
     terms: dict[Value, list[Op]] = {}
     for op in (node for node in nodes if isinstance(node, Op)):
-        if dense.is_large_product(op):
+        if dense.is_large_matmul(op):
             terms[op.result] = [op]
         elif (
             op.primitive is prim.add
             and all(x in terms and reads[x] == 1 and x.type == op.result.type for x in op.operands)
             and sum(len(terms[x]) for x in op.operands) <= _MOST_MERGED
         ):
-            terms[op.result] = [product for x in op.operands for product in terms.pop(x)]
-    return {result: products for result, products in terms.items() if len(products) > 1}
+            terms[op.result] = [matmul for x in op.operands for matmul in terms.pop(x)]
+    return {result: matmuls for result, matmuls in terms.items() if len(matmuls) > 1}
 
 
 def _sharing_a_weight(nodes: Sequence[Node], taken: set[Op]) -> list[list[Op]]:
-    """Groups of like products. Those equally far down a chain of products are independent."""
+    """Groups of like matmuls. Those equally far down a chain of matmuls are independent."""
     depths: dict[Value, int] = defaultdict(int)
     groups: dict[Hashable, list[Op]] = defaultdict(list)
     for node in nodes:
         depth = max((depths[value] for value in inputs_of(node)), default=0)
-        if isinstance(node, Op) and dense.is_large_product(node):
+        if isinstance(node, Op) and dense.is_large_matmul(node):
             depth += 1
             if node not in taken and node.result.static_shape[-2] <= _MOST_ROWS:
                 a, b = node.operands

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dy2stat.executor.native import dense
-from dy2stat.executor.native.ops.small_matmul import LARGEST_TURNED, Orientation
+from dy2stat.executor.native.ops.small_matmul import LARGEST_TRANSPOSED, Orientation
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Builder, Op, Value, originating
 
@@ -36,41 +36,41 @@ def _expand_logsumexp(op: Op) -> None:
 
 
 def _transpose_ahead(loop: Op, is_claimed: Callable[[Block], bool]) -> None:
-    """Turn a matrix once, before the loop, where every trip would read it across its rows."""
+    """Transpose a matrix once, before the loop, where every trip would read it across its rows."""
     (body,) = loop.regions
     invariants = dict(prim.loop_inputs(loop, list(zip(body.params, loop.operands[2:]))).invariants)
     wishes = {
-        matrix: turning
+        matrix: gaining
         for matrix, uses in _uses_of_matrices(body).items()
-        if matrix in invariants and (turning := _better_turned(uses))
+        if matrix in invariants and (gaining := _better_transposed(uses))
     }
     if not wishes or is_claimed(body):
         return
     for matrix, uses in wishes.items():
-        outside = _turned(invariants[matrix], uses[0].op)
+        outside = _transposed(invariants[matrix], uses[0].op)
         loop.operands.append(outside)
         inside = body.add_param(outside.type)
         for use in uses:
-            use.turn(inside)
+            use.use_transposed(inside)
 
 
-def _turned(matrix: Value, user: Op) -> Value:
+def _transposed(matrix: Value, user: Op) -> Value:
     *batch, rows, columns = range(matrix.ndim)
     with originating(user.origin):
-        turned: Value = prim.transpose(matrix, perm=(*batch, columns, rows))
-    return turned
+        transposed: Value = prim.transpose(matrix, perm=(*batch, columns, rows))
+    return transposed
 
 
 class _Use(NamedTuple):
-    """A small product, and which of its operands it loads as vectors."""
+    """A small matmul, and which of its operands it loads as vectors."""
 
     op: Op
     position: int
     form: Orientation
 
-    def turn(self, turned: Value) -> None:
+    def use_transposed(self, transposed: Value) -> None:
         op, flag = self.op, ("transpose_a", "transpose_b")[self.position]
-        op.operands[self.position] = turned
+        op.operands[self.position] = transposed
         op.attrs = op.attrs | {flag: not op.attrs[flag]}
 
 
@@ -79,16 +79,16 @@ def _uses_of_matrices(block: Block) -> dict[Value, list[_Use]]:
     for op in block.ops:
         if op.primitive is prim.matmul and all(value.type.size for value in op.operands):
             form = Orientation.of(op)
-            if form.columns * form.depth <= LARGEST_TURNED and not dense.is_large_product(op):
+            if form.columns * form.depth <= LARGEST_TRANSPOSED and not dense.is_large_matmul(op):
                 position = 0 if form.swapped else 1
                 uses[op.operands[position]].append(_Use(op, position, form))
     return uses
 
 
-def _better_turned(uses: list[_Use]) -> list[_Use]:
-    """Those uses of a matrix that gain from a transposed copy of it."""
+def _better_transposed(uses: list[_Use]) -> list[_Use]:
+    """The uses of a matrix that gain from a transposed copy of it."""
     across = [use for use in uses if use.form.transpose_b]
     if not across or any(use.form.rows > 1 for use in uses):
         return [use for use in across if use.form.rows > 1 or use.form.columns >= 8]
-    # Products with a vector wait for memory, so they all read one copy, along its longer side.
+    # Matmuls with a vector wait for memory, so they all read one copy, along its longer side.
     return uses if across[0].form.columns > across[0].form.depth else []

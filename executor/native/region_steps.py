@@ -100,7 +100,7 @@ class LoopStep(RegionStep):
 
 def _select_item(site: Site, item: Buffer, sequence: Buffer, position: Numeric) -> None:
     length, *shape = sequence.shape()
-    site.give_up_if(position >= length, details=[position, length])
+    site.fault_if(position >= length, details=[position, length])
     item.point_at(sequence.bytes() + position * math.prod(shape) * item.type.dtype.itemsize, shape)
 
 

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 
 from dy2stat.executor.native import ops, tiling
 from dy2stat.executor.native.fusion import fuse
-from dy2stat.executor.native.merged_matmuls import merge_products
+from dy2stat.executor.native.merged_matmuls import merge_matmuls
 from dy2stat.executor.native.preparation import prepare
 from dy2stat.executor.native.region_steps import Cond, LoopStep
 from dy2stat.executor.native.step import Node, Schedule, Step, inputs_of
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
 
-# Each is given a block and the thread count. Its steps may repeat the work of any ops, since an
-# op that no one then needs is dropped. They must form no cycle, and span no op with an effect.
+# A planner is given a block and the thread count. Its steps may repeat the work of any ops, since
+# an op that no one then needs is dropped. They must form no cycle, and span no op with an effect.
 PLANNERS: list[Callable[[Block, int], Sequence[Step]]] = [tiling.plan]
 
 
@@ -31,7 +31,7 @@ def schedule(block: Block, threads: int) -> Schedule:
     prepare(block, is_claimed=lambda body: bool(claims(body)))
     planned = claims(block)
     nodes = _in_order(block, planned)
-    if merged := merge_products(block, nodes, threads):
+    if merged := merge_matmuls(block, nodes, threads):
         nodes = _in_order(block, [*planned, *merged])
     return fuse(block, nodes, lower, threads)
 

@@ -23,7 +23,7 @@ from dy2stat.program import ir
 from dy2stat.program.types import TensorType
 
 Size = Any  # an int, or an int64 Numeric
-Condition = Any  # a bool, or a bool Numeric
+Condition = bool | Numeric
 Handler = Callable[[int], None]  # Python that native code calls, with the address of the frame
 Call = tuple[Callee, list[int]]  # a function and its record
 
@@ -51,7 +51,7 @@ class Unit:
     ) -> Call:
         """The function that `emit` writes, with a record for using it on `arrays`.
 
-        `handler` takes over when it gives up. `emit` is not asked again for a `key` it has seen.
+        `handler` takes over after a fault. `emit` is not asked again for a `key` it has seen.
         """
         self.handlers.append(handler)
         start = [id(handler), *(word for array in arrays for word in array.place)]
@@ -86,7 +86,7 @@ class Site:
         if self._has_flag:
             with self.f.when(self.frame[frame.FAULT] != 0, rare=True):
                 self.frame[frame.FAULT] = 0
-                self.give_up()
+                self.fault()
         return self.f.finish(self.f.const(True, "bool") if self._has_status else None)
 
     # Data
@@ -153,7 +153,7 @@ class Site:
             *self.unit.function(body.__name__.strip("_"), key, emit, handler, arrays), *numbers
         )
 
-    def service(self, service: Callee, *arguments: Any) -> Numeric:
+    def service(self, service: Callee, *arguments: Numeric | Pointer | int) -> Numeric:
         succeeded: Numeric = self.f.call(link(self.unit.module, service), *arguments)
         return succeeded
 
@@ -180,7 +180,7 @@ class Site:
     # Faults
 
     def fault_flag(self) -> Pointer:
-        """Any thread may store 1 here and carry on. The step then gives up when it ends."""
+        """Any thread may store 1 here and carry on. The step then faults when it ends."""
         self._has_flag = True
         flag: Pointer = self.frame + frame.FAULT
         return flag
@@ -190,16 +190,16 @@ class Site:
         with self.f.when(wrong.reduce("or"), rare=True):
             self.fault_flag().store(1)
 
-    def give_up(self, details: Sequence[Size] = ()) -> None:
-        """Leave the rest to the handler. A step's runs it in the interpreter, which may raise."""
+    def fault(self, details: Sequence[Size] = ()) -> None:
+        """Hand over to the handler. A step's handler interprets the step, which may raise."""
         for position, detail in enumerate(details):
             self.frame[frame.DETAILS + position] = detail
         self._has_status = True
         self.f.return_early(self.service(services.CALL_HANDLER, self.frame, self._words[_HANDLER]))
 
-    def give_up_if(self, condition: Condition, details: Sequence[Size] = ()) -> None:
+    def fault_if(self, condition: Condition, details: Sequence[Size] = ()) -> None:
         for _ in self._seldom(condition):
-            self.give_up(details)
+            self.fault(details)
 
     def end_if(self, condition: Condition) -> None:
         for _ in self._seldom(condition):
@@ -218,7 +218,7 @@ class Site:
         differ = False
         for size, other in zip(sizes, others, strict=True):
             differ |= size != other
-        self.give_up_if(differ)
+        self.fault_if(differ)
 
     def _propagate(self, succeeded: Numeric) -> None:
         self._has_status = True
@@ -260,7 +260,7 @@ class Buffer:
                 self.slot[frame.SHAPE + axis] = size
 
     def allocate(self, shape: Sequence[Size]) -> Pointer:
-        """Room for `shape`, keeping what was there. Gives up if the shape is wrong or too large.
+        """Room for `shape`, keeping what was there. Faults if the shape is wrong or too large.
 
         If the shape is empty the function ends here, however long its other sides would loop.
         """
@@ -269,12 +269,12 @@ class Buffer:
             invalid |= size < 0 if known is None else size != site.count(known)
         count = math.prod(shape)
         if self.type.is_static:
-            site.give_up_if(invalid)
+            site.fault_if(invalid)
         else:
-            site.give_up_if(invalid | self._is_absurd(shape))
+            site.fault_if(invalid | self._is_absurd(shape))
             size = count * self.type.dtype.itemsize
             with site.f.when(self.slot[frame.CAPACITY] <= size, rare=True):
-                site.give_up_if(~site.service(services.RESERVE, self.slot, size))
+                site.fault_if(~site.service(services.RESERVE, self.slot, size))
             self.set_shape(shape)
         site.end_if(count == 0)
         return self.data()

@@ -1,8 +1,8 @@
-"""Lets derivatives that only matter through a fixed sum share their matrix products.
+"""Lets derivatives that only matter through a fixed sum share their matmuls.
 
 Forward mode carries u_xx and u_yy through every layer, though a Laplacian needs only their sum.
 If the results respond to `b @ w` exactly `c` times as they do to `a @ w`, then they depend on
-`(a + c * b) @ w` alone: that can stand for the first product, and zero for the second.
+`(a + c * b) @ w` alone: that can stand for the first matmul, and zero for the second.
 """
 
 import itertools
@@ -29,7 +29,7 @@ def collapse(block: Block, needed: Collection[Value]) -> dict[Value, Value]:
     if any(op.regions or op.primitive.effect for op in block.ops):
         return {}
     responses = _Responses(block.ops, needed)
-    depths = _count_products(block.ops)
+    depths = _count_matmuls(block.ops)
     ops = [op for op in block.ops if any(result in responses.of for result in op.results)]
     groups: dict[Hashable, list[tuple[Fraction, Op]]] = defaultdict(list)
     for op in filter(_is_layer, ops):
@@ -51,8 +51,8 @@ def _is_layer(op: Op) -> bool:
     return op.primitive is prim.matmul and op.result.is_float and not op.attrs["transpose_a"]
 
 
-def _count_products(ops: Sequence[Op]) -> dict[Op, int]:
-    """The most products on a path to each op. Those with equal counts are independent."""
+def _count_matmuls(ops: Sequence[Op]) -> dict[Op, int]:
+    """The most matmuls on a path to each op. Those with equal counts are independent."""
     depths: dict[Op, int] = {}
     for op in ops:
         before = max((depths.get(x.producer, 0) for x in op.operands if x.producer), default=0)
@@ -135,7 +135,7 @@ class _Rebuilt:
         return self.new.get(value, value) or zeros_like(value)
 
     def merge(self, op: Op, group: Sequence[tuple[Fraction, Op]]) -> None:
-        """The product that counts most takes in the others, so no factor can overflow."""
+        """The matmul that counts most takes in the others, so no factor can overflow."""
         largest, leader = max(group, key=lambda member: abs(member[0]))
         self.new[op.result] = None
         if op is leader:

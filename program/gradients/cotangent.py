@@ -1,4 +1,4 @@
-"""A gradient on its way back, which the path that a call takes may never produce.
+"""A cotangent, which the path that a call takes may never produce.
 
 Eager mode then skips the ops that it would have gone through. Zeros cannot stand in for it: they
 turn into NaN at an op with an infinite slope, as the `sqrt` that an `if` guards has at 0.
@@ -22,7 +22,7 @@ class Cotangent:
     is_clean: bool = True
     """Whether the value is zeros where there is none. Otherwise it may then be anything."""
     present_rows: Value | None = None
-    """The same for each item, if it is the gradient of a loop's sequence."""
+    """`present` for each item, if this is the cotangent of a loop's sequence."""
 
     def or_zeros(self) -> Value:
         if self.is_clean or self.present is None:
@@ -46,7 +46,7 @@ Presence = Value | bool
 
 
 def either(flags: Iterable[Value | None]) -> Value | None:
-    """Whether any holds, where None always does."""
+    """Whether any flag holds, where a flag of None always does."""
     distinct = dict.fromkeys(flags)
     return None if None in distinct else functools.reduce(operator.or_, distinct)
 
@@ -62,7 +62,7 @@ def spread(values: Iterable[Gradient], present: Sequence[bool]) -> list[Gradient
     return [next(remaining) if is_present else None for is_present in present]
 
 
-def as_it_is(grad: Gradient, like: Value) -> Value:
+def unmasked(grad: Gradient, like: Value) -> Value:
     return grad.value if grad else regions.zeros_like(like)
 
 

@@ -25,7 +25,7 @@ from dy2stat.program.simplify.rewriter import Rewriter
 _WIDEST_TARGET = 4
 _FEWEST_ROWS = 32
 _TYPICAL_UNKNOWN_SIZE = 1000
-# An elementwise op takes about as long, per element, as this many multiply-adds of a product.
+# An elementwise op takes about as long, per element, as this many multiply-adds of a matmul.
 _ELEMENTWISE_COST = 2
 
 
@@ -35,8 +35,8 @@ def in_cheapest_mode(program: Program) -> Program:
     queries = [query for query in body.queries if query.ops]
     # A gradient inside a region may read any value of an earlier one, not just its results.
     is_nested = any(region.queries for op in body.walk() for region in op.regions)
-    has_products = any(op.primitive is prim.matmul for op in body.ops)
-    if is_nested or not has_products or not any(map(_is_narrow, queries)):
+    has_matmuls = any(op.primitive is prim.matmul for op in body.ops)
+    if is_nested or not has_matmuls or not any(map(_is_narrow, queries)):
         return program
     rederived = _Rederivation(queries)
     candidate = Program(rederived.of(body), program.name, program.assumptions)

@@ -10,11 +10,11 @@ from dy2stat.program.gradients.cotangent import (
     Cotangent,
     Gradient,
     Presence,
-    as_it_is,
     computed_from,
     or_zeros,
     presence,
     spread,
+    unmasked,
 )
 from dy2stat.program.gradients.dependence import operand_masks, union
 from dy2stat.program.gradients.reversed_loop import ReversedLoop
@@ -30,7 +30,7 @@ def _reached(op: Op, cotangents: Sequence[Gradient], wanted: Sequence[bool]) -> 
 def _cond_vjp(
     op: Op, cotangents: list[Gradient], wanted: list[bool], block_vjp: BlockVjp
 ) -> list[Gradient]:
-    """Another `cond`, so the branch that was not taken cannot contribute a NaN."""
+    """The VJP is another `cond`, so the branch that was not taken cannot contribute a NaN."""
     predicate, *captured = op.operands
     wanted = _reached(op, cotangents, wanted)
     targets = list(itertools.compress(op.operands, wanted))
@@ -47,7 +47,7 @@ def _cond_vjp(
     for side, (builder, grads) in enumerate(zip(builders, arms)):
         with builder:
             flags = [literal(pair[side]) for pair in computed]
-            builder.block.results = [*map(as_it_is, grads, targets), *flags]
+            builder.block.results = [*map(unmasked, grads, targets), *flags]
     results = regions.append_cond(predicate, *(builder.block for builder in builders))
     known.update(zip(computed, results[len(targets) :]))
     merged = [

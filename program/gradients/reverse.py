@@ -153,7 +153,7 @@ def _backward(
 
 
 def _may_fail_backwards(op: Op) -> bool:
-    """Although it ran. The gradient of a determinant inverts the matrix."""
+    """Whether the VJP may raise though the op did not, as a determinant's inverts the matrix."""
     if op.primitive is prim.custom_vjp:
         return op.has_effect or any(inner.primitive.can_fail for inner in op.regions[0].walk())
     return op.primitive in (prim.det, prim.slogdet)

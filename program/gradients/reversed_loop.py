@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
@@ -10,10 +9,11 @@ from dy2stat.program.gradients.cotangent import (
     BlockVjp,
     Cotangent,
     Gradient,
-    as_it_is,
+    Presence,
     or_zeros,
     presence,
     spread,
+    unmasked,
 )
 from dy2stat.program.gradients.dependence import operand_masks, param_masks, positions, union
 from dy2stat.program.ir import Builder, Op, Value
@@ -46,14 +46,14 @@ class ReversedLoop:
         self._tapes = [_Tape(op, carry) for carry in loop_inputs(op, op.regions[0].params).carries]
 
     def gradients(self) -> list[Gradient]:
-        """One for each of the body's params."""
+        """A cotangent for each of the body's params."""
         op, operands = self._op, self._op.operands[2:]
         trips, results, _ = loop_outputs(op, op.results)
         seeds = [x for grad in self._stacked if grad for x in (grad.value, grad.present_rows) if x]
         _, state, stacks = regions.loop(
             self._trip,
             [
-                *(as_it_is(self._finals[i], results[i]) for i in self._carries),
+                *(unmasked(self._finals[i], results[i]) for i in self._carries),
                 *(regions.zeros_like(operands[i]) for i in self._invariants),
                 *(i in self._carries and presence(self._finals[i]) for i in self._flagged),
             ],
@@ -77,7 +77,9 @@ class ReversedLoop:
         carried = [*self._carries, *self._invariants]
         return dict(zip(carried, state)), dict(zip(self._flagged, state[len(carried) :]))
 
-    def _trip(self, state: list[Value], items: list[Value]) -> tuple[bool, list[Any], list[Any]]:
+    def _trip(
+        self, state: list[Value], items: list[Value]
+    ) -> tuple[bool, list[Presence], list[Presence]]:
         (values, flags), unread = self._by_param(state), iter(items)
         _, sequences, invariants = self._operands
         carries = [tape.read(unread) for tape in self._tapes]
@@ -91,7 +93,7 @@ class ReversedLoop:
         grads = spread(found, self._moving)
 
         for i in self._carries:
-            values[i] = (as_it_is if i in flags else or_zeros)(grads[i], arguments[i])
+            values[i] = (unmasked if i in flags else or_zeros)(grads[i], arguments[i])
         for i in self._invariants:
             values[i] = values[i] + or_zeros(grads[i], arguments[i])
         following = [
@@ -138,7 +140,7 @@ def _moving_params(op: Op, cotangents: Sequence[Gradient], wanted: Sequence[bool
 
 
 class _Tape:
-    """The value that a carry had before each trip, as further outputs of the loop itself.
+    """A carry's residuals: its value before each trip, as further outputs of the loop itself.
 
     A carry whose shape may change is padded, so its sizes are taped too.
     """

@@ -1,7 +1,7 @@
 """Forward mode to any order, for functions that treat the rows of a narrow input separately.
 
 Each mixed partial derivative is computed once, whatever the order in which it is asked for.
-Nested reverse mode would double the number of matrix products with each order.
+Nested reverse mode would double the number of matmuls with each order.
 """
 
 import functools
@@ -26,8 +26,8 @@ Index = tuple[tuple[int, int], ...]
 Call = tuple[Any, ...]
 Step = Generator[list[Call], list[Any], Any]
 
-# Their derivatives are finite everywhere. Elsewhere forward mode could meet 0 * inf where
-# reverse mode does not.
+# Primitives whose derivatives are finite everywhere. With others, forward mode could meet
+# 0 * inf where reverse mode does not.
 _SAFE = {
     *(prim.add, prim.sub, prim.neg, prim.mul, prim.where, prim.copy, prim.cast),
     *(prim.tanh, prim.sin, prim.cos, prim.sigmoid, prim.softplus, prim.erf, prim.exp, prim.expm1),
@@ -52,7 +52,7 @@ class Taylor:
         self._derived_from: dict[Value, tuple[Value, Index]] = {}
 
     def add_target(self, target: Value) -> None:
-        """Passes over one that depends on another, since their derivatives would not commute."""
+        """A target that depends on another is skipped: their derivatives would not commute."""
         self._catch_up()
         if not self._depends.get(target):
             self._depends[target] = 1 << len(self._targets)

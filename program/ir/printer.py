@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ def format_block(block: Block, heading: str) -> str:
     return "\n".join(_Printer().block(block, heading, ""))
 
 
-def format_attr(value: Any) -> str:
+def format_attr(value: object) -> str:
     if isinstance(value, np.ndarray):
         return str(value.tolist()) if value.size <= _SHOWN_ELEMENTS else "[...]"
     if isinstance(value, tuple):

@@ -189,7 +189,7 @@ class GradientQuery(NamedTuple):
     cotangents: Sequence[Value | None] = ()
     blocked: Sequence[Value] = ()
     results: Sequence[Value | None] = ()
-    ops: Sequence[Op] = ()  # those that it appended
+    ops: Sequence[Op] = ()  # the ops that the call appended
 
 
 @dataclass(eq=False, repr=False)
@@ -200,7 +200,7 @@ class Block:
     ops: list[Op] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
     queries: list[GradientQuery] = field(default_factory=list)
-    hooked: list[tuple[Value, Location]] = field(default_factory=list)  # by the user, to be checked
+    hooked: list[tuple[Value, Location]] = field(default_factory=list)  # tensors with a user's hook
 
     def add_param(self, type: TensorType, name: str = "") -> Value:
         self.params.append(Value(type, self, name=name))

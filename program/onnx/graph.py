@@ -13,8 +13,10 @@ from dy2stat.program.types import BOOL, INT64, Array, DType, Shape
 Size = Any  # an int, or a Wire that holds an int64 scalar
 
 
-def _operator(kind: str, reflected: bool = False, dtype: DType | None = None) -> Any:
-    def method(self: "Wire", other: Any) -> "Wire":
+def _operator(
+    kind: str, reflected: bool = False, dtype: DType | None = None
+) -> Callable[["Wire", "Wire | float"], "Wire"]:
+    def method(self: "Wire", other: "Wire | float") -> "Wire":
         pair = (self, self.like(other))
         return self.graph.node(kind, *(pair[::-1] if reflected else pair), dtype=dtype)
 
@@ -48,7 +50,7 @@ class Wire:
     def declaration(self) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(self.name, element_type(self.dtype), self.shape)
 
-    def like(self, other: Any) -> "Wire":
+    def like(self, other: "Wire | float") -> "Wire":
         """A wire as it is, or a number as a constant of this wire's dtype."""
         return other if isinstance(other, Wire) else self.graph.constant(other, self.dtype)
 
@@ -61,14 +63,15 @@ class Wire:
             return self
         return self.to("Cast", to=element_type(dtype), dtype=dtype).shaped(self.shape)
 
-    def equals(self, other: Any) -> "Wire":
+    def equals(self, other: "Wire | float") -> "Wire":
         return self.to("Equal", self.like(other), dtype=BOOL)
 
     def is_nan(self) -> "Wire":
         return self.to("IsNaN", dtype=BOOL)
 
-    def where(self, then: Any, otherwise: Any) -> "Wire":
+    def where(self, then: "Wire | float", otherwise: "Wire | float") -> "Wire":
         model = then if isinstance(then, Wire) else otherwise
+        assert isinstance(model, Wire)
         return self.to("Where", model.like(then), model.like(otherwise), dtype=model.dtype)
 
     def size(self, axis: int) -> Size:
@@ -159,7 +162,9 @@ class Graph:
         names = [self.lift(each).name for each in inputs]
         self.nodes.append(helper.make_node(kind, names, [wire.name for wire in outputs], **attrs))
 
-    def subgraph(self, params: Sequence[Wire], build: Callable[[], Sequence[Wire]]) -> Any:
+    def subgraph(
+        self, params: Sequence[Wire], build: Callable[[], Sequence[Wire]]
+    ) -> onnx.GraphProto:
         """The nodes that `build` makes, as an attribute. Params and results need their shapes."""
         outer, self.nodes = self.nodes, []
         self.depth += 1

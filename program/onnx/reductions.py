@@ -1,4 +1,4 @@
-"""ONNX rules for the primitives that combine elements: reductions, scans and the product."""
+"""ONNX rules for the primitives that combine elements: reductions, scans and matmul."""
 
 import math
 from collections.abc import Callable, Sequence

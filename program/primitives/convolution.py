@@ -5,11 +5,12 @@ Images are [batch, channels, height, width], and kernels [out, in / groups, heig
 """
 
 from collections.abc import Iterator
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2stat.program.primitive import Operand, Primitive, sample
+from dy2stat.program.primitive import Attrs, Operand, Primitive, sample
 from dy2stat.program.primitives.checks import FLOATS, check_sizes, common_dtype
 from dy2stat.program.primitives.shapes import shape_of
 from dy2stat.program.types import Array, Shape, TensorType, format_shape, may_equal
@@ -55,7 +56,9 @@ class ConvGeometry(NamedTuple):
             shapes = [format_shape(shape) for shape in (image, kernel, output)]
             raise ValueError("input {} and kernel {} do not give an output {}".format(*shapes))
 
-    def taps(self, kernel: Ints, output: Ints) -> Iterator[tuple[int, int, Any]]:
+    def taps(
+        self, kernel: Ints, output: Ints
+    ) -> Iterator[tuple[int, int, tuple[EllipsisType | slice, ...]]]:
         """Each position in the kernel, with the part of the padded image that it meets."""
         for i, j in np.ndindex(kernel):
             starts = (i * self.dilation[0], j * self.dilation[1])
@@ -141,16 +144,16 @@ def _conv_weight(x: Array, y: Array, *, sizes: Ints, **settings: Any) -> Array:
     return result.sum(0).reshape(sizes)
 
 
-def _to_input(y: Operand, w: Operand, like: Operand, attrs: dict[str, Any]) -> Operand:
+def _to_input(y: Operand, w: Operand, like: Operand, attrs: Attrs) -> Operand:
     return conv_input(y, w, **attrs | {"sizes": shape_of(like)})
 
 
-def _to_weight(x: Operand, y: Operand, like: Operand, attrs: dict[str, Any]) -> Operand:
+def _to_weight(x: Operand, y: Operand, like: Operand, attrs: Attrs) -> Operand:
     return conv_weight(x, y, **attrs | {"sizes": shape_of(like)})
 
 
-_PLAIN: Any = {"stride": (1, 1), "padding": (0, 0, 0, 0), "dilation": (1, 1), "groups": 1}
-_FANCY: Any = {"stride": (2, 1), "padding": (1, 0, 1, 2), "dilation": (1, 2), "groups": 2}
+_PLAIN: Attrs = {"stride": (1, 1), "padding": (0, 0, 0, 0), "dilation": (1, 1), "groups": 1}
+_FANCY: Attrs = {"stride": (2, 1), "padding": (1, 0, 1, 2), "dilation": (1, 2), "groups": 2}
 
 conv = Primitive(
     "conv",

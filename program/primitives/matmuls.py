@@ -1,4 +1,4 @@
-"""The matrix product."""
+"""Matrix multiplication."""
 
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ Size = TypeVar("Size", bound=int | None)
 
 
 def summed_size(left: tuple[Size, ...], attrs: Attrs) -> Size:
-    """How many terms each element of a product adds up, given the shape of its left operand."""
+    """How many terms each element of a matmul adds up, given the shape of its left operand."""
     return left[-2 if attrs["transpose_a"] else -1]
 
 

@@ -1,7 +1,6 @@
 """Primitives that combine the elements along axes. A reduction drops its axes."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -34,7 +33,7 @@ def _check_not_empty(x: TensorType, axes: Axes) -> None:
 
 
 def _reduction(
-    name: str, numpy: Callable[..., Any], vjp: Rule, kinds: str, *, needs_elements: bool = False
+    name: str, numpy: Callable[..., Array], vjp: Rule, kinds: str, *, needs_elements: bool = False
 ) -> Primitive:
     def infer(x: TensorType, *, axes: Axes) -> TensorType:
         common_dtype(x, kinds=kinds)
@@ -74,7 +73,7 @@ min_ = _reduction(
 )
 
 
-def _logsumexp(x: Array, *, axes: Axes) -> Any:
+def _logsumexp(x: Array, *, axes: Axes) -> Array:
     peak = x.max(axes, keepdims=True, initial=-np.inf)
     peak = np.where(np.isfinite(peak), peak, 0)
     return np.log(sum_axes(np.exp(x - peak), axes)) + peak.squeeze(axes)

@@ -2,7 +2,6 @@
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
-from dy2stat.program.primitive import Operand
 from dy2stat.program.simplify.movement import stretch
 from dy2stat.program.simplify.rewriter import rewrite
 
@@ -19,7 +18,7 @@ def _negated(value: Value) -> Value | None:
     return op.operands[0] if op else None
 
 
-def _as_result(value: Value, op: Op) -> Operand:
+def _as_result(value: Value, op: Op) -> Value | None:
     """`value` in the op's place, where the other operand may have widened it."""
     if op.is_static:
         return stretch(value, op.result)
@@ -28,7 +27,7 @@ def _as_result(value: Value, op: Op) -> Operand:
 
 
 @rewrite(prim.add, prim.mul, prim.or_)
-def drop_neutral_operand(op: Op) -> Operand:
+def drop_neutral_operand(op: Op) -> Value | None:
     neutral = 1 if op.primitive is prim.mul else 0
     for kept, other in (op.operands, op.operands[::-1]):
         if _equals(other, neutral):
@@ -37,13 +36,13 @@ def drop_neutral_operand(op: Op) -> Operand:
 
 
 @rewrite(prim.sub, prim.div)
-def drop_neutral_right_operand(op: Op) -> Operand:
+def drop_neutral_right_operand(op: Op) -> Value | None:
     x, y = op.operands
     return _as_result(x, op) if _equals(y, 1 if op.primitive is prim.div else 0) else None
 
 
 @rewrite(prim.where, erases=True)
-def choose_known_side(op: Op) -> Operand:
+def choose_known_side(op: Op) -> Value | None:
     condition, x, y = op.operands
     if _equals(condition, 1) or _equals(condition, 0):
         return _as_result(x if _equals(condition, 1) else y, op)
@@ -56,7 +55,7 @@ def cancel_negations(op: Op) -> Value | None:
 
 
 @rewrite(prim.mul, prim.div)
-def negate_last(op: Op) -> Operand:
+def negate_last(op: Op) -> Value | None:
     """A sign moves outwards, until a sum takes it in. It also lets CSE see `a * b` in `-a * b`."""
     x, y = op.operands
     if positive := _negated(x):
@@ -67,7 +66,7 @@ def negate_last(op: Op) -> Operand:
 
 
 @rewrite(prim.add, prim.sub)
-def absorb_negation(op: Op) -> Operand:
+def absorb_negation(op: Op) -> Value | None:
     x, y = op.operands
     if positive := _negated(y):
         return x - positive if op.primitive is prim.add else x + positive
@@ -77,13 +76,13 @@ def absorb_negation(op: Op) -> Operand:
 
 
 @rewrite(prim.integer_pow, erases=True)
-def zeroth_power(op: Op) -> Operand:
+def zeroth_power(op: Op) -> Value | None:
     (x,) = op.operands
     return None if op.attrs["exponent"] else literal(prim.full_like(x, 1))
 
 
 @rewrite(prim.integer_pow, erases=True)
-def expand_small_power(op: Op) -> Operand:
+def expand_small_power(op: Op) -> Value | None:
     x, exponent = op.operands[0], op.attrs["exponent"]
     if exponent == -1:
         return 1 / x

@@ -4,7 +4,6 @@ import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
-from dy2stat.program.primitive import Operand
 from dy2stat.program.simplify.rewriter import rewrite
 from dy2stat.program.types import INT64, replace_axis
 
@@ -15,7 +14,7 @@ def unbroadcast(value: Value) -> Value:
     return op.operands[0] if op and op.is_static else value
 
 
-def stretch(value: Value, like: Value) -> Operand:
+def stretch(value: Value, like: Value) -> Value:
     return prim.broadcast(value, sizes=like.shape)
 
 
@@ -40,14 +39,14 @@ def _is_size_of(size: int | Value, x: Value, axis: int) -> bool:
 
 
 @rewrite(prim.dim)
-def read_size_at_its_source(op: Op) -> Operand:
+def read_size_at_its_source(op: Op) -> Value | None:
     """Equal unknown sizes then become one value, and reading them keeps nothing else alive."""
     (x,), axis = op.operands, op.attrs["axis"]
     inner = x.producer
     if inner is None:
         return None
     if inner.primitive in (prim.reshape, prim.broadcast, prim.sum_to):
-        return inner.sizes[axis]
+        return literal(inner.sizes[axis])
     if inner.primitive.elementwise:
         aligned = [(y, axis + y.ndim - x.ndim) for y in inner.operands]
         sizes = {prim.size_of(y, at) for y, at in aligned if at >= 0} - {1}
@@ -66,7 +65,7 @@ def keep_same_dtype(op: Op) -> Value | None:
 
 
 @rewrite(prim.reshape, prim.broadcast)
-def merge_with_own_kind(op: Op) -> Operand:
+def merge_reshapes_or_broadcasts(op: Op) -> Value | None:
     inner = op.operands[0].made_by(op.primitive)
     if inner and inner.is_static and op.is_static:
         return op.primitive(inner.operands[0], **op.attrs)
@@ -74,7 +73,7 @@ def merge_with_own_kind(op: Op) -> Operand:
 
 
 @rewrite(prim.broadcast)
-def broadcast_without_repeats(op: Op) -> Operand:
+def broadcast_without_repeats(op: Op) -> Value | None:
     x = op.operands[0]
     if op.is_static and x.type.size == op.result.type.size != 0:
         return prim.reshape(x, **op.attrs)
@@ -82,8 +81,8 @@ def broadcast_without_repeats(op: Op) -> Operand:
 
 
 @rewrite(prim.reshape, prim.transpose)
-def rearrange_one_value(op: Op) -> Operand:
-    """However equal elements are arranged, they stay one broadcast scalar."""
+def rearrange_one_value(op: Op) -> Value | None:
+    """A reshape or a transpose of a broadcast scalar is a broadcast of that scalar."""
     x = op.operands[0]
     source = unbroadcast(x)
     if source is not x and source.type.size == 1 and op.is_static:
@@ -92,7 +91,7 @@ def rearrange_one_value(op: Op) -> Operand:
 
 
 @rewrite(prim.sum_to)
-def name_summed_axes(op: Op) -> Operand:
+def sum_to_as_reduction(op: Op) -> Value | None:
     if not op.is_static:
         return None
     x = op.operands[0]
@@ -101,7 +100,7 @@ def name_summed_axes(op: Op) -> Operand:
 
 
 @rewrite(prim.sum_, prim.max_, prim.min_, prim.prod, erases=True)
-def reduce_single_elements(op: Op) -> Operand:
+def reduce_single_elements(op: Op) -> Value | None:
     x = op.operands[0]
     if op.is_static and all(x.shape[axis] == 1 for axis in op.attrs["axes"]):
         return prim.reshape(x, sizes=op.result.shape)
@@ -109,7 +108,7 @@ def reduce_single_elements(op: Op) -> Operand:
 
 
 @rewrite(prim.transpose)
-def merge_transposes(op: Op) -> Operand:
+def merge_transposes(op: Op) -> Value | None:
     """Two permutations in a row are one, and one that moves only axes of size 1 is a reshape."""
     x, perm = op.operands[0], op.attrs["perm"]
     if inner := x.made_by(prim.transpose):
@@ -133,7 +132,7 @@ def keep_whole_axis(op: Op) -> Value | None:
 
 
 @rewrite(prim.slice_, erases=True)
-def slice_what_was_joined(op: Op) -> Operand:
+def slice_of_concat(op: Op) -> Value | None:
     """A slice that lies within one piece of a concat or an unslice reads that piece."""
     inner, axis, (start, length) = op.operands[0].producer, op.attrs["axis"], op.attrs["sizes"]
     if not inner or inner.attrs.get("axis") != axis or op.attrs["step"] != 1 or start is None:
@@ -155,7 +154,7 @@ def slice_what_was_joined(op: Op) -> Operand:
 
 
 @rewrite(prim.take)
-def take_known_position(op: Op) -> Operand:
+def take_known_position(op: Op) -> Value | None:
     (x, index), axis = op.operands, op.attrs["axis"]
     size, position = x.shape[axis], index.constant
     if position is None or position.ndim or not size or not op.is_static:
@@ -167,7 +166,7 @@ def take_known_position(op: Op) -> Operand:
 
 
 @rewrite()
-def broadcast_last(op: Op) -> Operand:
+def broadcast_last(op: Op) -> Value | None:
     """Compute on the operands as they were before broadcasting, and repeat only the result."""
     sources = [unbroadcast(operand) for operand in op.operands]
     if sources == op.operands or not op.is_static or "sizes" in op.attrs or 0 in op.result.shape:
@@ -176,7 +175,7 @@ def broadcast_last(op: Op) -> Operand:
 
 
 @rewrite(prim.matmul)
-def absorb_transposes(op: Op) -> Operand:
+def absorb_transposes(op: Op) -> Value | None:
     for position, flag in enumerate(("transpose_a", "transpose_b")):
         x = op.operands[position]
         inner = x.made_by(prim.transpose)
@@ -187,8 +186,8 @@ def absorb_transposes(op: Op) -> Operand:
 
 
 @rewrite(prim.matmul)
-def multiply_one_row(op: Op) -> Operand:
-    """Equal rows give equal products."""
+def matmul_of_broadcast_row(op: Op) -> Value | None:
+    """A matmul of one broadcast row is that row's matmul, broadcast."""
     a, b = op.operands
     source = unbroadcast(a)
     if source is a or a.ndim != 2 or op.attrs["transpose_a"] or not op.is_static:
@@ -200,8 +199,8 @@ def multiply_one_row(op: Op) -> Operand:
 
 
 @rewrite(prim.matmul)
-def multiply_without_sum(op: Op) -> Operand:
-    """With one term to each sum, a product is elementwise."""
+def matmul_of_depth_one(op: Op) -> Value | None:
+    """With one term to each sum, a matmul is elementwise."""
     a, b = op.operands
     if not op.is_static or prim.summed_size(a.shape, op.attrs) != 1:
         return None

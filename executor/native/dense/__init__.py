@@ -1,6 +1,6 @@
-"""Threaded kernels for large matrix products and for convolutions."""
+"""Threaded kernels for large matmuls and for convolutions."""
 
 from dy2stat.executor.native.dense.kernel import Kernel
-from dy2stat.executor.native.dense.planning import is_large_product, plan, plan_shared, plan_sum
+from dy2stat.executor.native.dense.planning import is_large_matmul, plan, plan_shared, plan_sum
 
-__all__ = ["Kernel", "is_large_product", "plan", "plan_shared", "plan_sum"]
+__all__ = ["Kernel", "is_large_matmul", "plan", "plan_shared", "plan_sum"]

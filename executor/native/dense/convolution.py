@@ -1,4 +1,4 @@
-"""Convolution and its two transposes: the three products of weights, patches and outputs."""
+"""Convolution and its two transposes: the three matmuls of weights, patches and outputs."""
 
 import math
 from abc import abstractmethod
@@ -18,7 +18,7 @@ Shape = tuple[int, ...]
 
 
 class _Piece(NamedTuple):
-    """Where the images, the band of output lines and the block of channels of one product start."""
+    """Where the images, the band of output lines and the block of channels of one matmul start."""
 
     image: Numeric
     line: Numeric
@@ -58,17 +58,17 @@ class _Convolution(Kernel):
         self.band, self.block = self._choose_band_and_block()
         self.grid = self._grid(self.band, self.block)
         self.parts, self.patches = math.prod(self.grid), self._patches(self.band, self.block)
-        self.product = Gemm(dtype, target, *self._product_size(self.patches))
+        self.gemm = Gemm(dtype, target, *self._gemm_size(self.patches))
         gathered = self.filters * self.patches.columns if self.images > 1 else 0
         self.panels_start = self.patches.scratch + round_up(gathered, 64)
-        self.thread_scratch = self.panels_start + self.product.scratch
+        self.thread_scratch = self.panels_start + self.gemm.scratch
 
     @abstractmethod
     def _choose_band_and_block(self) -> tuple[int, int]:
-        """How many output lines and input channels one product covers."""
+        """How many output lines and input channels one matmul covers."""
 
     @abstractmethod
-    def _product_size(self, patches: Patches) -> tuple[int, int, int]:
+    def _gemm_size(self, patches: Patches) -> tuple[int, int, int]:
         """Its rows, columns and depth."""
 
     def _grid(self, band: int, block: int) -> Shape:
@@ -146,14 +146,14 @@ class Conv(_Convolution):
     def _choose_band_and_block(self) -> tuple[int, int]:
         return self._best_band(lambda band: self._suits(band, self.channels)), self.channels
 
-    def _product_size(self, patches: Patches) -> tuple[int, int, int]:
+    def _gemm_size(self, patches: Patches) -> tuple[int, int, int]:
         return self.filters, patches.columns, patches.rows
 
     def emit_part(
         self, f: Function, part: Numeric, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
         (outputs, images, weights), piece = arrays, self._piece(part)
-        self.product.emit(
+        self.gemm.emit(
             f,
             [self._outputs(own, outputs, piece)],
             [self._weights(weights, piece.group, 0)],
@@ -171,7 +171,7 @@ class ConvInput(_Convolution):
         block = _best_divisor(self.channels, 1, lambda block: self._suits(self.lines, block))
         return self.lines, block
 
-    def _product_size(self, patches: Patches) -> tuple[int, int, int]:
+    def _gemm_size(self, patches: Patches) -> tuple[int, int, int]:
         return patches.rows, patches.columns, self.filters
 
     def emit_part(
@@ -180,7 +180,7 @@ class ConvInput(_Convolution):
         (images, outputs, weights), piece = arrays, self._piece(part)
         f.zero(own, self.patches.scratch)
         self._exchange_outputs(f, own, outputs, piece, gather=True)
-        self.product.emit(
+        self.gemm.emit(
             f,
             [self.patches.matrix(f, own)],
             [self._weights(weights, piece.group, piece.channel).transposed()],
@@ -206,7 +206,7 @@ class ConvWeight(_Convolution):
         band = self._best_band(lambda band: self._fits_cache(band, min(self.channels, 16)))
         return band, _best_divisor(self.channels, 1, lambda block: self._fits_cache(band, block))
 
-    def _product_size(self, patches: Patches) -> tuple[int, int, int]:
+    def _gemm_size(self, patches: Patches) -> tuple[int, int, int]:
         return patches.rows, self.filters, patches.columns
 
     def emit_part(
@@ -222,11 +222,11 @@ class ConvWeight(_Convolution):
             self._exchange_outputs(f, own, outputs, piece, gather=True)
             a, b = self._unfold(f, own, images, piece), self._outputs(own, outputs, piece)
             if 4 * self.filters <= self.lanes:
-                size, depth = self.product.size, self.product.depth
+                size, depth = self.gemm.size, self.gemm.depth
                 call_shared(f, add_dot_products, total, a, b, size=size, depth=depth)
             else:
                 panels = own + self.panels_start
-                self.product.emit(f, [total], [a], b.transposed(), panels, accumulate=True)
+                self.gemm.emit(f, [total], [a], b.transposed(), panels, accumulate=True)
 
     def emit(self, f: Function, arrays: Sequence[Pointer], scratch: Pointer) -> None:
         super().emit(f, arrays, scratch)

@@ -32,7 +32,7 @@ class RegisterTile(NamedTuple):
 
 
 class Gemm:
-    """The blocking of a product with a result of `rows` by `columns`, summed over `depth`."""
+    """The blocking of a matmul with a result of `rows` by `columns`, summed over `depth`."""
 
     def __init__(self, dtype: np.dtype, target: Target, rows: int, columns: int, depth: int):
         self.size, self.depth = (rows, columns), depth
@@ -69,7 +69,7 @@ class Gemm:
         adding = f.const(accumulate, "bool")
         # With a stride that is passed at run time, A shares its code with a transposed one.
         a = [x._replace(columns=f.const(1)) if x.has_contiguous_rows else x for x in a]
-        call_shared(f, _product, c, a, b, *sizes, adding, *scratch, tile=self.tile)
+        call_shared(f, _multiply, c, a, b, *sizes, adding, *scratch, tile=self.tile)
 
 
 def add_dot_products(f: Function, c: Matrix, a: Matrix, b: Matrix, size: Size, depth: int) -> None:
@@ -97,7 +97,7 @@ def add_dot_products(f: Function, c: Matrix, a: Matrix, b: Matrix, size: Size, d
             place.store(total)
 
 
-def _product(
+def _multiply(
     f: Function,
     c: list[Matrix],
     a: list[Matrix],

@@ -1,4 +1,4 @@
-"""Matrix products, cut into a grid of parts."""
+"""Matmuls, cut into a grid of parts."""
 
 import math
 from collections.abc import Sequence
@@ -37,18 +37,18 @@ class Matmul(Kernel):
         super().__init__(dtype, target, threads, work)
         self.terms, self.passes = terms, passes
         self.batch, (self.rows, self.columns) = math.prod(shape[:-2]), shape[-2:]
-        self.products = [Gemm(dtype, target, self.rows, self.columns, t.depth) for t in terms]
-        self.thread_scratch = max(product.scratch for product in self.products)
-        self.height, self.width = self._part_shape(self.products[0])
+        self.gemms = [Gemm(dtype, target, self.rows, self.columns, t.depth) for t in terms]
+        self.thread_scratch = max(gemm.scratch for gemm in self.gemms)
+        self.height, self.width = self._part_shape(self.gemms[0])
         self.grid = ceil_div(self.columns, self.width), ceil_div(self.rows, self.height)
         self.parts = self.batch * math.prod(self.grid)
 
-    def _part_shape(self, product: Gemm) -> tuple[int, int]:
+    def _part_shape(self, gemm: Gemm) -> tuple[int, int]:
         """The cut that ends soonest. A part copies its columns of B, and reads its rows of A."""
         choices = [
             (
-                round_up(ceil_div(self.rows, down), product.tile.rows),
-                round_up(ceil_div(self.columns, across), product.tile.columns),
+                round_up(ceil_div(self.rows, down), gemm.tile.rows),
+                round_up(ceil_div(self.columns, across), gemm.tile.columns),
             )
             for down in range(1, 2 * self.threads + 1)
             for across in range(1, 4 * self.threads // down + 1)
@@ -70,11 +70,11 @@ class Matmul(Kernel):
         row, column = down * self.height, across * self.width
         size = f.minimum(self.rows - row, self.height), f.minimum(self.columns - column, self.width)
         c = [_stored(x, item, self.rows, self.columns).starting_at(row, column) for x in results]
-        for i, (term, product) in enumerate(zip(self.terms, self.products)):
+        for i, (term, gemm) in enumerate(zip(self.terms, self.gemms)):
             a = [_stored(next(operands), item, self.rows, term.depth, term.transpose_a) for _ in c]
             b = _stored(next(operands), item, term.depth, self.columns, term.transpose_b)
             a, b = [x.starting_at(row, 0) for x in a], b.starting_at(0, column)
-            product.emit(f, c, a, b, own, accumulate=i > 0, part=size)
+            gemm.emit(f, c, a, b, own, accumulate=i > 0, part=size)
 
 
 def _stored(

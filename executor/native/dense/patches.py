@@ -1,4 +1,4 @@
-"""An image laid out so that a convolution is a matrix product.
+"""An image laid out so that a convolution is a matmul.
 
 The matrix of patches has a row for each channel and tap of the kernel, and a column for each
 output pixel. Taps that lie above one another, a whole number of strides apart, see the same

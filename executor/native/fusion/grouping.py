@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from dy2stat.executor.native.fusion.loop_nest import Nest, nest_for
-from dy2stat.executor.native.fusion.matvec import DotProducts
+from dy2stat.executor.native.fusion.matvec import Matvec
 from dy2stat.executor.native.fusion.sweep import Sweep
 from dy2stat.executor.native.fusion.transposition import Transposition
 from dy2stat.executor.native.fusion.views import LAYOUT_OPS, StridedView, view_of_result
@@ -32,7 +32,7 @@ def fuse(
 
 
 def _step_for(nest: Nest, stored: set[Value], threads: int) -> Step:
-    special = Transposition.of(nest) or DotProducts.of(nest, threads)
+    special = Transposition.of(nest) or Matvec.of(nest, threads)
     return special or Sweep(nest, [v for v in _results(nest) if v in stored], threads)
 
 

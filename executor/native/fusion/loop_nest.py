@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dy2stat.executor.native import math
 from dy2stat.executor.native.fusion.views import StridedView
-from dy2stat.executor.native.ops.small_matmul import is_dot_products
+from dy2stat.executor.native.ops.small_matmul import is_matvec
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 
@@ -85,13 +85,13 @@ def nest_for(op: Op, view_of: Callable[[Value], StridedView]) -> Nest | None:
         return Nest.around(op, op.result.static_shape, reads)
     if primitive in REDUCTIONS:
         return Nest.around(op, reads[0].shape, reads, op.attrs["axes"], REDUCTIONS[primitive])
-    if primitive is prim.matmul and is_dot_products(op):
-        return _dot_products(op, *reads)
+    if primitive is prim.matmul and is_matvec(op):
+        return _matvec(op, *reads)
     return None
 
 
-def _dot_products(op: Op, a: StridedView, b: StridedView) -> Nest:
-    """A product with a vector: with the summed axis last in both, it is a sum of `a * b`."""
+def _matvec(op: Op, a: StridedView, b: StridedView) -> Nest:
+    """A matmul with a vector: with the summed axis last in both, it is a sum of `a * b`."""
     *batch, second_last, last = range(op.result.ndim)
     a = a.permute([*batch, last, second_last]) if op.attrs["transpose_a"] else a
     b = b if op.attrs["transpose_b"] else b.permute([*batch, last, second_last])

@@ -16,7 +16,7 @@ from dy2stat.program import primitives as prim
 _MOST_ROWS = 8
 
 
-class DotProducts(Step):
+class Matvec(Step):
     """Takes several rows at once. They share the vector's loads and the sums across lanes."""
 
     def __init__(self, term: Term, threads: int) -> None:
@@ -27,21 +27,21 @@ class DotProducts(Step):
         self.height = min(_MOST_ROWS, self.lanes, power_of_two_in(rows))
         self.parts = count_parts(rows * depth, threads)
         views = self.matrix[1:], self.vector[1:]
-        self.key = DotProducts, *views, len(self.inputs), term.op.result.dtype
+        self.key = Matvec, *views, len(self.inputs), term.op.result.dtype
 
     @staticmethod
-    def of(nest: Nest, threads: int) -> DotProducts | None:
+    def of(nest: Nest, threads: int) -> Matvec | None:
         term, *others = nest.terms
         if others or term.op.primitive is not prim.matmul or not term.op.result.is_float:
             return None
         strides = [view.strides for view in term.reads]
         if nest.reduced != (1,) or (0, 1) not in strides or any(s[1] != 1 for s in strides):
             return None
-        step = DotProducts(term, threads)
+        step = Matvec(term, threads)
         return step if nest.shape[1] <= LONGEST_SUM * step.lanes else None
 
     def describe(self) -> str:
-        return f"dot products of {self.matrix.shape[0]} rows of {self.matrix.shape[1]}"
+        return f"matvec of {self.matrix.shape[0]} rows of {self.matrix.shape[1]}"
 
     def emit(self, site: Site) -> None:
         with site.in_parallel(self.parts) as part:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from dy2stat.executor.native.llvm.body import Body
@@ -114,10 +114,10 @@ class Branch:
     def give(self, *values: Register) -> None:
         self._given = values
 
-    def then(self) -> Any:
+    def then(self) -> AbstractContextManager[None]:
         return self._arm(self._then)
 
-    def otherwise(self) -> Any:
+    def otherwise(self) -> AbstractContextManager[None]:
         return self._arm(self._otherwise)
 
     @contextmanager

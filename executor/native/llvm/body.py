@@ -35,7 +35,7 @@ class Body:
 
     @contextmanager
     def exact(self) -> Iterator[None]:
-        """Round each float operation as written, instead of fusing products into sums."""
+        """Round each float operation as written, instead of fusing multiplies into adds."""
         flags, self.float_flags = self.float_flags, ""
         try:
             yield

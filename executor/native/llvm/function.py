@@ -92,10 +92,10 @@ class Function(Body):
 
     # Constants and memory
 
-    def const(self, number: Any, dtype: np.dtype | str = "int64", lanes: int = 1) -> Numeric:
+    def const(self, number: float, dtype: np.dtype | str = "int64", lanes: int = 1) -> Numeric:
         return constant(self, number, vector(dtype, lanes))
 
-    def const_vector(self, numbers: Sequence[Any], dtype: np.dtype | str = "int64") -> Numeric:
+    def const_vector(self, numbers: Sequence[float], dtype: np.dtype | str = "int64") -> Numeric:
         """A constant with one of `numbers` in each lane."""
         lanes = [self.const(number, dtype) for number in numbers]
         if len(lanes) == 1:

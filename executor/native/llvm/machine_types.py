@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ class Type:
     is_pointer: bool
     text: str
 
-    def literal(self, number: Any) -> str:
+    def literal(self, number: float) -> str:
         """The text of a constant with `number` in every lane."""
         element = _scalar_literal(number, self.dtype)
         return element if self.lanes == 1 else f"splat ({vector(self.dtype).text} {element})"
@@ -56,7 +55,7 @@ def _intern(dtype: np.dtype, lanes: int, is_pointer: bool, text: str) -> Type:
     return _TYPES.setdefault((dtype, lanes, is_pointer), Type(dtype, lanes, is_pointer, text))
 
 
-def _scalar_literal(number: Any, dtype: np.dtype) -> str:
+def _scalar_literal(number: float, dtype: np.dtype) -> str:
     if dtype.kind == "b":
         return "true" if number else "false"
     if dtype.kind == "f":

@@ -108,7 +108,7 @@ class Numeric(Register):
     def lanes(self) -> int:
         return self.type.lanes
 
-    def like(self, number: Any) -> Numeric:
+    def like(self, number: float) -> Numeric:
         """A constant of this value's type."""
         return Numeric(self.body, self.type.literal(number), self.type)
 
@@ -272,7 +272,7 @@ class Pointer(Register):
         return value.cast(self._stored(1).dtype)
 
 
-def constant(body: Body, number: Any, type: Type) -> Numeric:
+def constant(body: Body, number: float, type: Type) -> Numeric:
     return Numeric(body, type.literal(number), type)
 
 

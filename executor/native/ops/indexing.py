@@ -72,7 +72,7 @@ def _check_range(site: Site, index: Buffer, length: Size) -> None:
     positions = index.data()
     for offset, lanes in each_vector(site.f, math.prod(index.shape()), 4):
         some = (positions + offset).load(lanes)
-        site.give_up_if(((some < -length) | (some >= length)).reduce("or"))
+        site.fault_if(((some < -length) | (some >= length)).reduce("or"))
 
 
 @contextmanager

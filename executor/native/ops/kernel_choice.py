@@ -14,7 +14,7 @@ from dy2stat.program.primitive import Primitive
 
 Kernel = Callable[[Site, Op], None]
 
-# These take any shapes, known or not. They check first, and give up before they write anything.
+# These kernels take any shapes, known or not. Each faults, if at all, before it writes anything.
 _KERNELS: dict[Primitive, Kernel] = {
     prim.dim: windows.dim,
     prim.reshape: windows.reshape,

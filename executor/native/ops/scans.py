@@ -43,7 +43,7 @@ def position_of_extreme(site: Site, op: Op) -> None:
     f, x, axis = site.f, site.buffer(op.operands[0]), op.attrs["axis"]
     shape = tuple(x.shape())
     outer, length, inner = around_axis(shape, axis)
-    site.give_up_if(length == 0)
+    site.fault_if(length == 0)
     source, goal = x.data(), site.buffer(op.result).allocate(replace_axis(shape, axis))
     with each_index(f, [outer, inner]) as (block, column):
         first = source + (block * length * inner + column)

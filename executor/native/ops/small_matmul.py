@@ -1,4 +1,4 @@
-"""Matrix products that are small or narrow, in register blocks of exactly the size they need."""
+"""Matmuls that are small or narrow, in register blocks of exactly the size they need."""
 
 import itertools
 import math
@@ -16,14 +16,14 @@ from dy2stat.executor.native.step import OpStep
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
 
-LARGEST_TURNED = 1 << 16  # elements; a larger matrix is not worth a transposed copy
+LARGEST_TRANSPOSED = 1 << 16  # elements; a larger matrix is not worth a transposed copy
 _NARROW = 8
 _BUSY_ACCUMULATORS = 8  # with fewer, each multiply-add waits for the one before it
 LONGEST_SUM = 1024  # terms; a longer sum is done in pieces, to lose fewer digits
 
 
 class Orientation(NamedTuple):
-    """A product whose vectors run along `columns`. If `swapped`, it is B'A' in place of AB."""
+    """A matmul whose vectors run along `columns`. If `swapped`, it is B'A' in place of AB."""
 
     rows: int
     columns: int
@@ -40,13 +40,15 @@ class Orientation(NamedTuple):
         if columns == 1:
             return Orientation(1, rows, depth, False, not first, True)
         fills_more_lanes = first and columns < _NARROW and rows >= 8 * columns and depth >= 16
-        spares_turning_b = second and 1 < rows < _NARROW and columns * depth > LARGEST_TURNED
-        if fills_more_lanes or (spares_turning_b and columns > rows):
+        spares_transposing_b = (
+            second and 1 < rows < _NARROW and columns * depth > LARGEST_TRANSPOSED
+        )
+        if fills_more_lanes or (spares_transposing_b and columns > rows):
             return Orientation(columns, rows, depth, not second, not first, True)
         return Orientation(rows, columns, depth, first, second, False)
 
 
-def is_dot_products(op: Op) -> bool:
+def is_matvec(op: Op) -> bool:
     """Whether the op multiplies a vector with rows that lie in memory along the summed axis."""
     form = Orientation.of(op)
     return form.rows == 1 and (form.transpose_b or form.columns == 1)
@@ -60,9 +62,11 @@ class SmallMatmul(OpStep):
         self.batch = math.prod(op.result.static_shape[:-2])
         self.parts = count_parts(self.batch * math.prod(form[:3]) // 4, threads)
         self.a, self.b = op.operands[:: -1 if form.swapped else 1]
-        self.turns_result = form.swapped and form.rows > 1
-        self.turned_b_bytes = aligned(byte_size(self.b.type)) * form.transpose_b
-        self.scratch_bytes = self.turned_b_bytes + byte_size(op.result.type) * self.turns_result
+        self.transposes_result = form.swapped and form.rows > 1
+        self.transposed_b_bytes = aligned(byte_size(self.b.type)) * form.transpose_b
+        self.scratch_bytes = (
+            self.transposed_b_bytes + byte_size(op.result.type) * self.transposes_result
+        )
 
     def emit(self, site: Site) -> None:
         form = self.form
@@ -71,7 +75,7 @@ class SmallMatmul(OpStep):
             self._transpose(site, self._right(site), given, form.columns, form.depth)
         with site.in_parallel(self.parts) as part:
             self._multiply(site, part)
-        if self.turns_result:
+        if self.transposes_result:
             result = site.address(self.op.result)
             self._transpose(site, result, self._goal(site), form.rows, form.columns)
 
@@ -79,9 +83,9 @@ class SmallMatmul(OpStep):
         return site.scratch().cast(self.b.dtype) if self.form.transpose_b else site.address(self.b)
 
     def _goal(self, site: Site) -> Pointer:
-        if not self.turns_result:
+        if not self.transposes_result:
             return site.address(self.op.result)
-        return (site.scratch() + site.number(self.turned_b_bytes)).cast(self.b.dtype)
+        return (site.scratch() + site.number(self.transposed_b_bytes)).cast(self.b.dtype)
 
     def _multiply(self, site: Site, part: Size) -> None:
         form, a, b, c = self.form, site.address(self.a), self._right(site), self._goal(site)

@@ -60,7 +60,7 @@ def _stretched_strides(site: Site, small: Sequence[Size], large: Sequence[Size])
     f, added = site.f, len(large) - len(small)
     strides: list[Size] = [0] * added
     for size, extent, stride in zip(small, large[added:], row_major_strides(small)):
-        site.give_up_if((size != 1) & (size != extent))
+        site.fault_if((size != 1) & (size != extent))
         strides.append(f.select(f.const(1) == size, f.const(0), stride))
     return strides
 
@@ -99,7 +99,7 @@ def _sum(site: Site, op: Op, kept: Sequence[Size], shape: Sequence[Size]) -> Non
     with branch.then():
         f.copy(goal, source, size)
     with branch.otherwise():
-        site.give_up_if((size > _LARGEST_SUM) | (goal.dtype.kind == "b"))
+        site.fault_if((size > _LARGEST_SUM) | (goal.dtype.kind == "b"))
         f.zero(goal, math.prod(shape))
         with f.when(size > 0), each_index(f, large) as index:
             total = goal + offset_of(index, strides)

@@ -18,7 +18,7 @@ def dim(site: Site, op: Op) -> None:
 def reshape(site: Site, op: Op) -> None:
     x, shape = site.buffer(op.operands[0]), site.sizes(op)
     size = math.prod(x.shape())
-    site.give_up_if(size != math.prod(shape))
+    site.fault_if(size != math.prod(shape))
     site.f.copy(site.buffer(op.result).allocate(shape), x.data(), size)
 
 
@@ -66,7 +66,7 @@ def _check_window(site: Site, op: Op, start: Size, length: Size, total: Size) ->
     step = op.attrs["step"]
     room = total - 1 - start if step > 0 else start
     overruns = room // min(abs(step), LARGEST_BYTES) < length - 1
-    site.give_up_if((length < 0) | (length > 0) & ((start < 0) | (start >= total) | overruns))
+    site.fault_if((length < 0) | (length > 0) & ((start < 0) | (start >= total) | overruns))
 
 
 def _copy_window(

@@ -2,9 +2,8 @@
 
 import ctypes
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -57,7 +56,7 @@ class Binding:
     """
 
     def __init__(
-        self, settings: dict[Plan, Any], ports: Sequence[tuple[int, TensorType]], keep: object
+        self, settings: Mapping[Plan, object], ports: Sequence[tuple[int, TensorType]], keep: object
     ) -> None:
         self._kept = [keep]
         header = {
@@ -76,14 +75,14 @@ class Binding:
         # The spare workspace may be as large as it is for the sake of this program alone.
         weakref.finalize(self, ctypes.PYFUNCTYPE(None)(_address("trim"))).atexit = False
 
-    def _word(self, entry: Any) -> int:
+    def _word(self, entry: object) -> int:
         if isinstance(entry, int):
             return entry
         self._kept.append(entry)
         return entry.ctypes.data if isinstance(entry, np.ndarray) else id(entry)
 
 
-def _port(slot: int, type: TensorType) -> dict[Port, Any]:
+def _port(slot: int, type: TensorType) -> dict[Port, object]:
     return {
         Port.SLOT: slot,
         Port.DTYPE: DTYPES[type.dtype.name],
@@ -94,7 +93,7 @@ def _port(slot: int, type: TensorType) -> dict[Port, Any]:
     }
 
 
-def _conform(type: TensorType, argument: Any) -> Array:
+def _conform(type: TensorType, argument: object) -> Array:
     array = np.asarray(argument)
     if array.dtype != type.dtype or array.shape != type.shape:
         raise ValueError(f"this code was compiled for an input of {type}, not {type_of(array)}")

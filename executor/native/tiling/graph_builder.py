@@ -68,7 +68,7 @@ class _GraphBuilder:
         if op.primitive is prim.broadcast:
             return self._repeat(x, result)
         if op.primitive is prim.matmul and x.ndim > 2:
-            return self._small_products(op)
+            return self._row_matmuls(op)
         if op.primitive is prim.matmul:
             weight, transposed = op.operands[1], op.attrs["transpose_b"]
             return self._add(nodes.WeightMatmul(dtype, width, (self.node(x),), weight, transposed))
@@ -129,8 +129,8 @@ class _GraphBuilder:
         inputs = (self._operand(x, result),)
         return self._add(nodes.Map(x.dtype, self._width(result), inputs, prim.copy, {}))
 
-    def _small_products(self, op: Op) -> TileNode:
-        """Each row has its own two matrices. Lay out the terms of their product, and add them."""
+    def _row_matmuls(self, op: Op) -> TileNode:
+        """Each row has its own two matrices. Lay out the terms of their matmul, and add them."""
         left, right = (
             np.arange(1, self._width(x) + 1).reshape(x.static_shape[-2:]) for x in op.operands
         )

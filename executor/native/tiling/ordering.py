@@ -1,6 +1,6 @@
 """Orders the nodes of a tile, and fuses the elementwise ones into loops.
 
-Products run as early as they can. That brings together those that share a weight, and frees what
+Matmuls run as early as they can. That brings together those that share a weight, and frees what
 a weight's gradient reads. Elementwise nodes run as late as they can, so all that lies between two
 layers becomes one loop, and a cheap result is computed again instead of being kept.
 """
@@ -21,7 +21,7 @@ from dy2stat.executor.native.tiling.nodes import (
 )
 from dy2stat.program import primitives as prim
 
-Time = tuple[int, int]  # how many products lie before, and how many other nodes since the last
+Time = tuple[int, int]  # how many matmuls lie before, and how many other nodes since the last
 
 _CHEAP = {prim.add, prim.sub, prim.mul, prim.neg, prim.copy, prim.where, prim.lt, prim.le}
 _MOST_REPEATED = 12  # operations, to save the store and the loads of one value

@@ -20,7 +20,7 @@ _EMITTERS: dict[type[nodes.TileNode], Callable[..., None]] = {
     nodes.Load: transfers.emit_load,
     nodes.Store: transfers.emit_store,
     nodes.Scatter: transfers.emit_scatter,
-    nodes.WeightMatmul: weight_matmul.emit_product,
+    nodes.WeightMatmul: weight_matmul.emit_weight_matmul,
     nodes.Pick: features.emit_pick,
     nodes.Fold: features.emit_fold,
 }

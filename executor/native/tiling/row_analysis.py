@@ -20,7 +20,7 @@ from dy2stat.program.types import Array
 FEWEST_ROWS = 64
 _MOST_FEATURES = 1024
 _LARGEST_WEIGHT = 256 * 1024  # bytes; each tile reads all of it, so it has to stay in cache
-_MOST_TERMS = 128  # in the product of two matrices of one row, which lists them all
+_MOST_TERMS = 128  # in the matmul of two matrices of one row, which lists them all
 _TARGETS_PER_ROW = 4  # of a scatter, whose whole result each thread clears and adds up
 
 REDUCTIONS = (prim.sum_, prim.max_, prim.min_)

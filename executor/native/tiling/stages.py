@@ -48,7 +48,7 @@ def find_stages(block: Block) -> list[Stage]:
 
 
 def _better_timing(chains: Chains) -> Chains:
-    """Where gradients wait for a count, say, the loss had better wait too and share their stage."""
+    """Run ops as late as they can, if that is cheaper: a loss then shares its gradients' stage."""
     if not any(chains.round[op] for op in chains.tiled):
         return chains
     totals, keeps = chains.totals(), _costly(chains).__contains__
@@ -83,7 +83,7 @@ def _is_result(value: Value, chains: Chains) -> bool:
 
 
 def _is_compared(op: Op, chains: Chains) -> bool:
-    """A gradient looks for the maximum by equality, and a repeat may round differently."""
+    """Whether a max or a min reads the op. Its VJP tests equality, which a repeat may break."""
     return any(
         user and user.primitive in (prim.max_, prim.min_) for user in chains.users[op.result]
     )

@@ -109,8 +109,8 @@ def test_run_time_sizes_broadcast():
     def f(x, n):
         some, one = first(x, n % 4), first(x, n * 0 + 1)
         table = prim.reshape(some, sizes=(n % 4, 1)) * some + one
-        turned = prim.transpose(table * 2 + some, perm=(1, 0))
-        return [turned, prim.sum_(table, axes=(0,)), prim.sum_to(table, sizes=(n * 0 + 1,))]
+        transposed = prim.transpose(table * 2 + some, perm=(1, 0))
+        return [transposed, prim.sum_(table, axes=(0,)), prim.sum_to(table, sizes=(n * 0 + 1,))]
 
     agree_for_each_count(f, X)
 

@@ -96,7 +96,7 @@ def test_batched_matmul_on_any_number_of_threads(threads):
     check_matmul(131, 70, 203, True, True, batch=(2, 1), dtype="float64", threads=threads)
 
 
-def test_small_thin_empty_and_integer_products_are_declined():
+def test_small_thin_empty_and_integer_matmuls_are_declined():
     flags = {"transpose_a": False, "transpose_b": False}
     for a, b, dtype in [
         ((10, 40), (40, 40), "float32"),

@@ -1,4 +1,4 @@
-"""Fused loops, small products and copies, on shapes around the edges of a vector."""
+"""Fused loops, small matmuls and copies, on shapes around the edges of a vector."""
 
 import itertools
 
@@ -19,7 +19,7 @@ EDGES = [1, 3, 8, 17, 64, 300]
 FLAGS = list(itertools.product([False, True], repeat=2))
 
 
-def product(a, b, transpose_a=False, transpose_b=False):
+def matmul(a, b, transpose_a=False, transpose_b=False):
     return prim.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
 
 
@@ -73,7 +73,7 @@ def test_extremes_keep_nan_and_take_bools():
 def test_a_long_float32_sum_keeps_its_digits():
     x = np.full((400_000, 2), 0.1, "float32")
     agree(lambda v: [total(v), prim.sum_(v, axes=(0,))], x)
-    agree(lambda v: product(v, v, transpose_a=True), x[:100_000] * 0 + 1.25)
+    agree(lambda v: matmul(v, v, transpose_a=True), x[:100_000] * 0 + 1.25)
 
 
 @pytest.mark.usefixtures("three_threads")
@@ -89,11 +89,20 @@ def test_large_work_is_shared_among_threads(shape):
 @pytest.mark.parametrize("perm", [(0, 2, 1), (2, 1, 0), (1, 0, 2)])
 def test_views_are_read_in_place_or_copied(perm):
     def f(x):
-        turned = prim.transpose(x, perm=perm)
+        transposed = prim.transpose(x, perm=perm)
         every_other = prim.slice_(x, axis=2, step=2, sizes=(1, 8))
         row = prim.slice_(x, axis=0, step=1, sizes=(1, 1))
-        flat = prim.reshape(turned, sizes=(3 * 9 * 17,))
-        return [turned, flat * 2, every_other + 1, prim.flip(x, 2) * x, row, prim.exp(row), x, x]
+        flat = prim.reshape(transposed, sizes=(3 * 9 * 17,))
+        return [
+            transposed,
+            flat * 2,
+            every_other + 1,
+            prim.flip(x, 2) * x,
+            row,
+            prim.exp(row),
+            x,
+            x,
+        ]
 
     agree(f, *randoms((3, 9, 17)))
 
@@ -113,12 +122,12 @@ def test_views_are_read_in_place_or_copied(perm):
         (3, 300, 301),
     ],
 )
-def test_products(sizes, transpose_a, transpose_b):
+def test_matmuls(sizes, transpose_a, transpose_b):
     m, k, n = sizes
     shapes = (k, m) if transpose_a else (m, k), (n, k) if transpose_b else (k, n)
 
     def f(a, b, batch_a, batch_b):
-        return [product(*pair, transpose_a, transpose_b) for pair in [(a, b), (batch_a, batch_b)]]
+        return [matmul(*pair, transpose_a, transpose_b) for pair in [(a, b), (batch_a, batch_b)]]
 
     batched = randoms(*[(2, *shape) for shape in shapes], dtype="float64")
     agree(f, *randoms(*shapes), *batched)
@@ -127,8 +136,8 @@ def test_products(sizes, transpose_a, transpose_b):
 @pytest.mark.usefixtures("three_threads")
 @pytest.mark.parametrize("sizes", [(5003, 70, 3), (1, 700, 1301), (3, 70_001, 5)])
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
-def test_large_narrow_products(sizes, dtype):
-    agree(product, *randoms(sizes[:2], sizes[1:], dtype=dtype))
+def test_large_narrow_matmuls(sizes, dtype):
+    agree(matmul, *randoms(sizes[:2], sizes[1:], dtype=dtype))
 
 
 @pytest.mark.parametrize("inner", [1, 3, 21])
@@ -149,14 +158,14 @@ def test_indexing_and_joining(inner):
 
 def test_empty_tensors():
     def f(x, y):
-        return [prim.exp(x), prim.sum_(x, axes=(0,)), prim.concat(x, y, axis=0), product(x, y)]
+        return [prim.exp(x), prim.sum_(x, axes=(0,)), prim.concat(x, y, axis=0), matmul(x, y)]
 
     agree(f, *randoms((0, 3), (3, 3)), interpreted=True)
 
 
 def training_step(x, w, count):
     def step(state, _):
-        y = prim.tanh(product(state[0], w))
+        y = prim.tanh(matmul(state[0], w))
         return True, cond(total(y) > 0, lambda: [y * x], lambda: [prim.exp(-y)]), []
 
     (y,) = loop(step, [x], limit=count).carries

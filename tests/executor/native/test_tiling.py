@@ -95,15 +95,15 @@ def test_other_targets(name):
 
 
 @pytest.mark.parametrize("widths", [(1, 2), (3, 17), (16, 16), (33, 5), (48, 64), (100, 10)])
-def test_products_of_any_width(widths):
-    def products(x, y, w):
+def test_matmuls_of_any_width(widths):
+    def matmuls(x, y, w):
         z = dot(x, w) * y
         terms = dot(x, y, transpose_a=True) + dot(x * x, z, transpose_a=True)
         return dot(z, w, transpose_b=True), terms
 
     k, n = widths
     arrays = normal((203, k), (203, n), (k, n), dtype="float32")
-    check(products, *arrays, stages=1, includes=[prim.matmul])
+    check(matmuls, *arrays, stages=1, includes=[prim.matmul])
 
 
 def test_the_terms_of_a_gradient_share_one_sum():
@@ -304,7 +304,7 @@ def test_few_rows_are_left_alone(shapes):
     assert not steps_of(lambda x, w: prim.tanh(dot(x, w)), *normal(*shapes))
 
 
-def test_matrix_vector_products_are_left_alone():
+def test_matrix_vector_matmuls_are_left_alone():
     def slope(x, w):
         return dot(x, prim.sigmoid(dot(x, w)), transpose_a=True)
 

@@ -17,13 +17,13 @@ from tests.program.support import build, total
 SETTINGS = {"stride": (2, 2), "padding": (1, 1, 1, 1), "dilation": (1, 1), "groups": 1}
 
 
-def product(a, b):
+def matmul(a, b):
     return prim.matmul(a, b, transpose_a=False, transpose_b=False)
 
 
 def gradient_penalty(x, kernel, weight):
     features = prim.reshape(prim.sin(prim.conv(x, kernel, **SETTINGS)), sizes=(9, 360))
-    score = total(prim.tanh(product(features, weight)))
+    score = total(prim.tanh(matmul(features, weight)))
     (slope,) = gradients([score], [x])
     return gradients([score + total(slope * slope)], [kernel, weight])
 
@@ -45,21 +45,21 @@ def test_a_gradient_penalty_on_every_target(name, dtype):
             assert "main" in assembly(Translation(program, threads=2).unit.module)
 
 
-def test_a_product_that_is_read_twice_is_not_merged_into_a_sum():
+def test_a_matmul_that_is_read_twice_is_not_merged_into_a_sum():
     def f(a, b, c):
-        shared = product(a, b)
-        return [product(a, c) + product(c, b) + product(b, b) + shared, shared]
+        shared = matmul(a, b)
+        return [matmul(a, c) + matmul(c, b) + matmul(b, b) + shared, shared]
 
     assert "sum of 3 blocked" in agree(f, *randoms(*[(270, 270)] * 3)).explain()
 
 
-def test_independent_products_share_their_weight():
+def test_independent_matmuls_share_their_weight():
     def f(x, y, z, w):
-        first = [prim.tanh(product(rows, w) / 50) for rows in (x, y, z)]
-        return [product(first[0], w), product(first[1] + first[2], w), first[0]]
+        first = [prim.tanh(matmul(rows, w) / 50) for rows in (x, y, z)]
+        return [matmul(first[0], w), matmul(first[1] + first[2], w), first[0]]
 
     outline = agree(f, *randoms(*[(11, 301)] * 3, (301, 301))).explain()
-    assert "3 blocked products with one" in outline and "2 blocked products with one" in outline
+    assert "3 blocked matmuls with one" in outline and "2 blocked matmuls with one" in outline
 
 
 def test_concurrent_callers_get_the_same_bits_with_or_without_the_pool():

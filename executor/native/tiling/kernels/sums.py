@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.tiling.kernels.interleaving import Interleaving, interleave
 from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile, block_size, blocks
-from dy2stat.executor.native.tiling.kernels.weight_matmul import add_products
+from dy2stat.executor.native.tiling.kernels.weight_matmul import add_outer_product
 from dy2stat.executor.native.tiling.nodes import Sink, TileNode
 from dy2stat.program import ir
 
@@ -115,7 +115,7 @@ def _outer_sums(
                     vectors = [(right + j * chunk_stride).load(lanes) for j in range(chunks)]
                     runs = [(left + i * height).load(form.run) for i in range(features)]
                     runs = [x.splat(lanes) if form.run == 1 else x.shuffle(repeats) for x in runs]
-                    row.next(*add_products(f, row.carried, runs, vectors))
+                    row.next(*add_outer_product(f, row.carried, runs, vectors))
                 term.next(*row.results)
             corner = accumulator + (feature * form.chunks + chunk) * lanes
             for position, total in enumerate(term.results):

@@ -1,17 +1,17 @@
-"""The product of a tile with a weight. Each weight is read as a scalar, for all rows at once."""
+"""The matmul of a tile with a weight. Each weight is read as a scalar, for all rows at once."""
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile, block_size, blocks
 from dy2stat.executor.native.tiling.nodes import WeightMatmul
 
 
-def emit_product(tile: Tile, node: WeightMatmul) -> None:
+def emit_weight_matmul(tile: Tile, node: WeightMatmul) -> None:
     (x,) = node.inputs
     places = tile.slot(node), tile.slot(x), tile.address(node.weight)
-    tile.call(_product, *places, depth=x.width, width=node.width, transposed=node.transposed)
+    tile.call(_multiply, *places, depth=x.width, width=node.width, transposed=node.transposed)
 
 
-def _product(
+def _multiply(
     f: Function,
     geometry: Geometry,
     out: Pointer,
@@ -34,13 +34,13 @@ def _product(
                 feature, weights = column + loop.index * height, block + loop.index * along_depth
                 vectors = [(feature + start).load(lanes) for start in starts]
                 scalars = [weights[i * along_width].splat(lanes) for i in range(size)]
-                loop.next(*add_products(f, loop.carried, scalars, vectors))
+                loop.next(*add_outer_product(f, loop.carried, scalars, vectors))
             goal = out + (first * height + row.index)
             for i, total in enumerate(loop.results):
                 (goal + (i // across * height + i % across * lanes)).store(total)
 
 
-def add_products(
+def add_outer_product(
     f: Function, totals: list[Numeric], left: list[Numeric], right: list[Numeric]
 ) -> list[Numeric]:
     """Add to `totals` the product of each of `left` with each of `right`."""
