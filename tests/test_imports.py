@@ -61,7 +61,7 @@ def loaded_by(script):
 def test_eager_mode_loads_no_compiler_and_no_heavy_dependency():
     loaded = loaded_by("x = ds.ones([2]); x.stop_gradient = False; x.softmax().norm().backward()")
     assert not loaded & {"astor", "gast", "llvmlite", "mpi4py", "onnx", "safetensors", "scipy"}
-    assert not loaded & {"_transpiler", "executor.run", "nn", "program.file", "program.gradients"}
+    assert not loaded & {"_tracer", "executor.run", "nn", "program.file", "program.gradients"}
 
 
 def test_a_compiled_call_loads_nothing_for_files_or_layers():

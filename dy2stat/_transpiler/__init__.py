@@ -1,6 +1,8 @@
-"""Turns Python functions into ones that can be traced, control flow included.
+"""Rewrites a function's syntax so that a tracer sees its control flow, calls, reads and writes.
 
-`analysis` annotates a function's tree, `converters` rewrite each construct into a call, and
-`operators` answer those calls with plain Python or with ops. `state` follows what the function
-reads and writes on the way.
+`analysis` annotates the tree, and `converters` turn each construct into a call of an operator.
+Whoever instantiates the converted code supplies the operators: see `dy2stat._tracer`.
 """
+
+OPERATORS = "_jit_"
+"""The free variable through which converted code reaches the operators."""

@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import TypeVar
 
-from dy2stat._transpiler import source
-
-OPERATORS = "_jit_"
-"""The name by which converted code reaches the `operators` package."""
+from dy2stat._transpiler import OPERATORS, source
 
 T = TypeVar("T")
 

@@ -6,10 +6,9 @@ from types import CodeType
 
 import gast
 
-from dy2stat._transpiler import source, syntax
+from dy2stat._transpiler import OPERATORS, source, syntax
 from dy2stat._transpiler.analysis import liveness, names
 from dy2stat._transpiler.analysis.jumps import needs_real_jumps
-from dy2stat._transpiler.convert import OPERATORS
 from dy2stat._transpiler.converters.access import Access
 from dy2stat._transpiler.converters.classes import Classes
 from dy2stat._transpiler.converters.comprehensions import Comprehensions

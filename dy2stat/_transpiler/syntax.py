@@ -5,7 +5,7 @@ from typing import Any
 
 import gast
 
-from dy2stat._transpiler.convert import OPERATORS
+from dy2stat._transpiler import OPERATORS
 
 # gast makes its classes at import time, so a type checker knows nothing about them.
 Node = Any

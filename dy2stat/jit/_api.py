@@ -5,7 +5,7 @@ from types import FunctionType
 from typing import Any
 
 from dy2stat._core.state import state
-from dy2stat._transpiler.library import NOT_TO_STATIC
+from dy2stat._tracer.library import NOT_TO_STATIC
 from dy2stat.jit._function import Options, StaticFunction
 
 

@@ -10,11 +10,11 @@ from dy2stat._core import dtypes
 from dy2stat._core.program_call import ProgramFunction
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor, wrap
-from dy2stat._transpiler.merging.forms import Form, Freezer, rebuild
-from dy2stat._transpiler.merging.raising import defer, may_be_ours, traced_leaves, unexpected
-from dy2stat._transpiler.tracer import Tracer
+from dy2stat._tracer.merging.forms import Form, Freezer, rebuild
+from dy2stat._tracer.merging.raising import defer, may_be_ours, traced_leaves, unexpected
+from dy2stat._tracer.tracer import Tracer
+from dy2stat.jit._epilogue import Epilogue
 from dy2stat.jit._input_spec import InputSpec, described, map_nest
-from dy2stat.jit._replay import Replay
 from dy2stat.program.collector import collector_paused
 from dy2stat.program.location import ConversionError, Location, locate, user_location
 
@@ -132,15 +132,15 @@ def _entry(tracer: Tracer, call: Call, backend: str | None) -> Entry:
     script, was_recording = tracer.guards.script, state.grad_enabled
     with tracer.running(), recording(was_recording):
         admit_call(tracer, call)
-        replay = Replay(tracer, call.location)
+        epilogue = Epilogue(tracer, call.location)
         result, has_returned = run_converted(tracer, call)
-        returned = replay.render(replay.freeze(result), "the result")
+        returned = epilogue.render(epilogue.freeze(result), "the result")
         if has_returned:
-            replay.add_writes()
+            epilogue.add_writes()
         if state.grad_enabled != was_recording:
             script.do(f"{script.constant(state)}.grad_enabled = {state.grad_enabled}")
             state.grad_enabled = was_recording
-        compiled = replay.finish(returned, backend)
+        compiled = epilogue.finish(returned, backend)
         tracer.guards.finish()
     forms = {site: _stripped(form) for site, form in tracer.exceptions.items()}
     return Entry(script.compile(), call.signature(), compiled, exceptions=forms)

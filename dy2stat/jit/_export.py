@@ -9,15 +9,15 @@ import numpy as np
 
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
-from dy2stat._transpiler.merging.forms import Form, Freezer, Leaf, Stack, Tree, Union, describe
-from dy2stat._transpiler.merging.values import Text
-from dy2stat._transpiler.state.places import TensorState
-from dy2stat._transpiler.tracer import TRACING, Tracer
+from dy2stat._tracer.merging.forms import Form, Freezer, Leaf, Stack, Tree, Union, describe
+from dy2stat._tracer.merging.values import Text
+from dy2stat._tracer.state.places import TensorState
+from dy2stat._tracer.tracer import TRACING, Tracer
 from dy2stat.jit._compile import OPAQUE, Call, admit_call, run_converted, with_fewest_unrolled
+from dy2stat.jit._epilogue import Epilogue
 from dy2stat.jit._errors import without_our_frames
 from dy2stat.jit._function import StaticFunction
 from dy2stat.jit._input_spec import InputSpec, example, map_nest
-from dy2stat.jit._replay import Replay
 from dy2stat.program import primitives as prim
 from dy2stat.program.file.nest import SCALARS, Nest
 from dy2stat.program.ir import Program, Value
@@ -125,18 +125,18 @@ def _trace(tracer: Tracer, call: Call, all_trainable: bool) -> Exported:
     with tracer.running(), recording(True):
         admit_call(tracer, call)
         result, _ = run_converted(tracer, call)
-        replay = Replay(tracer, call.location)
-        outputs = _output_nest(replay, Freezer(tracer)(result), call)
-        replay.add_tensor_writes()
+        epilogue = Epilogue(tracer, call.location)
+        outputs = _output_nest(epilogue, Freezer(tracer)(result), call)
+        epilogue.add_tensor_writes()
         _check_forgets_nothing(tracer, call)
-        program = tracer.finish(replay.outputs)
+        program = tracer.finish(epilogue.outputs)
     tensors = [given.tensor for given in tracer.inputs if given.tensor is not None]
     positions = {key: position for position, key in enumerate(typed)}
     specs = [
         InputSpec(spec.shape, spec.dtype, value.name, spec.stop_gradient)
         for (_, spec), value in zip(typed.values(), program.inputs)
     ]
-    written = [given.tensor for given, _ in replay.written if given.tensor is not None]
+    written = [given.tensor for given, _ in epilogue.written if given.tensor is not None]
     if any(id(tensor) in typed for tensor in written):
         raise ConversionError(
             "a saved program cannot write to its arguments",
@@ -177,24 +177,24 @@ def _input_nest(value: Any, positions: dict[int, int]) -> Nest:
 
 
 def _output_nest(
-    replay: Replay, form: Form, call: Call, columns: Iterator[Value] | None = None
+    epilogue: Epilogue, form: Form, call: Call, columns: Iterator[Value] | None = None
 ) -> Nest:
     """Inside the item of a list that grew in a loop, each open leaf takes one of `columns`."""
 
     def inner(part: Form) -> Nest:
-        return _output_nest(replay, part, call, columns)
+        return _output_nest(epilogue, part, call, columns)
 
     if isinstance(form, Leaf) and (form.symbol or form.is_open):
         tag = "number" if form.is_number else "tensor"
         if columns is not None:
             column = next(columns)
-            return {tag: replay.output(prim.detach(column) if form.stop_gradient else column)}
+            return {tag: epilogue.output(prim.detach(column) if form.stop_gradient else column)}
         if form.symbol:
-            return {tag: replay.leaf_output(form.symbol)}
+            return {tag: epilogue.leaf_output(form.symbol)}
     if isinstance(form, Stack):
-        return {"rows": _output_nest(replay, form.item, call, iter(form.columns or ()))}
+        return {"rows": _output_nest(epilogue, form.item, call, iter(form.columns or ()))}
     if isinstance(form, Union) and form.tag is not None:
-        return {"choice": {"by": replay.output(form.tag), "options": [*map(inner, form.options)]}}
+        return {"choice": {"by": epilogue.output(form.tag), "options": [*map(inner, form.options)]}}
     if isinstance(form, Tree):
         layout, parts = form.layout, [*map(inner, form.parts)]
         if issubclass(layout.kind, list | tuple):

@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 
 from dy2stat._core.program_call import ProgramFunction
 from dy2stat._core.state import state
+from dy2stat._tracer.state.script import Miss
+from dy2stat._tracer.tracer import TRACING
 from dy2stat._transpiler.convert import as_text, conversion_of, keep_source
-from dy2stat._transpiler.state.script import Miss
-from dy2stat._transpiler.tracer import TRACING
 from dy2stat.executor.run import choose_backend
 from dy2stat.jit._compile import EAGER, Call, Entry, compile_call
 from dy2stat.jit._errors import ConversionWarning, without_our_frames

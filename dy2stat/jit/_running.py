@@ -9,7 +9,7 @@ from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.tracing import Trace
 from dy2stat._core.writes import overwrite, update
-from dy2stat._transpiler.merging.forms import Form, rebuild
+from dy2stat._tracer.merging.forms import Form, rebuild
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import Op, Value

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2stat._core.state import call_user, state
-from dy2stat._transpiler.operators import prelude
+from dy2stat._tracer.operators import polyfills
 from dy2stat.static._control import append_cond, append_while
 from dy2stat.static._program import in_dynamic_mode
 
@@ -23,7 +23,7 @@ def cond(
     """
     branches = true_fn or _nothing, false_fn or _nothing
     if state.trace is None or in_dynamic_mode():
-        return call_user(prelude.cond, pred, *branches)
+        return call_user(polyfills.cond, pred, *branches)
     return append_cond(state.trace, pred, *branches)
 
 
@@ -41,7 +41,7 @@ def while_loop(
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
         raise TypeError("while_loop: loop_vars must be a list or tuple that is not empty")
     if state.trace is None or in_dynamic_mode():
-        return list(call_user(prelude.while_loop, cond, body, list(loop_vars)))
+        return list(call_user(polyfills.while_loop, cond, body, list(loop_vars)))
     return append_while(state.trace, cond, body, list(loop_vars))
 
 

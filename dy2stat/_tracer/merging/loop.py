@@ -1,0 +1,170 @@
+"""A loop on a tensor: the body is traced until the forms of what it changes stay the same."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dy2stat._tracer.merging.forms import NOTHING, Conflict, Form, Freezer, Stack, Union
+from dy2stat._tracer.merging.joining import Joiner
+from dy2stat._tracer.merging.packing import (
+    Matches,
+    Unpacker,
+    concatenate,
+    distribute,
+    match,
+    open_parts,
+    pack,
+    pack_all,
+    types_of,
+)
+from dy2stat._tracer.merging.padding import require_equal, unknown_sizes
+from dy2stat._tracer.merging.paths import Path, Variables, explore, settle
+from dy2stat._tracer.merging.values import NO_RESULT, Lost, scalar
+from dy2stat._tracer.state.places import MISSING, Place
+from dy2stat._tracer.state.session import Session
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Block, Value, current_builder, literal
+from dy2stat.program.location import ConversionError, user_location
+from dy2stat.program.regions import UNLIMITED, append_loop
+from dy2stat.program.types import COUNT
+
+_MOST_ROUNDS = 24
+_MOST_OPTIONS = 6
+
+Step = Callable[[Value, list[Value]], Any]
+"""Takes the number of the iteration and an item of each sequence; returns whether to go on."""
+
+
+@dataclass
+class Loop:
+    session: Session
+    step: Step
+    variables: Variables
+    live: str
+    roots: Iterable[Any]
+    sequences: Sequence[Value] = ()
+    _forms: dict[Place, Form] = field(default_factory=dict)
+
+    def run(self, proceed: Any = True, limit: Any = UNLIMITED) -> None:
+        for _ in range(_MOST_ROUNDS):
+            path, entry, counter = self._trace_body()
+            changed = [place for place in path.writes if place not in self._dead()]
+            places = list(dict.fromkeys([*self._forms, *changed]))
+            freeze = Freezer(self.session)
+            starts = [freeze(place.get()) for place in places]
+            *ends, _ = path.snapshots(self.session, places, set())
+            if not self._widen(places, starts, ends):
+                self._close(path, entry, counter, starts, ends, [limit, scalar(proceed)])
+                return
+        raise ConversionError(
+            "what this loop changes takes a new form in every iteration",
+            hint="keep its state in tensors, numbers, and lists of like tensors",
+        )
+
+    def _dead(self) -> set[Place]:
+        return self.variables.other_than(self.live)
+
+    def _trace_body(self) -> tuple[Path, dict[Form, list[Value]], list[Value]]:
+        session, builder = self.session, current_builder().region(repeated=True)
+        block = builder.block
+        index = block.add_param(COUNT)
+        parts = open_parts(self._forms.values())
+        entry = {part: [block.add_param(type) for type in types_of(part)] for part in parts}
+        with builder:
+            # Ops for now, so that a gradient taken in the body can follow them to their sequences.
+            items = [prim.take(sequence, index, axis=0) for sequence in self.sequences]
+
+        def iteration() -> Any:
+            self._assign(entry)
+            return self.step(index, items)
+
+        facts = session.facts
+        session.facts = dict(facts)
+        try:
+            path = explore(session, builder, iteration, self.variables, self.roots)
+        finally:
+            session.facts = facts
+        return path, entry, [index, *items]
+
+    def _assign(self, values: dict[Form, list[Value]]) -> None:
+        unpack = Unpacker(self.session, values)
+        for place in self._dead():
+            place.set(MISSING)
+        for place, form in self._forms.items():
+            settle(self.session, place, unpack(form), self.variables)
+
+    def _widen(self, places: list[Place], starts: list[Form], ends: list[Form]) -> bool:
+        """Join what the body leaves into the forms. Returns whether any has changed."""
+        join, before = Joiner("enters this loop as {} but is {} after one pass"), dict(self._forms)
+        for place, start, end in zip(places, starts, ends):
+            form = join(before.get(place, start), end, place.label)
+            if isinstance(form, Union) and len(form.options) > _MOST_OPTIONS:
+                reason = f"{place.label} is another object in each iteration of this loop"
+                form = Conflict(Lost(reason, "carry tensors and numbers only", user_location()))
+            self._forms[place] = form
+        return self._forms != before
+
+    def _close(
+        self,
+        path: Path,
+        entry: dict[Form, list[Value]],
+        counter: list[Value],
+        starts: list[Form],
+        ends: list[Form],
+        control: list[Any],
+    ) -> None:
+        forms, block = list(self._forms.values()), path.builder.block
+        first, last = match(forms, starts), match(forms, ends)
+        index, *items = counter
+        appended = _only_appended(block, entry, last)
+        carried = [part for part in entry if part not in appended]
+        with path.builder:
+            proceed = literal(np.False_) if path.result is NO_RESULT else scalar(path.result)
+            carries = [index + 1, *(x for part in carried for x in pack(part, last[part]))]
+            outputs = [x for part in appended for x in _new_items(part, last[part][1:])]
+            sizes = unknown_sizes(outputs)
+            block.results = [proceed, *carries, *outputs, *sizes.values()]
+            path.builder.check_visible(block.results)
+        del block.ops[: len(items)]  # Those that took the items, which now become params.
+        for item in items:
+            item.producer = None
+        block.params = [index, *(x for part in carried for x in entry[part]), *items]
+        initial = [literal(np.int64(0)), *(x for part in carried for x in pack(part, first[part]))]
+        _, finals, stacked = append_loop(control[0], control[1], initial, self.sequences, block)
+
+        for (position, axis), column in zip(sizes, stacked[len(outputs) :]):
+            require_equal(self.session, stacked[position], axis, column)
+        values = distribute(carried, finals[1:])
+        for part, columns in distribute(appended, stacked).items():
+            columns = [_flattened(x) for x in columns] if len(last[part]) > 2 else columns
+            runs = [pack(part, first[part])] if first[part] and first[part] is not NOTHING else []
+            values[part] = concatenate([*runs, columns])
+        self._assign(values)
+
+
+def _only_appended(block: Block, entry: dict[Form, list[Value]], last: Matches) -> list[Form]:
+    """Runs that the body never reads, and adds a fixed number of items to, need no carry."""
+    used = {value for op in block.ops for value in op.operands}
+    passed = [x for given in last.values() if isinstance(given, list) for x in given]
+    found: list[Form] = []
+    for part, columns in entry.items():
+        given = last[part]
+        if isinstance(part, Stack) and given is not NOTHING and len(given) > 1:
+            is_kept = [getattr(x, "columns", None) is columns for x in passed].count(True) == 1
+            starts_with_it = getattr(given[0], "columns", None) is columns
+            is_fixed = not any(isinstance(x, Stack) for x in given[1:])
+            if is_kept and starts_with_it and is_fixed and used.isdisjoint(columns):
+                found.append(part)
+    return found
+
+
+def _new_items(part: Any, items: list[Form]) -> list[Value]:
+    return pack_all([part.item], items) if len(items) == 1 else pack(part, items)
+
+
+def _flattened(column: Value) -> Value:
+    trips, count, *rest = prim.shape_of(column)
+    flat: Value = prim.reshape(column, sizes=(trips * count, *rest))
+    return flat

@@ -1,0 +1,97 @@
+"""`raise`, `assert`, `try` and `with`."""
+
+import contextlib
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from dy2stat._core.state import state
+from dy2stat._tracer.merging.raising import is_caught, may_be_ours, unexpected
+from dy2stat._tracer.state.session import current
+from dy2stat.program.ir import Block, Op, current_builder
+from dy2stat.program.location import ConversionError
+from dy2stat.program.primitives import linalg
+
+# What an op may raise at run time, for those that a program might well try and catch.
+_FAILURES: dict[str, type[Exception]] = {
+    "take": IndexError,
+    "put": IndexError,
+    "wrap_index": IndexError,
+    "scatter_add": IndexError,
+    "floor_div": ZeroDivisionError,
+    "mod": ZeroDivisionError,
+}
+
+
+def raising(error: Any) -> Any:
+    session = current()
+    if isinstance(error, type):
+        error = session.call(error)
+    session.deliberate.append(error)
+    return error
+
+
+def assertion(*message: Any) -> AssertionError:
+    return AssertionError(*message)
+
+
+class catching:
+    """Around the body of a `try`, whose handlers cannot run once the program does."""
+
+    def __init__(self, classes: Callable[[], Any]) -> None:
+        self._session, self._classes = current(), classes
+
+    def __enter__(self) -> None:
+        self._session.handlers.append(self._classes)
+        self._ops = current_builder().block.ops if state.trace else []
+        self._start = len(self._ops)
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        session = self._session
+        refusal = error if isinstance(error, ConversionError) else self._uncatchable()
+        # An error that we may have caused must not send the user's code down another path.
+        if refusal is None and error is not None and may_be_ours(session, error):
+            refusal = unexpected(error)
+        session.handlers.remove(self._classes)
+        session.refusal = session.refusal or refusal
+
+    def _uncatchable(self) -> ConversionError | None:
+        outer = self._ops[self._start :]
+        for op in Block(ops=outer).walk():
+            kind = _failure(op)
+            if kind is not None and is_caught(self._session, kind):
+                return ConversionError(
+                    f"this may raise {kind.__name__} when the call runs, and a `try` catches it",
+                    at=op.location,
+                    hint="test for the failure with `if`, or catch it around the compiled call",
+                )
+        return None
+
+
+def _failure(op: Op) -> type[Exception] | None:
+    if op.primitive.can_fail and any(op.primitive is each for each in vars(linalg).values()):
+        return np.linalg.LinAlgError
+    is_decided = all(value.is_float or value.constant is not None for value in op.operands)
+    return None if is_decided else _FAILURES.get(op.primitive.name)
+
+
+class manager:
+    """A context manager whose two methods are converted or guarded like any call."""
+
+    def __init__(self, inner: Any) -> None:
+        if not hasattr(type(inner), "__enter__") or not hasattr(type(inner), "__exit__"):
+            raise TypeError(f"{type(inner).__name__!r} object is not a context manager")
+        self._inner = inner
+        is_try = isinstance(inner, contextlib.suppress)
+        self._watch = catching(lambda: [inner._exceptions] if is_try else [])
+
+    def __enter__(self) -> Any:
+        entered = current().call(type(self._inner).__enter__, self._inner)
+        self._watch.__enter__()
+        return entered
+
+    def __exit__(self, *details: Any) -> Any:
+        self._watch.__exit__(*details)
+        return current().call(type(self._inner).__exit__, self._inner, *details)

@@ -1,0 +1,169 @@
+"""Lists whose length, or the position read from them, is known only at run time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2stat._core.dtypes import default_float
+from dy2stat._core.tensor import Tensor
+from dy2stat._tracer.merging.forms import Form, Freezer, Leaf
+from dy2stat._tracer.merging.joining import stacked
+from dy2stat._tracer.merging.packing import pack, unpack
+from dy2stat._tracer.merging.padding import without_padding
+from dy2stat._tracer.merging.raising import defer
+from dy2stat._tracer.merging.values import Rows, dynamic_length_error, number, scalar
+from dy2stat._tracer.state.places import Contents
+from dy2stat._tracer.state.session import current
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Value
+from dy2stat.program.types import INT64
+
+_MOST_ARMS = 16
+
+
+def size(value: Value) -> Any:
+    """The first dimension, as a Python or a traced number."""
+    count = prim.size_of(value, 0)
+    return count if isinstance(count, int) else number(count)
+
+
+def position(index: Any) -> Value:
+    """A number or a tensor with one integer, as an int64 scalar."""
+    value = scalar(index)
+    if value.is_float or value.type.size not in (1, None):
+        raise TypeError(f"expected an integer, not {value.type}")
+    value = prim.reshape(value, sizes=()) if value.ndim else value
+    return value if value.dtype == INT64 else prim.cast(value, dtype=INT64)
+
+
+def length(items: Sequence[Any]) -> Any:
+    runs = [size(item.columns[0]) for item in items if type(item) is Rows]
+    return sum(runs, len(items) - len(runs))
+
+
+def is_worth_stacking(items: Sequence[Any]) -> bool:
+    """Otherwise branches pick the item, which then keeps its own type and history."""
+    return len(items) > _MOST_ARMS and all(isinstance(item, Tensor | float | int) for item in items)
+
+
+def as_rows(items: Sequence[Any]) -> Rows:
+    freeze = Freezer(current())
+    parts = [freeze(item) for item in items]
+    form = stacked(parts, "this list")
+    return _run(form.item, pack(form, parts), form.origins)
+
+
+def _run(item: Form, columns: list[Value], origins: list[Any]) -> Rows:
+    """In eager mode its items are the very objects that it was made from."""
+    rows = Rows(item, columns)
+    current().aliases.record(rows, origins)
+    return rows
+
+
+def from_row(rows: Rows, values: Sequence[Value]) -> Any:
+    current().taken_from.update(zip(values, rows.columns))
+    return unpack(current(), [rows.item], values, rows)[0]
+
+
+def get(items: Sequence[Any], index: Any) -> Any:
+    if isinstance(index, slice):
+        return type(items)([_sliced(as_rows(items), index)])  # type: ignore[call-arg]
+    if isinstance(index, int):
+        passed = items[: index + 1] if index >= 0 else items[index:]
+        if Rows not in map(type, passed):
+            return items[index]
+    rows = as_rows(items)
+    return from_row(rows, [prim.take(column, position(index), axis=0) for column in rows.columns])
+
+
+def _sliced(rows: Rows, window: slice) -> Rows:
+    session = current()
+    columns = [session.result(column, recorded=True)[window] for column in rows.columns]
+    return _run(rows.item, [column._symbol.value for column in columns], [rows])
+
+
+def put(items: list[Any], index: Any, value: Any) -> None:
+    joined = as_rows([*items, value])
+    last = length(items)
+    columns = [
+        prim.put(
+            prim.slice_(column, axis=0, step=1, sizes=(0, scalar(last))),
+            position(index),
+            prim.take(column, np.int64(-1), axis=0),
+            axis=0,
+        )
+        for column in joined.columns
+    ]
+    rows = _run(joined.item, columns, [joined])
+    current().assign(Contents(items), unrolled(rows) if isinstance(last, int) else [rows])
+
+
+def unrolled(rows: Rows) -> list[Any]:
+    """The items of a run whose length is known after all."""
+    places = range(size(rows.columns[0]))
+    taken = [[prim.take(column, np.int64(i), axis=0) for column in rows.columns] for i in places]
+    return [from_row(rows, values) for values in taken]
+
+
+def pop(items: list[Any], index: Any = -1) -> Any:
+    if not isinstance(index, int) or index not in (0, -1):
+        raise dynamic_length_error()
+    item = get(items, index)
+    if type(items[index]) is Rows:
+        items[:] = get(items, slice(1, None) if index == 0 else slice(-1))
+    else:
+        del items[index]
+    return item
+
+
+def stack(x: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:
+    """`dy2stat.stack` of a list with a run-time length."""
+    rows, session = as_rows(x), current()
+    if not isinstance(rows.item, Leaf):
+        raise TypeError("expected a list of tensors")
+    (column,) = rows.columns
+    _require_items(x)
+    order = list(range(1, column.ndim))
+    order.insert(range(column.ndim)[axis], 0)
+    tensor = session.result(column, recorded=not rows.item.stop_gradient)
+    result: Tensor = prim.transpose(tensor, perm=tuple(order))
+    return result
+
+
+def _require_items(items: Sequence[Any]) -> None:
+    if all(type(item) is Rows for item in items):
+        empty = prim.eq(scalar(length(items)), 0)
+        defer(current(), ValueError("expected at least one tensor, but the list is empty"), empty)
+
+
+def as_data(items: Sequence[Any]) -> Tensor:
+    """The list as `to_tensor` would read it."""
+    rows = as_rows(items)
+    if not isinstance(rows.item, Leaf):
+        raise rows.refusal()
+    (column,) = rows.columns
+    if rows.item.is_number and column.is_float:
+        column = prim.cast(column, dtype=default_float())
+    return current().result(prim.detach(column), recorded=False)
+
+
+def concat(x: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:
+    """`dy2stat.concat` of a list with a run-time length."""
+    pieces = [_joined(item, axis) if type(item) is Rows else item for item in x]
+    _require_items(x)
+    result: Tensor = prim.concat(*pieces, axis=range(pieces[0].ndim)[axis])
+    return result
+
+
+def _joined(rows: Rows, axis: int) -> Tensor:
+    if not isinstance(rows.item, Leaf):
+        raise TypeError("expected a list of tensors")
+    (column,) = rows.columns
+    axis = range(column.ndim - 1)[axis]
+    count, *sizes = prim.shape_of(column)
+    order = [*range(1, axis + 1), 0, *range(axis + 1, column.ndim)]
+    sizes[axis] = count * sizes[axis]
+    value = prim.reshape(prim.transpose(column, perm=tuple(order)), sizes=tuple(sizes))
+    value = without_padding(current(), column, axis, value)
+    return current().result(value, recorded=not rows.item.stop_gradient)

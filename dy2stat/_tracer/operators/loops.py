@@ -1,0 +1,211 @@
+"""`while`, `for` and comprehensions. They run in Python until a tensor has a say."""
+
+import builtins
+import itertools
+from collections.abc import Callable, Iterator
+from types import CellType
+from typing import Any
+
+from dy2stat._core.tensor import Tensor
+from dy2stat._tracer.library import Origin, is_users_method, origin_of
+from dy2stat._tracer.merging.branch import branch
+from dy2stat._tracer.merging.loop import Loop
+from dy2stat._tracer.merging.paths import Variables
+from dy2stat._tracer.merging.values import Choice, is_dynamic, scalar
+from dy2stat._tracer.operators.branches import and_, dispatch, not_, select, truth
+from dy2stat._tracer.operators.counted import Counted, counted, has_unknown_length
+from dy2stat._tracer.operators.lookahead import lists_behind, taken_early
+from dy2stat._tracer.state.places import Contents, Cursor, Place, Variable
+from dy2stat._tracer.state.session import current
+from dy2stat.program.ir import Value
+
+
+def while_(
+    test: Callable[[], Any], body: Callable[[], None], writes: str, live: str, stop: str = ""
+) -> None:
+    variables = Variables(writes, body)
+    flag = variables.places.get(stop)
+
+    def proceed() -> Any:
+        return and_(_is_running(flag), lambda: truth(test()))
+
+    def step(*_: Any) -> Any:
+        _restart(flag)
+        body()
+        return proceed()
+
+    while (again := proceed()) is True:
+        body()
+    if again is not False:
+        Loop(current(), step, variables, live, [test, body]).run(again)
+
+
+def _is_running(flag: Place | None) -> Any:
+    return True if flag is None else not_(flag.get())
+
+
+def _restart(flag: Place | None) -> None:
+    """Inside an iteration, the loop has not been left."""
+    if flag is not None:
+        current().assign(flag, False)
+
+
+def for_(
+    iterable: Any,
+    body: Callable[[Any], Any],
+    writes: str,
+    live: str,
+    stop: str = "",
+    live_if_stopped: str = "",
+) -> None:
+    variables = Variables(writes, body)
+    _For(body, variables, (live, live_if_stopped), variables.places.get(stop)).run(iterable)
+
+
+class _For:
+    def __init__(
+        self,
+        body: Callable[[Any], Any],
+        variables: Variables,
+        live: tuple[str, str],
+        flag: Place | None,
+    ) -> None:
+        self._body, self._variables, self._live, self._flag = body, variables, live, flag
+
+    def run(self, iterable: Any) -> None:
+        if type(iterable) is Choice:
+            iterable = dispatch(iterable, lambda option: option if iter(option) else None)
+        if has_unknown_length(iterable):
+            self._compile(counted(iterable))
+            return
+        items, session = iter(iterate(iterable)), current()
+        outer, session.iterated = session.iterated, [*session.iterated, *lists_behind(items)]
+        try:
+            self._in_python(iterable, items)
+        finally:
+            session.iterated = outer
+
+    def _in_python(self, iterable: Any, items: Iterator[Any]) -> None:
+        for position, item in enumerate(items, start=1):
+            self._body(item)
+            running = _is_running(self._flag)
+            if running is False:
+                return
+            if running is not True:
+                self._finish(iterable[position:] if type(iterable) is range else items)
+                return
+
+    def _finish(self, rest: Any) -> None:
+        """Run the remaining items of a loop that a tensor may already have ended."""
+        session = current()
+        if type(rest) is range and rest[session.unroll_limit :]:
+            session.has_rolled = True
+            self._compile(counted(rest))
+        elif type(rest) is itertools.count:
+            self._compile(counted(rest))
+        else:
+            self._unroll(rest)
+
+    def _unroll(self, items: Any) -> None:
+        for item in taken_early(iter(items)):
+            running = _is_running(self._flag)
+            if running is False:
+                return
+            arms = (lambda item=item: self._iteration(item)), lambda: None
+            if running is True:
+                arms[0]()
+            else:
+                branch(current(), scalar(running), arms, self._variables, self._live)
+
+    def _iteration(self, item: Any) -> None:
+        _restart(self._flag)
+        self._body(item)
+
+    def _compile(self, items: Counted) -> None:
+        def step(index: Value, rows: list[Value]) -> Any:
+            self._iteration(items.item(index, rows))
+            return _is_running(self._flag)
+
+        if items.length.constant == 0:  # There may be no item to trace the body with.
+            return
+        loop = Loop(current(), step, self._variables, self._live[0], [self._body], items.columns)
+        loop.run(_is_running(self._flag), items.length)
+
+
+def iterate(iterable: Any) -> Any:
+    """Something that Python itself may iterate over in place of `iterable`."""
+    session = current()
+    session.check_order(iterable)
+    if type(iterable) in (list, tuple, range, dict) or isinstance(iterable, Tensor):
+        return iterable
+    method = getattr(type(iterable), "__iter__", None)
+    if isinstance(iterable, Iterator):
+        session.note(Cursor(iterable))
+        if is_users_method(type(iterable).__next__):
+            return _converted_items(iterable)
+    elif method is not None and origin_of(method) is not Origin.OURS:
+        return iterate(session.call(method, iterable))
+    elif method is None and is_users_method(getattr(type(iterable), "__getitem__", len)):
+        return _indexed_items(iterable)
+    return iterable
+
+
+def _converted_items(iterator: Any) -> Iterator[Any]:
+    while True:
+        try:
+            yield current().call(type(iterator).__next__, iterator)
+        except StopIteration:
+            return
+
+
+def _indexed_items(sequence: Any) -> Iterator[Any]:
+    for index in itertools.count():
+        try:
+            yield current().call(type(sequence).__getitem__, sequence, index)
+        except IndexError:
+            return
+
+
+class _Collector:
+    """Receives the items of a comprehension."""
+
+    def __init__(self) -> None:
+        self.items: list[Any] = []
+        self.flag: Place | None = None
+
+    def each(self, iterable: Any, body: Callable[[Any], Any]) -> None:
+        _For(body, Variables(), ("", ""), self.flag).run(iterable)
+
+    def when(self, test: Any, step: Callable[[], None]) -> None:
+        select(test, step, lambda: None)
+
+    def add(self, item: Any) -> None:
+        current().note(Contents(self.items, label="this list"))
+        self.items.append(item)
+
+
+class _Search(_Collector):
+    """Stops at the first item that decides `any` or `all`."""
+
+    def __init__(self, decides: Callable[[Any], Any]) -> None:
+        self.flag: Place = Variable(CellType(False))
+        self._decides = decides
+
+    def add(self, item: Any) -> None:
+        current().assign(self.flag, self._decides(item))
+
+
+def collect(produce: Callable[[_Collector], None]) -> list[Any]:
+    collector = _Collector()
+    produce(collector)
+    return collector.items
+
+
+def feed(consumer: Any, produce: Callable[[_Collector], None]) -> Any:
+    """The items of a generator expression, as far as the builtin that takes them can tell."""
+    if consumer is not builtins.any and consumer is not builtins.all:
+        items = collect(produce)
+        return items if is_dynamic(items) else iter(items)
+    search = _Search(truth if consumer is builtins.any else not_)
+    produce(search)
+    return [search.flag.get() if consumer is builtins.any else not_(search.flag.get())]
