@@ -8,7 +8,7 @@ import numpy as np
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Program, Value
 from dy2stat.program.location import locate
-from dy2stat.program.primitive import merge_sizes, quiet_context
+from dy2stat.program.primitive import listed, merge_sizes, quiet_context
 from dy2stat.program.types import INT64, Array, TensorType, type_of
 
 
@@ -80,7 +80,7 @@ def run_kernel(op: Op, operands: Sequence[Array]) -> list[Array]:
         # The type rule has not seen these shapes yet, and numpy accepts more than it does.
         primitive.infer(*map(type_of, operands), **attrs)
     result: Any = quiet_context().run(primitive.numpy, *operands, **attrs)
-    return [np.asarray(result)] if op.results else []
+    return [np.asarray(each) for each in listed(result)] if op.results else []
 
 
 def _item(sequence: Array, position: int) -> Array:

@@ -69,12 +69,12 @@ class Executable:
             if not value.type.admits(type):
                 name = value.name or position
                 raise ValueError(f"input {name} must be {value.type}, not {type}")
-        program = simplify(self.program, types)
         if self.backend == "interpreter":
-            return Interpreter(program)
-        from dy2stat.executor.native.runner import NativeRunner  # slow to import
+            return Interpreter(simplify(self.program, types))
+        from dy2stat.executor.native.ops import is_lowered  # slow to import
+        from dy2stat.executor.native.runner import NativeRunner
 
-        return NativeRunner(program)
+        return NativeRunner(simplify(self.program, types, is_lowered))
 
 
 def run_program(executable: Executable, inputs: Sequence[Array]) -> Sequence[Array]:

@@ -3,7 +3,7 @@
 import contextvars
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Final, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,20 +35,70 @@ def sample(*operands: tuple[int, ...] | Array, **attrs: Any) -> Sample:
     return Sample(operands, attrs)
 
 
+class Raises(NamedTuple):
+    """The error that an op may raise though its types fit. An attr `check` can turn it off."""
+
+    error: type[Exception]
+    operand: int | None = None  # whose values decide it; None if sizes do
+    kinds: str = "fiub"  # of that operand's dtype
+
+
+class Rows(NamedTuple):
+    """The first `axes` axes of these operands and of all results number separate, like problems.
+
+    Each problem reads the other operands whole.
+    """
+
+    axes: int
+    operands: Sequence[int] = (0,)
+
+
+def before_axis(*operands: TensorType, axis: int, **_: Any) -> Rows:
+    """The rows of an op that works along `axis` of its first operand."""
+    return Rows(axis)
+
+
+def all_before_axis(*operands: TensorType, axis: int, **_: Any) -> Rows:
+    """The rows of an op that works along `axis` of every operand."""
+    return Rows(axis, range(len(operands)))
+
+
+class History(Protocol):
+    """What an engine can tell a rule about the ops around its own."""
+
+    def pull_back(self, source: int, target: int, cotangent: Operand) -> Operand | None:
+        """The gradient of operand `target` for this one of operand `source`. None if unknown."""
+
+    def is_exposed(self, result: int) -> bool:
+        """Whether elements of a result go one by one to code that `pull_back` would not see."""
+
+
+JOINTLY: Final = "jointly"
+
+
 @dataclass(eq=False, repr=False)
 class Primitive:
-    """One kind of op. Making one enters it in `PRIMITIVES`.
+    """One kind of op. Making one enters it in `PRIMITIVES`, whose tests check what it states.
 
     infer: operand types and attrs to the result's type (a list, if not exactly one result).
         Raises TypeError or ValueError. Its annotations say what each attr may be.
-    numpy: the reference kernel. Never writes to an operand; may return a view of one.
+    numpy: the reference kernel, which gives a tuple for several results. Never writes to an
+        operand; may return a view of one.
     vjp: per operand, `rule(grad, out, *operands, **attrs)` or None for no derivative; or one
         such rule that returns a list. Parameter names tell the eager engine what to keep: one
         that starts with `_` is not read, and one that ends in `_type` only for shape and dtype.
+        With several results, `grad` and `out` are lists, and an unused result's `grad` is None.
+        A rule never raises where the op did not.
+    decomposition: the op in other primitives, for every target that has no lowering of it.
     elementwise: operands broadcast, and gradients are summed back on the rules' behalf.
     native: `lambda emit, *operands`, for an elementwise op that the back end does not know.
-    can_fail: may raise on some values, so it must not be moved to where it would not have run.
+    linear: the operands in each of which the result is linear, with the others held fixed; or
+        `JOINTLY`, if it is linear in all float operands together, as a sum is.
+    rows: operand types and attrs to the `Rows` of an op that is not elementwise.
+    raises: an op that may raise is never moved to where it would not have run.
     effect: runs for what it does. Never merged or removed, and dropped by a recomputation.
+    symmetric: reads only the lower triangle of its first operand, whose gradient is symmetric.
+    reads_history: its rules also take `history`, a `History`.
     domain: the interval from which the samples' floats are drawn.
 
     The attr `sizes` is special: its entries may be run-time int64 scalars. An Op holds None for
@@ -59,10 +109,15 @@ class Primitive:
     infer: Callable[..., TensorType | list[TensorType]]
     numpy: Callable[..., Any]
     vjp: Sequence[Rule | None] | Rule = ()
+    decomposition: Rule | None = None
     elementwise: bool = False
     native: Callable[..., Any] | None = None
-    can_fail: bool = False
+    linear: Sequence[int] | Literal["jointly"] = ()
+    rows: Callable[..., Rows] | None = None
+    raises: Raises | None = None
     effect: bool = False
+    symmetric: bool = False
+    reads_history: bool = False
     samples: Sequence[Sample] = ()
     domain: tuple[float, float] = (-2.0, 2.0)
 
@@ -84,6 +139,11 @@ class Primitive:
         if callable(self.vjp):
             return self.vjp
         return self.vjp[position] if position < len(self.vjp) else None
+
+
+def listed(results: Operand) -> list[Operand]:
+    """What calling a primitive or its kernel gave, as a list of results."""
+    return list(results) if isinstance(results, list | tuple) else [results]
 
 
 def as_array(operand: Any, siblings: Sequence[Operand]) -> Array:

@@ -17,7 +17,7 @@ from dy2stat.program.ir import (
     originating,
 )
 from dy2stat.program.location import locate
-from dy2stat.program.primitive import Operand, merge_sizes
+from dy2stat.program.primitive import Operand, listed, merge_sizes
 from dy2stat.program.primitives import LoopOutputs, item_type, loop_inputs, loop_outputs
 
 UNLIMITED = np.int64(np.iinfo(np.int64).max)
@@ -129,8 +129,7 @@ def custom_vjp(
 
 def emit_like(op: Op, operands: Sequence[Value]) -> list[Value]:
     """Emit an op without regions again, on other operands."""
-    emitted = emit(op.primitive, *merge_sizes(operands, op.attrs))
-    return emitted if isinstance(emitted, list) else [emitted]
+    return listed(emit(op.primitive, *merge_sizes(operands, op.attrs)))
 
 
 def zeros_like(value: Value) -> Value:

@@ -13,17 +13,18 @@ import numpy as np
 
 from dy2stat._core.graph.accumulation import edge_to
 from dy2stat._core.graph.node import Node, stamp_of
-from dy2stat._core.graph.op_node import OpNode, needs_of, record
+from dy2stat._core.graph.op_node import OpNode, needs_of, record, record_several
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.program.location import is_library_file
-from dy2stat.program.primitive import Attrs, Primitive, as_array, quiet_context
+from dy2stat.program.primitive import Attrs, Primitive, as_array, listed, quiet_context
 from dy2stat.program.types import Array, type_of
 
 _FAILURES = (ArithmeticError, IndexError, TypeError, ValueError)
 
 
 def bind(primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
+    """For a primitive with several results this gives a list, as `apply_several` declares."""
     trace = state.trace
     if trace is not None:
         return trace.bind(primitive, operands, attrs)
@@ -45,7 +46,11 @@ def bind(primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
         array = quiet_context().run(primitive.numpy, *arrays, **attrs)
     except _FAILURES as error:
         raise _explained(error, primitive, arrays, attrs) from None
-    result = wrap(array if type(array) is np.ndarray else np.asarray(array))
+    if type(array) is not np.ndarray:
+        if isinstance(array, tuple):
+            return record_several(primitive, attrs, edges, operands, arrays, array)
+        array = np.asarray(array)
+    result = wrap(array)
 
     if tracked and state.grad_enabled and array.dtype.kind == "f":
         needs = needs_of(primitive, len(arrays), tracked)
@@ -67,6 +72,9 @@ def run_unary(primitive: Primitive, x: Tensor, attrs: Attrs) -> Tensor:
     except _FAILURES as error:
         raise _explained(error, primitive, [data], attrs) from None
     if type(array) is not np.ndarray:
+        if isinstance(array, tuple):
+            edges = [None if x._stopped else x._node or edge_to(x)]
+            return record_several(primitive, attrs, edges, [x], [data], array)
         array = np.asarray(array)
     if x._stopped or not state.grad_enabled or array.dtype.kind != "f":
         return wrap(array)
@@ -90,6 +98,11 @@ Tensor._bind = staticmethod(bind)  # type: ignore[attr-defined]
 def apply(primitive: Primitive, *operands: Any, **attrs: Any) -> Tensor:
     """Like calling the primitive, but gives a tensor even if no operand is one."""
     return bind(primitive, operands, attrs)
+
+
+def apply_several(primitive: Primitive, *operands: Any, **attrs: Any) -> list[Tensor]:
+    """`apply` for a primitive with several results."""
+    return listed(bind(primitive, operands, attrs))
 
 
 def constant(array: Array) -> Tensor:

@@ -5,7 +5,7 @@ Tensors from outside are never touched: each gets a stand-in, which is an input 
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from dy2stat._core.dispatch import named
 from dy2stat._core.state import recording, state
@@ -130,7 +130,7 @@ class Trace:
     def result(self, value: Value, recorded: bool) -> TracedTensor:
         return TracedTensor(tracked_symbol(value) if recorded and value.is_float else Symbol(value))
 
-    def bind(self, primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> TracedTensor:
+    def bind(self, primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
         values = [self.operand(x) if isinstance(x, Tensor) else x for x in operands]
         if "sizes" in attrs:
             attrs = attrs | {"sizes": tuple(map(self._size, attrs["sizes"]))}
@@ -142,6 +142,8 @@ class Trace:
             isinstance(x, Tensor) and primitive.rule(position) and self.is_recorded(x)
             for position, x in enumerate(operands)
         )
+        if isinstance(value, list):
+            return cast("Tensor", [self.result(each, recorded) for each in value])
         return self.result(value, recorded)
 
     def _size(self, size: Any) -> Any:

@@ -1,65 +1,96 @@
-"""Factorisations, and what is computed from them."""
+"""Factorisations."""
 
 from typing import Any
 
-from dy2stat._core.dispatch import apply, sizes
+import numpy as np
+
+from dy2stat._core.dispatch import apply, apply_several, sizes
+from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import invalid, shown
 from dy2stat._ops.calling import method, public
-from dy2stat._ops.concat_split import known_length
-from dy2stat._ops.extents import Size, are_same
-from dy2stat._ops.matrices import triu
-from dy2stat._ops.rearranging import positions, reshaped, window, with_axis
-from dy2stat.linalg._operands import as_matrices, as_square, transposed
+from dy2stat._ops.extents import are_same, least, may_match
+from dy2stat._ops.matrices import tril, triu
+from dy2stat._ops.rearranging import positions, stretched, window
+from dy2stat.linalg._operands import (
+    as_matrices,
+    as_square,
+    as_status,
+    first_zero_pivot,
+    is_wide,
+    nan_where_failed,
+    transposed,
+)
 from dy2stat.program import primitives as prim
+from dy2stat.program.types import INT64
 
 
-def _from_triangle(x: Tensor, lower: bool) -> Tensor:
-    """The symmetric matrix that one triangle defines. Its gradient treats both alike."""
+def _with_lower_triangle(x: Tensor, lower: bool) -> Tensor:
     x = as_square(x)
-    side = sizes(x)[-1]
-    is_read = (positions(side, 1) >= positions(side)) == lower
-    data = prim.detach(x)
-    return apply(prim.where, is_read, data, transposed(data)) + (x - data)
-
-
-def _rows(x: Tensor, start: Size, count: Size) -> Tensor:
-    return window(x, x.ndim - 2, start, count)
-
-
-def _last_row(x: Tensor) -> Tensor:
-    *batch, rows, columns = sizes(x)
-    return reshaped(_rows(x, rows - 1, 1), (*batch, columns))
+    return x if lower else transposed(x)
 
 
 @method
 def cholesky(x: Tensor, upper: bool = False) -> Tensor:
     """The triangular `L` with `L @ L.T == x`, or its transpose, for positive definite matrices."""
-    factor = apply(prim.cholesky, _from_triangle(x, lower=not upper))
+    factor, _ = apply_several(prim.cholesky, _with_lower_triangle(x, not upper), check=True)
     return transposed(factor) if upper else factor
 
 
 @public
-def eigh(x: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
-    """The ascending eigenvalues of symmetric matrices, and their eigenvectors as columns.
+def cholesky_ex(x: Tensor, upper: bool = False) -> tuple[Tensor, Tensor]:
+    """`cholesky`, and instead of an error a status for each matrix.
 
-    Only the lower triangle is read, or with "U" the upper.
+    That is 0, or the order of the first leading minor that is not positive. The factor is then NaN.
     """
-    if UPLO not in ("L", "U"):
-        raise invalid(f'UPLO must be "L" or "U", not {UPLO!r}')
-    parts = apply(prim.eigh, _from_triangle(x, lower=UPLO == "L"))
-    return _last_row(parts), _rows(parts, 0, sizes(parts)[-1])
+    factor, status = apply_several(prim.cholesky, _with_lower_triangle(x, not upper), check=False)
+    factor = nan_where_failed(factor, status)
+    return transposed(factor) if upper else factor, as_status(status)
 
 
 @method
-def eigvalsh(x: Tensor, UPLO: str = "L") -> Tensor:
-    """The eigenvalues of `eigh`."""
-    return eigh(x, UPLO)[0]
+def lu(x: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
+    """`L` below and `U` on and above the diagonal of one matrix, and the row swaps, from 1.
+
+    With `get_infos` also a status: 0, or the position of the first zero pivot, from 1.
+    """
+    if not pivot:
+        raise invalid("pivot=False is not supported")
+    x = as_matrices(x)
+    if is_wide(x):
+        last, (rows, columns) = x.ndim - 1, sizes(x)[-2:]
+        square, swaps = apply_several(prim.lu, window(x, last, 0, rows))
+        rest = apply(prim.swap_rows, window(x, last, rows, columns - rows), swaps, reverse=False)
+        by_lower = {"lower": True, "transpose": False, "unit": True, "check": False}
+        factors = prim.concat(square, prim.solve_triangular(square, rest, **by_lower), axis=last)
+    else:
+        factors, swaps = apply_several(prim.lu, x)
+    results = factors, as_status(swaps + 1)
+    return (*results, as_status(first_zero_pivot(factors))) if get_infos else results
 
 
-def _is_wide(x: Tensor) -> bool:
-    rows, columns = (known_length(x, x.ndim - i, "this factorisation") for i in (2, 1))
-    return rows < columns
+@method
+def lu_unpack(
+    x: Tensor, y: Tensor, unpack_ludata: bool = True, unpack_pivots: bool = True
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """From the two results of `lu`, the `P`, `L` and `U` whose product is the matrix.
+
+    What is not asked for is None.
+    """
+    x = as_matrices(x)
+    *batch, rows, columns = sizes(x)
+    side, permutation, lower, upper = least(rows, columns), None, None, None
+    if y.dtype.kind != "i" or not may_match(sizes(y), (*batch, side)):
+        raise invalid(f"{y.dtype} pivots of shape {shown(y)} do not fit factors of {shown(x)}")
+    if unpack_pivots:
+        identity = convert(positions(rows, 1) == positions(rows), x.dtype)
+        identity = stretched(identity, (*batch, rows, rows))
+        permutation = apply(prim.swap_rows, identity, convert(y, INT64) - 1, reverse=True)
+    if unpack_ludata:
+        on_diagonal = positions(rows, 1) == positions(side)
+        lower = prim.where(on_diagonal, np.ones((), x.dtype), tril(window(x, x.ndim - 1, 0, side)))
+        upper = triu(window(x, x.ndim - 2, 0, side))
+    return permutation, lower, upper
 
 
 @method
@@ -71,37 +102,46 @@ def qr(x: Tensor, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "r"):
         raise invalid(f'mode must be "reduced" or "r", not {mode!r}')
     x = as_matrices(x)
-    rows, columns = sizes(x)[-2:]
-    parts = apply(prim.qr, window(x, x.ndim - 1, 0, rows) if _is_wide(x) else x)
-    q = _rows(parts, 0, rows)
-    r = triu(transposed(q) @ x if _is_wide(x) else _rows(parts, rows, columns))
+    if is_wide(x):
+        q, _ = apply_several(prim.qr, window(x, x.ndim - 1, 0, sizes(x)[-2]))
+        r = triu(transposed(q) @ x)
+    else:
+        q, r = apply_several(prim.qr, x)
     return r if mode == "r" else (q, r)
+
+
+@public
+def eigh(x: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
+    """The ascending eigenvalues of symmetric matrices, and their eigenvectors as columns.
+
+    Only the lower triangle is read, or with "U" the upper.
+    """
+    if UPLO not in ("L", "U"):
+        raise invalid(f'UPLO must be "L" or "U", not {UPLO!r}')
+    values, vectors = apply_several(prim.eigh, _with_lower_triangle(x, UPLO == "L"), oriented=True)
+    return values, vectors
+
+
+@method
+def eigvalsh(x: Tensor, UPLO: str = "L") -> Tensor:
+    """The eigenvalues of `eigh`."""
+    return eigh(x, UPLO)[0]
 
 
 @public
 def svd(x: Tensor, full_matrices: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """`U`, the descending singular values `S`, and `VH`, so that `x == U @ diag(S) @ VH`."""
     x = as_matrices(x)
-    rows, columns = sizes(x)[-2:]
-    if full_matrices and not are_same(rows, columns):
+    if full_matrices and not are_same(*sizes(x)[-2:]):
         raise invalid(f"full_matrices is supported for square matrices, not shape {shown(x)}")
-    if _is_wide(x):
-        u, s, vh = svd(transposed(x))
-        return transposed(vh), s, transposed(u)
-    parts = apply(prim.svd, x)
-    return _rows(parts, 0, rows), _last_row(parts), transposed(_rows(parts, rows, columns))
+    if is_wide(x):
+        v, values, u = apply_several(prim.svd, transposed(x), oriented=True)
+    else:
+        u, values, v = apply_several(prim.svd, x, oriented=True)
+    return u, values, transposed(v)
 
 
 @public
 def svdvals(x: Tensor) -> Tensor:
     """The singular values, in descending order."""
     return svd(x)[1]
-
-
-@method
-def pinv(x: Tensor, rcond: float = 1e-15, hermitian: bool = False) -> Tensor:
-    """The pseudo-inverse. Singular values below `rcond` times the largest count as 0."""
-    u, s, vh = svd(_from_triangle(x, lower=True) if hermitian else x)
-    counts = s > rcond * s[..., :1]
-    inverses = prim.where(counts, 1 / prim.where(counts, s, 1), 0)
-    return transposed(vh) @ (with_axis(inverses, -1) * transposed(u))

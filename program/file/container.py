@@ -20,7 +20,7 @@ from dy2stat.program.file.fields import (
 )
 from dy2stat.program.types import Array
 
-VERSION = 1
+VERSION = 2
 MODEL, CHECKPOINT = "dy2stat.model", "dy2stat.checkpoint"
 
 STORED_DTYPES = {
@@ -74,20 +74,25 @@ def checksum(text: str, arrays: Mapping[str, Array]) -> str:
 
 
 def unpack(file: IO[bytes], kind: str) -> Contents:
+    """The contents alone, for a document that means the same in every version."""
+    return unpack_with_version(file, kind)[0]
+
+
+def unpack_with_version(file: IO[bytes], kind: str) -> tuple[Contents, int]:
     """A plain safetensors file counts as a checkpoint, with None for its document."""
     start, header = _read_header(file)
     metadata = field(header, "__metadata__", dict, {})
     found = field(metadata, "format", str, "")
     is_plain = found not in _OTHER_KINDS and not {"checksum", "document"} <= metadata.keys()
     if is_plain and kind == CHECKPOINT:
-        return Contents(None, _read_arrays(header, start + file.read()))
+        return Contents(None, _read_arrays(header, start + file.read())), VERSION
     if found != kind:
         raise InvalidFile(_OTHER_KINDS.get(found, _OTHER_KINDS[None]))
-    _check_version(field(metadata, "version", str))
+    version = _version(field(metadata, "version", str))
     text, arrays = field(metadata, "document", str), _read_arrays(header, start + file.read())
     if field(metadata, "checksum", str) != checksum(text, arrays):
         raise InvalidFile("its checksum does not match: it was damaged or altered after saving")
-    return Contents(_parse(text, "document"), arrays)
+    return Contents(_parse(text, "document"), arrays), version
 
 
 @contextmanager
@@ -130,12 +135,13 @@ def _parse(text: str | bytes, what: str) -> Json:
         raise InvalidFile(f"its {what} is damaged: not valid JSON ({error})") from None
 
 
-def _check_version(version: str) -> None:
-    if version != str(VERSION):
+def _version(version: str) -> int:
+    if version not in map(str, range(1, VERSION + 1)):
         raise InvalidFile(
-            f"it has format version {version[:20]!r}, and this dy2stat reads version {VERSION}: "
+            f"it has format version {version[:20]!r}, and this dy2stat reads up to {VERSION}: "
             "if a newer dy2stat wrote it, upgrade"
         )
+    return int(version)
 
 
 def _read_arrays(header: Json, data: bytes) -> dict[str, Array]:

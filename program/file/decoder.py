@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
+from dy2stat.program.file import version1
 from dy2stat.program.file.fields import (
     MAX_DEPTH,
     MAX_ELEMENTS,
@@ -21,11 +22,12 @@ from dy2stat.program.ir import Block, Independence, Op, Origin, Program, Value
 from dy2stat.program.location import Location
 from dy2stat.program.primitive import PRIMITIVES
 from dy2stat.program.types import DTYPES, Array, DType, TensorType
-from dy2stat.program.verifier import InvalidProgram, verify
+from dy2stat.program.verifier import verify
 
 
 class Decoder:
-    def __init__(self, document: Json, arrays: Mapping[str, Array]) -> None:
+    def __init__(self, document: Json, arrays: Mapping[str, Array], version: int) -> None:
+        self._primitives = PRIMITIVES | version1.RETIRED if version == 1 else PRIMITIVES
         self._arrays = arrays
         self._types = [_type(record) for record in field(document, "types", list)]
         self._locations = [_location(record) for record in field(document, "locations", list)]
@@ -43,9 +45,9 @@ class Decoder:
         program = Program(self._block(body), label(record, "name"), assumptions)
         try:
             verify(program)
-        except InvalidProgram as error:
+            return version1.migrate(program)
+        except (TypeError, ValueError) as error:
             raise InvalidFile(f"its program is inconsistent: {error}") from None
-        return program
 
     def _assumption(self, record: Json) -> Independence:
         return Independence(
@@ -68,14 +70,14 @@ class Decoder:
 
     def _op(self, record: Json, block: Block, values: list[Value]) -> Op:
         name, order = field(record, "op", str), field(record, "order", int, 0)
-        if name not in PRIMITIVES:
+        if name not in self._primitives:
             raise InvalidFile(
                 f"it uses the unknown op {reprlib.repr(name)}: if a newer dy2stat wrote it, upgrade"
             )
         if order < 0:
             raise InvalidFile(f"an op has the negative order {order}")
         op = Op(
-            PRIMITIVES[name],
+            self._primitives[name],
             [pick(values, number, "value") for number in field(record, "in", list, [])],
             {key: self._attr(value) for key, value in field(record, "attrs", dict, {}).items()},
             Origin(pick(self._locations, field(record, "at", int), "location"), order),

@@ -103,7 +103,8 @@ def read_model(path: PathLike) -> Model:
     """Read the file that `write_model` made of this path, or else the file of just this name."""
     path = _find(os.fspath(path))
     with container.blaming("load", path), container.open_file(path) as file:
-        return decode_model(*container.unpack(file, container.MODEL))
+        contents, version = container.unpack_with_version(file, container.MODEL)
+        return decode_model(*contents, version)
 
 
 def with_suffix(path: PathLike, suffix: str) -> str:
@@ -142,8 +143,10 @@ def encode_model(model: Model) -> container.Contents:
     return container.Contents(document | encoder.tables(), encoder.arrays | arrays)
 
 
-def decode_model(document: Json, arrays: dict[str, Array]) -> Model:
-    decoder = Decoder(document, arrays)
+def decode_model(
+    document: Json, arrays: dict[str, Array], version: int = container.VERSION
+) -> Model:
+    decoder = Decoder(document, arrays, version)
     variables = [_variable(record, decoder) for record in field(document, "variables", list)]
     if len({variable.name for variable in variables}) < len(variables):
         raise InvalidFile("two variables have the same name")

@@ -12,7 +12,7 @@ from collections.abc import Collection, Hashable, Sequence
 from fractions import Fraction
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.gradients.rows import keeps_rows
+from dy2stat.program.gradients.rows import row_operands
 from dy2stat.program.ir import Block, Op, Value, originating
 from dy2stat.program.regions import emit_like, zeros_like
 
@@ -21,7 +21,6 @@ Response = dict[int, Fraction]
 
 _MOST_TERMS = 32
 _SIGNS = {prim.add: (1, 1), prim.sub: (1, -1), prim.neg: (-1,), prim.copy: (1,)}
-_LINEAR_IN_FIRST = (prim.matmul, prim.slice_, prim.sum_, prim.reshape, prim.broadcast)
 
 
 def collapse(block: Block, needed: Collection[Value]) -> dict[Value, Value]:
@@ -103,10 +102,10 @@ class _Responses:
         if len(op.results) != 1 or not x.is_float:
             return None
         response = self.of[op.result]
-        if op.primitive in _LINEAR_IN_FIRST and position == 0:
+        if position == 0 and not op.primitive.elementwise and [0] in op.linear_groups:
             if op.primitive is prim.broadcast and x.shape == op.result.shape:
                 return response
-            if not (x.type.is_static or keeps_rows(op)):
+            if not (x.type.is_static or 0 in row_operands(op)):
                 return None
             scale, shape = _normalised(response)
             return {self._terms[shape, op.primitive, x.shape, *others, *op.attrs.items()]: scale}
@@ -157,8 +156,4 @@ class _Rebuilt:
 
 
 def _vanishes(op: Op, operands: Sequence[Value | None]) -> bool:
-    if op.primitive is prim.mul:
-        return not all(operands)
-    if op.primitive in _SIGNS:
-        return not any(operands)
-    return operands[0] is None and op.primitive in (*_LINEAR_IN_FIRST, prim.div)
+    return any(all(operands[i] is None for i in group) for group in op.linear_groups)

@@ -14,6 +14,7 @@ from dy2stat.program.gradients.cotangent import (
     spread,
 )
 from dy2stat.program.gradients.dependence import ops_between
+from dy2stat.program.gradients.history import OpHistory
 from dy2stat.program.gradients.region_vjps import REGION_VJPS
 from dy2stat.program.gradients.split_rules import forbid_further_use
 from dy2stat.program.ir import (
@@ -97,7 +98,8 @@ def block_vjp(
     seeds = [(y, _crop(grad, y)) for y, grad in zip(outputs, cotangents) if grad is not None]
     if not targets:
         return []
-    return _backward(seeds, targets, *ops_between([y for y, _ in seeds], targets))
+    seeded = [y for y, _ in seeds]
+    return _backward(seeds, targets, *ops_between(seeded, targets), boundary=seeded)
 
 
 def _region_vjp(
@@ -132,6 +134,7 @@ def _backward(
     targets: Sequence[Value],
     ops: list[Op],
     active: set[Value],
+    boundary: Sequence[Value] = (),
 ) -> list[Gradient]:
     order = current_origin().order
     grads: dict[Value, Cotangent] = {}
@@ -147,24 +150,39 @@ def _backward(
         if any(cotangents):
             with originating(Origin(op.location, order)):
                 wanted = [operand in active for operand in op.operands]
-                vjp = _op_vjp_if_present if _may_fail_backwards(op) else _op_vjp
-                accumulate(zip(op.operands, vjp(op, cotangents, wanted)))
+                if op.regions:
+                    vjp = _region_op_vjp_if_present if _may_fail_backwards(op) else _region_op_vjp
+                    found = vjp(op, cotangents, wanted)
+                else:
+                    history = OpHistory(op, ops, boundary, _probe)
+                    found = _op_vjp(op, cotangents, wanted, history)
+                accumulate(zip(op.operands, found))
     return [grads.get(target) for target in targets]
 
 
+def _probe(
+    output: Value, cotangent: Value, target: Value, ops: list[Op], active: set[Value]
+) -> Value | None:
+    (grad,) = _backward([(output, Cotangent(cotangent))], [target], ops, active)
+    return grad and grad.or_zeros()
+
+
 def _may_fail_backwards(op: Op) -> bool:
-    """Whether the VJP may raise though the op did not, as a determinant's inverts the matrix."""
-    if op.primitive is prim.custom_vjp:
-        return op.has_effect or any(inner.primitive.can_fail for inner in op.regions[0].walk())
-    return op.primitive in (prim.det, prim.slogdet)
+    """Whether the VJP may raise or act though the op did not. Only a user's own rule can."""
+    if op.primitive is not prim.custom_vjp:
+        return False
+    return op.has_effect or any(inner.raises for inner in op.regions[0].walk())
 
 
-def _op_vjp_if_present(op: Op, cotangents: list[Gradient], wanted: list[bool]) -> list[Gradient]:
+def _region_op_vjp_if_present(
+    op: Op, cotangents: list[Gradient], wanted: list[bool]
+) -> list[Gradient]:
     present = either(grad.present for grad in cotangents if grad)
     if present is None:
-        return [*_op_vjp(op, cotangents, wanted)]
+        return _region_op_vjp(op, cotangents, wanted)
     with current_builder().region() as then:
-        grads = [grad if w else None for grad, w in zip(_op_vjp(op, cotangents, wanted), wanted)]
+        found = _region_op_vjp(op, cotangents, wanted)
+        grads = [grad if is_wanted else None for grad, is_wanted in zip(found, wanted)]
         then.block.results = [grad.value for grad in grads if grad]
     with current_builder().region() as otherwise:
         otherwise.block.results = [zeros_like(x) for x, grad in zip(op.operands, grads) if grad]
@@ -172,11 +190,20 @@ def _op_vjp_if_present(op: Op, cotangents: list[Gradient], wanted: list[bool]) -
     return spread((Cotangent(value, present) for value in values), [*map(bool, grads)])
 
 
-def _op_vjp(op: Op, cotangents: list[Gradient], wanted: list[bool]) -> Sequence[Gradient]:
-    if op.regions:
-        return REGION_VJPS[op.primitive](op, cotangents, wanted, _region_vjp)
+def _region_op_vjp(op: Op, cotangents: list[Gradient], wanted: list[bool]) -> list[Gradient]:
+    return REGION_VJPS[op.primitive](op, cotangents, wanted, _region_vjp)
+
+
+def _op_vjp(
+    op: Op, cotangents: list[Gradient], wanted: list[bool], history: OpHistory
+) -> list[Gradient]:
     operands, attrs = merge_sizes(op.operands, op.attrs)
+    if op.primitive.reads_history:
+        attrs = attrs | {"history": history}
     likes = [operand if is_wanted else None for operand, is_wanted in zip(operands, wanted)]
-    (cotangent,) = filter(None, cotangents)
-    grads = pullback(op.primitive, cotangent.value, op.result, operands, attrs, likes)
+    # Beside a cotangent that is present, one that is absent must hold zeros.
+    is_alike = len({each.present for each in cotangents if each}) == 1
+    seeds = [each and (each.value if is_alike else each.or_zeros()) for each in cotangents]
+    seed, out = (seeds, op.results) if len(seeds) > 1 else (seeds[0], op.result)
+    grads = pullback(op.primitive, seed, out, operands, attrs, likes)
     return [None if grad is None else computed_from(literal(grad), cotangents) for grad in grads]

@@ -1,5 +1,7 @@
 """Proves that two values have the same number of rows, also where that number is unknown."""
 
+from collections.abc import Sequence
+
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 
@@ -41,16 +43,11 @@ def _row_sources(op: Op) -> list[Value]:
     if primitive in (prim.reshape, prim.broadcast, prim.sum_to):
         size = operands[1].made_by(prim.dim)
         return size.operands if size and size.attrs["axis"] == 0 else []
-    if primitive is prim.concat:
-        return operands if op.attrs["axis"] else []
-    return operands[:1] if keeps_rows(op) else []
+    kept = [operands[position] for position in row_operands(op)]
+    return kept if primitive is prim.concat else kept[:1]
 
 
-def keeps_rows(op: Op) -> bool:
-    """Whether an op that works along axes leaves axis 0 of its first operand alone."""
-    if op.primitive is prim.matmul:
-        return not op.attrs["transpose_a"]
-    if op.primitive is prim.sum_:
-        return 0 not in op.attrs["axes"]
-    along_axis = (prim.slice_, prim.unslice, prim.take, prim.concat)
-    return op.primitive in along_axis and op.attrs["axis"] != 0
+def row_operands(op: Op) -> Sequence[int]:
+    """The positions of the operands whose axis 0 the op carries over to its results."""
+    axes, positions = op.rows
+    return positions if axes else ()

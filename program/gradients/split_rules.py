@@ -20,14 +20,6 @@ REASON = (
 )
 HINT = "take this derivative in eager mode, or apply the hook outside the compiled function"
 
-_PRODUCTS = (prim.mul, prim.matmul, prim.conv, prim.conv_input, prim.conv_weight)
-_LINEAR_POSITION = {prim.div: 0, prim.solve: 1, prim.solve_triangular: 1, prim.recurrence: 1}
-_JOINTLY_LINEAR = (
-    *(prim.add, prim.sub, prim.neg, prim.cast, prim.copy, prim.detach, prim.where),
-    *(prim.reshape, prim.broadcast, prim.transpose, prim.concat, prim.slice_, prim.unslice),
-    *(prim.take, prim.scatter_add, prim.put, prim.sum_, prim.sum_to, prim.cumsum),
-)
-
 
 class _Terms(Flag):
     """What a value is a sum of, seen as a function of the gradients that a rule is given."""
@@ -100,8 +92,7 @@ def _loop_terms(op: Op, params: list[_Terms]) -> list[_Terms]:
 
 def _linear_operands(op: Op, operands: list[_Terms]) -> list[int]:
     """The positions in which the op is linear, with the other operands held fixed."""
-    if op.primitive in _JOINTLY_LINEAR:
-        return [i for i, operand in enumerate(op.operands) if operand.is_float]
-    if op.primitive in _PRODUCTS:
-        return [int(operands[0] is _Terms.OTHER or _Terms.LINEAR in operands[1])]
-    return [_LINEAR_POSITION[op.primitive]] if op.primitive in _LINEAR_POSITION else []
+    groups = op.linear_groups
+    varying = [group for group in groups if any(_Terms.LINEAR in operands[i] for i in group)]
+    zeros = [group for group in groups if all(operands[i] is _Terms.NONE for i in group)]
+    return next(iter([*varying, *zeros, *groups]), [])

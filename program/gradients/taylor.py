@@ -8,14 +8,14 @@ import functools
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import sources, union
-from dy2stat.program.gradients.rows import RowCounts, keeps_rows
+from dy2stat.program.gradients.rows import RowCounts, row_operands
 from dy2stat.program.ir import Block, Op, Value, literal
 from dy2stat.program.primitive import Operand
 from dy2stat.program.regions import emit_like, zeros_like
@@ -26,12 +26,11 @@ Index = tuple[tuple[int, int], ...]
 Call = tuple[Any, ...]
 Step = Generator[list[Call], list[Any], Any]
 
-# Primitives whose derivatives are finite everywhere. With others, forward mode could meet
-# 0 * inf where reverse mode does not.
+# Nonlinear primitives whose derivatives are finite everywhere. With others, forward mode could
+# meet 0 * inf where reverse mode does not.
 _SAFE = {
-    *(prim.add, prim.sub, prim.neg, prim.mul, prim.where, prim.copy, prim.cast),
     *(prim.tanh, prim.sin, prim.cos, prim.sigmoid, prim.softplus, prim.erf, prim.exp, prim.expm1),
-    *(prim.atan, prim.abs_, prim.sign, prim.maximum, prim.minimum),
+    *(prim.mul, prim.atan, prim.abs_, prim.sign, prim.maximum, prim.minimum),
 }
 
 
@@ -128,19 +127,17 @@ class Taylor:
     def _checked_producer(self, value: Value, targets: int) -> Op:
         op = value.producer
         assert op is not None
-        varying = [operand for operand in op.operands if self._varies(operand, targets)]
-        if any(self._rows.of(operand) != self._rows.of(value) for operand in varying):
+        varying = {i: x for i, x in enumerate(op.operands) if self._varies(x, targets)}
+        if any(self._rows.of(operand) != self._rows.of(value) for operand in varying.values()):
             raise NotRowwise
         if op.primitive.elementwise or op.primitive in (prim.broadcast, prim.sum_to):
-            is_rowwise = all(operand.ndim == value.ndim for operand in varying)
+            is_rowwise = all(operand.ndim == value.ndim for operand in varying.values())
         else:
-            is_rowwise = op.primitive is prim.reshape or keeps_rows(op)
-        if op.primitive in (prim.div, prim.matmul):
-            has_rule = not self._varies(op.operands[1], targets)
-        elif op.primitive is prim.integer_pow:
+            is_rowwise = op.primitive is prim.reshape or varying.keys() <= set(row_operands(op))
+        if op.primitive is prim.integer_pow:
             has_rule = op.attrs["exponent"] >= 0
         else:
-            has_rule = op.primitive in _SAFE or not op.primitive.elementwise
+            has_rule = op.primitive in _SAFE or bool(_linear_group(op, varying))
         if not (is_rowwise and has_rule):
             raise NotRowwise
         return op
@@ -196,16 +193,21 @@ class Taylor:
 
 def _linear_rule(op: Op, partials: Sequence[Value | None]) -> Value | None:
     """The op itself, on the derivatives of the operands in which it is linear."""
-    if op.primitive in (prim.maximum, prim.minimum):
+    if not op.linear_groups:
         raise NotRowwise
     if not any(partials):
         return None
-    is_joint = op.primitive in (prim.add, prim.sub, prim.concat, prim.where)
+    group = _linear_group(op, [i for i, partial in enumerate(partials) if partial])
     operands = [
-        partial or (zeros_like(x) if is_joint and x.is_float else x)
-        for x, partial in zip(op.operands, partials)
+        partial or (zeros_like(x) if i in group else x)
+        for i, (x, partial) in enumerate(zip(op.operands, partials))
     ]
     return emit_like(op, operands)[0]
+
+
+def _linear_group(op: Op, positions: Iterable[int]) -> list[int]:
+    """The operands, these among them, in which the op is jointly linear. Empty if it is not."""
+    return next((group for group in op.linear_groups if set(positions) <= set(group)), [])
 
 
 def _unit(target: Value, column: int) -> Operand:

@@ -16,10 +16,12 @@ import numpy as np
 
 from dy2stat.program.location import ConversionError, Location, user_location
 from dy2stat.program.primitive import (
+    JOINTLY,
     PRIMITIVES,
     Attrs,
     Operand,
     Primitive,
+    Rows,
     as_array,
     merge_sizes,
     split_sizes,
@@ -153,6 +155,34 @@ class Op:
         )
 
     @property
+    def raises(self) -> type[Exception] | None:
+        """The error that this op may raise on some values."""
+        fact = self.primitive.raises
+        if fact is None or not self.attrs.get("check", True):
+            return None
+        is_spared = fact.operand is not None and (
+            self.operands[fact.operand].dtype.kind not in fact.kinds
+        )
+        return None if is_spared else fact.error
+
+    @property
+    def rows(self) -> Rows:
+        """The leading axes along which an op that is not elementwise keeps its problems apart."""
+        rule = self.primitive.rows
+        return rule(*self._operand_types(), **self.attrs) if rule else Rows(0, ())
+
+    @property
+    def linear_groups(self) -> list[list[int]]:
+        """Each set of operand positions in which the op is linear, with the others held fixed."""
+        linear = self.primitive.linear
+        if not linear or not self.result.is_float:
+            return []
+        if linear != JOINTLY:
+            return [[position] for position in linear]
+        floats = [position for position, value in enumerate(self.operands) if value.is_float]
+        return [floats] if floats else []
+
+    @property
     def is_static(self) -> bool:
         """Whether the shapes of all its operands and results are known."""
         return all(value.type.is_static for value in (*self.operands, *self.results))
@@ -170,11 +200,11 @@ class Op:
 
     def infer(self) -> list[TensorType]:
         """The types that the primitive's rule gives the results."""
-        operands = self.operands
-        if count := self.size_operands:
-            operands = operands[:-count]
-        types = self.primitive.infer(*self.regions, *[v.type for v in operands], **self.attrs)
+        types = self.primitive.infer(*self.regions, *self._operand_types(), **self.attrs)
         return types if isinstance(types, list) else [types]
+
+    def _operand_types(self) -> list[TensorType]:
+        return [value.type for value in self.operands[: len(self.operands) - self.size_operands]]
 
     def __repr__(self) -> str:
         return f"<{self.primitive} {self.operands} {self.attrs}>"

@@ -8,7 +8,7 @@ from dy2stat.program.file.model import Model, Variable, with_suffix
 from dy2stat.program.ir import Program, Value
 from dy2stat.program.location import ConversionError
 from dy2stat.program.onnx.graph import Graph, Wire, element_type
-from dy2stat.program.onnx.lowering import lower_block
+from dy2stat.program.onnx.lowering import RULES, lower_block
 from dy2stat.program.simplify import simplify
 from dy2stat.program.types import FLOAT32, INT64
 
@@ -36,7 +36,7 @@ def to_onnx(model: Model, opset: int = OPSET) -> onnx.ModelProto:
     inputs, outputs = method.input_names, list(method.named_outputs)
     if not outputs:
         raise ValueError("an ONNX model needs an output, and this one returns no tensor")
-    program = simplify(method.flattened())
+    program = simplify(method.flattened(), is_lowered=RULES.__contains__)
     _check_stateless(model, program)
 
     variables = [model.variables[position] for position in method.reads]

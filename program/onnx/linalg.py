@@ -41,6 +41,16 @@ def _for_each_column(
     return repeat(graph, count, always, carries, lambda k, state: [always, *step(k, *state)])
 
 
+def _best_pivot(matrix: Wire, rows: Wire, k: Wire) -> Wire:
+    candidates: Wire = (rows < k).where(-1, abs(_column(matrix, k)))
+    return candidates.to("ArgMax", axis=-2, dtype=INT64)
+
+
+def _swapped(matrix: Wire, rows: Wire, k: Wire, other: Wire) -> Wire:
+    chosen = rows.equals(other).where(matrix, 0).to("ReduceSum", [-2])
+    return rows.equals(k).where(chosen, rows.equals(other).where(_row(matrix, k), matrix))
+
+
 def _eliminate(graph: Graph, square: Wire, augmented: Wire) -> list[Wire]:
     """Gauss-Jordan with partial pivoting: the reduced matrix, and a column of the pivots.
 
@@ -49,10 +59,9 @@ def _eliminate(graph: Graph, square: Wire, augmented: Wire) -> list[Wire]:
     rows, _ = _coordinates(graph, square)
 
     def step(k: Wire, matrix: Wire, pivots: Wire) -> list[Wire]:
-        candidates = (rows < k).where(-1, abs(_column(matrix, k)))
-        best = candidates.to("ArgMax", axis=-2, dtype=INT64)
-        chosen = rows.equals(best).where(matrix, 0).to("ReduceSum", [-2])
-        swapped = rows.equals(best).where(_row(matrix, k), matrix)
+        best = _best_pivot(matrix, rows, k)
+        swapped = _swapped(matrix, rows, k, best)
+        chosen = _row(swapped, k)
         pivot = _column(chosen, k)
         unit = chosen / pivot.equals(0).where(1, pivot)
         return [
@@ -64,42 +73,117 @@ def _eliminate(graph: Graph, square: Wire, augmented: Wire) -> list[Wire]:
     return _for_each_column(graph, square, [augmented, pivots], step)
 
 
-@lowers(prim.solve)
-def _solve(graph: Graph, a: Wire, b: Wire) -> Wire:
-    reduced, pivots = _eliminate(graph, a, a.to("Concat", b, axis=-1))
+def _fail_if_singular(pivots: Wire) -> None:
     fail_if(_any(pivots.equals(0)), "ValueError: the matrix is singular")
+
+
+def _solution(graph: Graph, a: Wire, b: Wire) -> list[Wire]:
+    """The solution, and the pivots of `_eliminate`."""
+    reduced, pivots = _eliminate(graph, a, a.to("Concat", b, axis=-1))
     side = a.size(-1)
-    return reduced.to("Slice", [side], [side + b.size(-1)], [-1])
+    return [reduced.to("Slice", [side], [side + b.size(-1)], [-1]), pivots]
+
+
+def _product(pivots: Wire, ndim: int, keepdims: int = 0) -> Wire:
+    return pivots.to("ReduceProd", [ndim - 2, ndim - 1], keepdims=keepdims)
+
+
+def _identity(graph: Graph, square: Wire) -> Wire:
+    rows, columns = _coordinates(graph, square)
+    return rows.equals(columns).cast(square.dtype).to("Expand", square.dims())
+
+
+@lowers(prim.solve)
+def _solve(graph: Graph, a: Wire, b: Wire, *, transpose: bool, check: bool) -> Wire:
+    x, pivots = _solution(graph, _transposed(a, a.ndim).shaped(a.shape) if transpose else a, b)
+    if check:
+        _fail_if_singular(pivots)
+    return x
 
 
 @lowers(prim.solve_triangular)
-def _solve_triangular(graph: Graph, a: Wire, b: Wire, *, lower: bool) -> Wire:
-    return _solve(graph, a.to("Trilu", upper=int(not lower)).shaped(a.shape), b)
+def _solve_triangular(
+    graph: Graph, a: Wire, b: Wire, *, lower: bool, transpose: bool, unit: bool, check: bool
+) -> Wire:
+    rows, columns = _coordinates(graph, a)
+    triangle, diagonal = a.to("Trilu", upper=int(not lower)), rows.equals(columns)
+    if unit or not check:
+        triangle = (diagonal if unit else diagonal & a.equals(0)).where(1, triangle)
+    return _solve(graph, triangle.shaped(a.shape), b, transpose=transpose, check=check)
 
 
 @lowers(prim.det)
 def _det(graph: Graph, a: Wire) -> Wire:
-    return _eliminate(graph, a, a)[1].to("ReduceProd", [a.ndim - 2, a.ndim - 1], keepdims=0)
+    return _product(_eliminate(graph, a, a)[1], a.ndim)
 
 
 @lowers(prim.slogdet)
-def _slogdet(graph: Graph, a: Wire) -> Wire:
-    pivots, axes = _eliminate(graph, a, a)[1].to("Unsqueeze", [0]), [a.ndim - 1, a.ndim]
-    sign = pivots.to("Sign").to("ReduceProd", axes, keepdims=0)
-    return sign.to("Concat", abs(pivots).to("Log").to("ReduceSum", axes, keepdims=0), axis=0)
+def _slogdet(graph: Graph, a: Wire) -> list[Wire]:
+    pivots = _eliminate(graph, a, a)[1]
+    logarithm = abs(pivots).to("Log").to("ReduceSum", [a.ndim - 2, a.ndim - 1], keepdims=0)
+    return [_product(pivots.to("Sign"), a.ndim), logarithm]
+
+
+@lowers(prim.cofactors)
+def _cofactors(graph: Graph, a: Wire) -> Wire:
+    """Those of a singular matrix take an SVD, which ONNX lacks."""
+    inverse, pivots = _solution(graph, a, _identity(graph, a).shaped(a.shape))
+    _fail_if_singular(pivots)
+    return _product(pivots, a.ndim, keepdims=1) * _transposed(inverse, a.ndim)
+
+
+def _row_numbers(graph: Graph, x: Wire) -> Wire:
+    return graph.arange(x.size(-2)).to("Unsqueeze", [1])
+
+
+@lowers(prim.lu)
+def _lu(graph: Graph, a: Wire) -> list[Wire]:
+    rows, columns = _row_numbers(graph, a), graph.arange(a.size(-1))
+
+    def step(k: Wire, matrix: Wire, swaps: Wire) -> list[Wire]:
+        best = _best_pivot(matrix, rows, k)
+        matrix = _swapped(matrix, rows, k, best)
+        pivot = _column(_row(matrix, k), k)
+        factors = _column(matrix, k) / pivot.equals(0).where(1, pivot)
+        updated = (columns > k).where(matrix - factors * _row(matrix, k), matrix)
+        matrix = (rows > k).where(columns.equals(k).where(factors, updated), matrix)
+        return [matrix, columns.equals(k).where(best, swaps)]
+
+    swaps = graph.zeros([*a.sizes()[:-2], 1, a.size(-1)], INT64)
+    factors, swaps = _for_each_column(graph, a, [a, swaps], step)
+    return [factors, swaps.to("Squeeze", [a.ndim - 2])]
+
+
+@lowers(prim.swap_rows)
+def _swap_rows(graph: Graph, x: Wire, pivots: Wire, *, reverse: bool) -> Wire:
+    rows, height = _row_numbers(graph, x), graph.lift(x.size(-2))
+    listed = pivots.to("Unsqueeze", [x.ndim - 2]).shaped((*pivots.shape[:-1], 1, pivots.shape[-1]))
+
+    def step(k: Wire, matrix: Wire) -> list[Wire]:
+        k = pivots.size(-1) - 1 - k if reverse else k
+        other = _column(listed, k)
+        return [_swapped(matrix, rows, k, ((other > k) & (other < height)).where(other, k))]
+
+    return _for_each_column(graph, listed, [x], step)[0]
 
 
 @lowers(prim.cholesky)
-def _cholesky(graph: Graph, a: Wire) -> Wire:
+def _cholesky(graph: Graph, a: Wire, *, check: bool) -> list[Wire]:
     rows, columns = _coordinates(graph, a)
 
-    def step(k: Wire, rest: Wire, factor: Wire) -> list[Wire]:
+    def step(k: Wire, rest: Wire, factor: Wire, status: Wire) -> list[Wire]:
         pivot = _row(_column(rest, k), k)
-        fail_if(_any(~(pivot > 0)), "ValueError: the matrix is not positive definite")
         column = (rows < k).where(0, _column(rest, k) / pivot.to("Sqrt"))
         return [
             rest - column * _transposed(column, a.ndim),
             columns.equals(k).where(column, factor),
+            (status.equals(0) & ~(pivot > 0)).where(k + 1, status),
         ]
 
-    return _for_each_column(graph, a, [(a + _transposed(a, a.ndim)) / 2, a], step)[1]
+    status = graph.zeros([*a.sizes()[:-2], 1, 1], INT64)
+    _, factor, status = _for_each_column(graph, a, [a, a, status], step)
+    if check:
+        fail_if(_any(status > 0), "ValueError: the matrix is not positive definite")
+    else:
+        factor = (status > 0).where(_identity(graph, a), factor)
+    return [factor, status.to("Squeeze", [a.ndim - 2, a.ndim - 1])]

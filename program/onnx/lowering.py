@@ -9,7 +9,7 @@ import numpy as np
 from dy2stat.program.ir import Block, Op
 from dy2stat.program.location import ConversionError
 from dy2stat.program.onnx.graph import Graph, Wire
-from dy2stat.program.primitive import Primitive, merge_sizes
+from dy2stat.program.primitive import Primitive, listed, merge_sizes
 from dy2stat.program.types import FLOAT32, FLOAT64, DType
 
 Rule = Callable[..., Any]
@@ -73,4 +73,5 @@ def _lower_op(graph: Graph, op: Op, operands: list[Wire]) -> Sequence[Wire]:
         message = f"`{op.primitive.name}` is exported in float32: onnxruntime has no float64 kernel"
         warnings.warn_explicit(message, UserWarning, op.location.file, op.location.line)
     wires, attrs = merge_sizes(operands, op.attrs)
-    return [rule(graph, *[w.cast(widening.get(w.dtype.name, w.dtype)) for w in wires], **attrs)]
+    wires = [wire.cast(widening.get(wire.dtype.name, wire.dtype)) for wire in wires]
+    return listed(rule(graph, *wires, **attrs))

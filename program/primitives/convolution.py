@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2stat.program.primitive import Attrs, Operand, Primitive, sample
+from dy2stat.program.primitive import Attrs, Operand, Primitive, Rows, sample
 from dy2stat.program.primitives.checks import FLOATS, check_sizes, common_dtype
 from dy2stat.program.primitives.shapes import shape_of
 from dy2stat.program.types import Array, Shape, TensorType, format_shape, may_equal
@@ -163,6 +163,8 @@ conv = Primitive(
         lambda grad, _, x_type, w, **attrs: _to_input(grad, w, x_type, attrs),
         lambda grad, _, x, w_type, **attrs: _to_weight(x, grad, w_type, attrs),
     ],
+    linear=[0, 1],
+    rows=lambda *_, **__: Rows(1),
     samples=[
         sample((2, 2, 4, 3), (3, 2, 2, 2), **_PLAIN),
         sample((1, 4, 4, 3), (2, 2, 2, 2), **_FANCY),
@@ -178,6 +180,8 @@ conv_input = Primitive(
         lambda grad, _, _y, w, sizes, **settings: conv(grad, w, **settings),
         lambda grad, _, y, w_type, **attrs: _to_weight(grad, y, w_type, attrs),
     ],
+    linear=[0, 1],
+    rows=lambda *_, **__: Rows(1),
     samples=[sample((1, 2, 2, 4), (2, 2, 2, 2), sizes=(1, 4, 4, 3), **_FANCY)],
 )
 
@@ -190,5 +194,6 @@ conv_weight = Primitive(
         lambda grad, _, x_type, y, **attrs: _to_input(y, grad, x_type, attrs),
         lambda grad, _, x, _y, sizes, **settings: conv(x, grad, **settings),
     ],
+    linear=[0, 1],
     samples=[sample((1, 4, 4, 3), (1, 2, 2, 4), sizes=(2, 2, 2, 2), **_FANCY)],
 )

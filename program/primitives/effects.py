@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat.program.primitive import Attrs, Primitive
+from dy2stat.program.primitive import Attrs, Primitive, Raises
 from dy2stat.program.types import FLAG, Array, TensorType
 
 # What the operand is in Python, then the format spec if it is not shown by its repr.
@@ -99,7 +99,7 @@ def _raise(failed: Array, *values: Array, kind: str, site: str, texts: Any, styl
 # operands: failed, *values of the message, *further values
 # Raises the builtin exception `kind` if `failed`. Its `raised_by` holds `site` and the further
 # values, from which a caller that knows the site can make the user's own exception.
-raise_ = Primitive("raise", _raise_type, _raise, can_fail=True, effect=True)
+raise_ = Primitive("raise", _raise_type, _raise, raises=Raises(Exception, operand=0), effect=True)
 
 
 def raise_attrs(error: Exception) -> Attrs:

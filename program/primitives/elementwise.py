@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat.program.primitive import Operand, Primitive, Rule, sample
+from dy2stat.program.primitive import JOINTLY, Operand, Primitive, Raises, Rule, sample
 from dy2stat.program.primitives.checks import ANY_KIND, BITS, FLOATS, NUMBERS, common_dtype
 from dy2stat.program.types import BOOL, FLOAT32, INT64, Array, DType, TensorType, broadcast_shapes
 
 _POSITIVE, _INSIDE_ONE = (0.3, 2.5), (-0.8, 0.8)
+_ON_ZERO_DIVISOR = Raises(ZeroDivisionError, operand=1, kinds="iu")
 _INTEGER_SAMPLES = (np.array([[7, -7, 0], [-3, 12, 5]]), np.array([2, 3, -4]))
 
 
@@ -62,10 +63,10 @@ def _checked_division(divide: np.ufunc) -> Callable[[Array, Array], Any]:
 # Arithmetic
 
 add = elementwise_primitive(
-    "add", np.add, lambda grad, *_: grad, lambda grad, *_: grad, kinds=NUMBERS
+    "add", np.add, lambda grad, *_: grad, lambda grad, *_: grad, kinds=NUMBERS, linear=JOINTLY
 )
 sub = elementwise_primitive(
-    "sub", np.subtract, lambda grad, *_: grad, lambda grad, *_: -grad, kinds=NUMBERS
+    "sub", np.subtract, lambda grad, *_: grad, lambda grad, *_: -grad, kinds=NUMBERS, linear=JOINTLY
 )
 mul = elementwise_primitive(
     "mul",
@@ -73,22 +74,24 @@ mul = elementwise_primitive(
     lambda grad, _, _x, y: grad * y,
     lambda grad, _, x, _y: grad * x,
     kinds=NUMBERS,
+    linear=[0, 1],
 )
 div = elementwise_primitive(
     "div",
     np.divide,
     lambda grad, _, _x, y: grad / y,
     lambda grad, out, _x, y: -(grad * (out / y)),
+    linear=[0],
     domain=_POSITIVE,
 )
-neg = elementwise_primitive("neg", np.negative, lambda grad, *_: -grad, kinds=NUMBERS)
+neg = elementwise_primitive("neg", np.negative, lambda grad, *_: -grad, kinds=NUMBERS, linear=[0])
 floor_div = elementwise_primitive(
     "floor_div",
     _checked_division(np.floor_divide),
     lambda grad, *_: _zero(grad),
     lambda grad, *_: _zero(grad),
     kinds=NUMBERS,
-    can_fail=True,
+    raises=_ON_ZERO_DIVISOR,
 )
 mod = elementwise_primitive(
     "mod",
@@ -96,7 +99,7 @@ mod = elementwise_primitive(
     lambda grad, *_: grad,
     lambda grad, _, x, y: -(grad * floor_div(x, y)),
     kinds=NUMBERS,
-    can_fail=True,
+    raises=_ON_ZERO_DIVISOR,
 )
 
 
@@ -275,6 +278,7 @@ where: Primitive = Primitive(
         lambda grad, _, condition, _x, _y: where(condition, 0, grad),
     ],
     elementwise=True,
+    linear=JOINTLY,
     samples=[sample(np.array([True, False, True]), (2, 3), (2, 1))],
 )
 
@@ -289,11 +293,16 @@ cast: Primitive = Primitive(
     lambda x, *, dtype: x.astype(dtype, copy=False),
     vjp=[lambda grad, _, x_type, dtype: cast(grad, dtype=x_type.dtype)],
     elementwise=True,
-    samples=[sample((2, 3), dtype=INT64), sample(_INTEGER_SAMPLES[0], dtype=FLOAT32)],
+    linear=JOINTLY,
+    samples=[
+        sample((2, 3), dtype=INT64),
+        sample((2, 3), dtype=FLOAT32),
+        sample(_INTEGER_SAMPLES[0], dtype=FLOAT32),
+    ],
 )
 
 # The same value, with no derivative.
-detach = elementwise_primitive("detach", lambda x: x, None, kinds=ANY_KIND)
+detach = elementwise_primitive("detach", lambda x: x, None, kinds=ANY_KIND, linear=[0])
 
 # The same value under another name: a gradient with respect to the copy counts only its uses.
-copy = elementwise_primitive("copy", lambda x: x, lambda grad, *_: grad, kinds=ANY_KIND)
+copy = elementwise_primitive("copy", lambda x: x, lambda grad, *_: grad, kinds=ANY_KIND, linear=[0])

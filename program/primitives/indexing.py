@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat.program.primitive import Operand, Primitive, sample
+from dy2stat.program.primitive import JOINTLY, Operand, Primitive, Raises, Rows, before_axis, sample
 from dy2stat.program.primitives.checks import check_axes, check_sizes, common_dtype
 from dy2stat.program.primitives.elementwise import eq, where
 from dy2stat.program.primitives.shapes import (
@@ -17,6 +17,7 @@ from dy2stat.program.primitives.shapes import (
 )
 from dy2stat.program.types import BOOL, INT64, Array, Shape, TensorType, may_equal, replace_axis
 
+_ON_BAD_INDEX = Raises(IndexError, operand=1)
 _INDEX = np.array([2, 0, -1, 0])
 
 
@@ -53,7 +54,7 @@ wrap_index = Primitive(
     _wrap_index_type,
     _wrap_index,
     elementwise=True,
-    can_fail=True,
+    raises=Raises(IndexError, operand=0),
     samples=[sample(_INDEX, sizes=(3,))],
 )
 
@@ -79,7 +80,9 @@ take: Primitive = Primitive(
             grad, index, axis=axis, sizes=(size_of(x_type, axis),)
         )
     ],
-    can_fail=True,
+    linear=[0],
+    rows=before_axis,
+    raises=_ON_BAD_INDEX,
     samples=[
         sample((3, 2), _INDEX, axis=0),
         sample((2, 3), _INDEX.reshape(2, 2), axis=1),
@@ -114,7 +117,9 @@ scatter_add: Primitive = Primitive(
     _scatter_add_type,
     _scatter_add,
     vjp=[lambda grad, _, _updates, index, axis, sizes: take(grad, index, axis=axis)],
-    can_fail=True,
+    linear=[0],
+    rows=before_axis,
+    raises=_ON_BAD_INDEX,
     samples=[
         sample((4, 2), _INDEX, axis=0, sizes=(3,)),
         sample((2, 2, 2), _INDEX.reshape(2, 2), axis=1, sizes=(3,)),
@@ -162,7 +167,9 @@ put: Primitive = Primitive(
         None,
         _put_updates_vjp,
     ],
-    can_fail=True,
+    linear=JOINTLY,
+    rows=lambda *_, axis: Rows(axis, (0, 2)),
+    raises=_ON_BAD_INDEX,
     samples=[sample((4, 2), _INDEX, (4, 2), axis=0), sample((2, 3), np.array(-1), (2,), axis=1)],
 )
 
@@ -187,5 +194,6 @@ argsort = Primitive(
     "argsort",
     _argsort_type,
     lambda x, *, axis: np.argsort(x, axis, kind="stable"),
+    rows=before_axis,
     samples=[sample((3, 4), axis=1)],
 )

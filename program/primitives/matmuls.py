@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from dy2stat.program.primitive import Attrs, Operand, Primitive, sample
+from dy2stat.program.primitive import Attrs, Operand, Primitive, Rows, sample
 from dy2stat.program.primitives.checks import NUMBERS, common_dtype
 from dy2stat.program.types import Array, TensorType, format_shape, may_equal
 
@@ -33,6 +33,10 @@ def _matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Arra
     return result
 
 
+def _matmul_rows(a: TensorType, b: TensorType, *, transpose_a: bool, transpose_b: bool) -> Rows:
+    return Rows(a.ndim - 2, (0, 1)) if a.ndim > 2 else Rows(0 if transpose_a else 1)
+
+
 def _left_vjp(
     grad: Operand, _: Operand, _a: Operand, b: Operand, transpose_a: bool, transpose_b: bool
 ) -> Operand:
@@ -55,6 +59,8 @@ matmul = Primitive(
     _matmul_type,
     _matmul,
     vjp=[_left_vjp, _right_vjp],
+    linear=[0, 1],
+    rows=_matmul_rows,
     samples=[
         sample((2, 3), (3, 4), transpose_a=False, transpose_b=False),
         sample((3, 2), (3, 4), transpose_a=True, transpose_b=False),

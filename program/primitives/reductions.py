@@ -1,10 +1,18 @@
 """Primitives that combine the elements along axes. A reduction drops its axes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dy2stat.program.primitive import Operand, Primitive, Rule, sample
+from dy2stat.program.primitive import (
+    Operand,
+    Primitive,
+    Rows,
+    Rule,
+    all_before_axis,
+    before_axis,
+    sample,
+)
 from dy2stat.program.primitives.checks import ANY_KIND, FLOATS, NUMBERS, check_axes, common_dtype
 from dy2stat.program.primitives.elementwise import cast, eq, exp, where
 from dy2stat.program.primitives.shapes import (
@@ -32,8 +40,18 @@ def _check_not_empty(x: TensorType, axes: Axes) -> None:
         raise ValueError(f"shape {format_shape(x.shape)} is empty along axes {list(axes)}")
 
 
+def _before_axes(x: TensorType, *, axes: Axes) -> Rows:
+    return Rows(min(axes, default=x.ndim))
+
+
 def _reduction(
-    name: str, numpy: Callable[..., Array], vjp: Rule, kinds: str, *, needs_elements: bool = False
+    name: str,
+    numpy: Callable[..., Array],
+    vjp: Rule,
+    kinds: str,
+    *,
+    needs_elements: bool = False,
+    linear: Sequence[int] = (),
 ) -> Primitive:
     def infer(x: TensorType, *, axes: Axes) -> TensorType:
         common_dtype(x, kinds=kinds)
@@ -43,7 +61,7 @@ def _reduction(
         return result
 
     samples = [sample((2, 3, 2), axes=axes) for axes in [(1,), (0, 2), (0, 1, 2)]]
-    return Primitive(name, infer, numpy, [vjp], samples=samples)
+    return Primitive(name, infer, numpy, [vjp], rows=_before_axes, linear=linear, samples=samples)
 
 
 def keep_axes(reduced: Operand, x: Operand, axes: Axes) -> Operand:
@@ -56,7 +74,7 @@ def _sum_vjp(grad: Operand, _: Operand, x_type: Operand, axes: Axes) -> Operand:
     return broadcast(keep_axes(grad, x_type, axes), sizes=shape_of(x_type))
 
 
-sum_ = _reduction("sum", lambda x, *, axes: sum_axes(x, axes), _sum_vjp, NUMBERS)
+sum_ = _reduction("sum", lambda x, *, axes: sum_axes(x, axes), _sum_vjp, NUMBERS, linear=[0])
 
 
 def _extremum_vjp(grad: Operand, out: Operand, x: Operand, axes: Axes) -> Operand:
@@ -93,8 +111,12 @@ def _position_type(x: TensorType, *, axis: int) -> TensorType:
     return TensorType(INT64, result.shape)
 
 
-argmax = Primitive("argmax", _position_type, np.argmax, samples=[sample((3, 4), axis=0)])
-argmin = Primitive("argmin", _position_type, np.argmin, samples=[sample((3, 4), axis=1)])
+argmax = Primitive(
+    "argmax", _position_type, np.argmax, rows=before_axis, samples=[sample((3, 4), axis=0)]
+)
+argmin = Primitive(
+    "argmin", _position_type, np.argmin, rows=before_axis, samples=[sample((3, 4), axis=1)]
+)
 
 # Scans
 
@@ -121,6 +143,8 @@ cumsum: Primitive = Primitive(
     _scan_type,
     lambda x, *, axis: x.cumsum(axis, x.dtype),
     vjp=[lambda grad, _, _x, axis: flip(cumsum(flip(grad, axis), axis=axis), axis)],
+    linear=[0],
+    rows=before_axis,
     samples=[sample((3, 4), axis=0), sample((3, 4), axis=1)],
 )
 
@@ -159,6 +183,8 @@ recurrence = Primitive(
     _recurrence_type,
     _recurrence,
     vjp=[_factor_vjp, _term_vjp],
+    linear=[1],
+    rows=all_before_axis,
     samples=[sample((2, 5), (2, 5), axis=1)],
 )
 

@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat.program.primitive import Operand, Primitive, sample
+from dy2stat.program.primitive import (
+    JOINTLY,
+    Operand,
+    Primitive,
+    Raises,
+    Rows,
+    all_before_axis,
+    before_axis,
+    sample,
+)
 from dy2stat.program.primitives.checks import NUMBERS, check_axes, check_sizes, common_dtype
 from dy2stat.program.types import (
     COUNT,
@@ -97,6 +106,7 @@ reshape: Primitive = Primitive(
     _reshape_type,
     _reshape,
     vjp=[lambda grad, _, x_type, sizes: reshape(grad, sizes=shape_of(x_type))],
+    linear=[0],
     samples=[sample((2, 3), sizes=(3, 1, 2))],
 )
 
@@ -122,6 +132,7 @@ broadcast = Primitive(
     _broadcast_type,
     _broadcast,
     vjp=[lambda grad, _, x_type, sizes: sum_like(grad, x_type)],
+    linear=[0],
     samples=[sample((3, 1), sizes=(2, 3, 4))],
 )
 
@@ -156,6 +167,7 @@ sum_to = Primitive(
     _sum_to_type,
     _sum_to,
     vjp=[lambda grad, _, x_type, sizes: broadcast(grad, sizes=shape_of(x_type))],
+    linear=[0],
     samples=[sample((2, 3, 4), sizes=(3, 1))],
 )
 
@@ -166,12 +178,18 @@ def _transpose_type(x: TensorType, *, perm: tuple[int, ...]) -> TensorType:
     return TensorType(x.dtype, tuple(x.shape[axis] for axis in perm))
 
 
+def _unmoved_axes(x: TensorType, *, perm: tuple[int, ...]) -> Rows:
+    return Rows(next((axis for axis, source in enumerate(perm) if source != axis), x.ndim))
+
+
 transpose: Primitive = Primitive(
     "transpose",
     _transpose_type,
     lambda x, *, perm: x.transpose(perm),
     vjp=[lambda grad, _, _x, perm: transpose(grad, perm=tuple(map(perm.index, sorted(perm))))],
-    samples=[sample((2, 3, 4), perm=(1, 2, 0))],
+    linear=[0],
+    rows=_unmoved_axes,
+    samples=[sample((2, 3, 4), perm=(1, 2, 0)), sample((2, 3, 4), perm=(0, 2, 1))],
 )
 
 
@@ -200,6 +218,8 @@ concat = Primitive(
     _concat_type,
     lambda *pieces, axis: np.concatenate(pieces, axis),
     vjp=_concat_vjp,
+    linear=JOINTLY,
+    rows=all_before_axis,
     samples=[sample((2, 1), (2, 3), axis=1), sample((1, 2), (3, 2), (2, 2), axis=0)],
 )
 
@@ -237,7 +257,9 @@ slice_: Primitive = Primitive(
             grad, axis=axis, step=step, sizes=(sizes[0], size_of(x_type, axis))
         )
     ],
-    can_fail=True,
+    linear=[0],
+    rows=before_axis,
+    raises=Raises(IndexError),
     samples=[
         sample((3, 5), axis=1, step=1, sizes=(1, 3)),
         sample((5, 2), axis=0, step=-2, sizes=(4, 3)),
@@ -254,7 +276,9 @@ unslice: Primitive = Primitive(
             grad, axis=axis, step=step, sizes=(sizes[0], size_of(x_type, axis))
         )
     ],
-    can_fail=True,
+    linear=[0],
+    rows=before_axis,
+    raises=Raises(IndexError),
     samples=[
         sample((3, 2), axis=1, step=1, sizes=(1, 5)),
         sample((3, 2), axis=0, step=-2, sizes=(4, 6)),

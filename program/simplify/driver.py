@@ -9,19 +9,22 @@ from dy2stat.program import regions
 from dy2stat.program.ir import Op, Program, Value, literal
 from dy2stat.program.primitives import LoopOutputs, loop_inputs, loop_outputs
 from dy2stat.program.simplify.dead_code import remove_dead_code
-from dy2stat.program.simplify.rewriter import Rewriter
+from dy2stat.program.simplify.rewriter import IsLowered, Rewriter
 from dy2stat.program.types import TensorType
 
 _FREE = (prim.constant, prim.broadcast, prim.dim, prim.copy, prim.detach)
 
 
-def simplify(program: Program, types: Sequence[TensorType] | None = None) -> Program:
+def simplify(
+    program: Program, types: Sequence[TensorType] | None = None, is_lowered: IsLowered | None = None
+) -> Program:
     """A copy that gives the same results with less work.
 
-    It has lost `detach`, `copy` and `custom_vjp`, so it must not be differentiated.
+    It has lost `detach`, `copy` and `custom_vjp`, so it must not be differentiated. A target
+    says by `is_lowered` which primitives it takes whole; any other is decomposed, if it can be.
     """
     types = types or [value.type for value in program.inputs]
-    with Rewriter() as builder:
+    with Rewriter(is_lowered=is_lowered) as builder:
         block = builder.block
         inputs = [block.add_param(type, value.name) for type, value in zip(types, program.inputs)]
         block.results = _ForExecution().block(program.body, inputs)

@@ -8,9 +8,10 @@ import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Builder, Op, Value, literal
-from dy2stat.program.primitive import Primitive, quiet_context
+from dy2stat.program.primitive import Primitive, listed, merge_sizes, quiet_context
 
-Rewrite = Callable[[Op], Value | None]
+Rewrite = Callable[[Op], Value | list[Value] | None]
+IsLowered = Callable[[Primitive], bool]
 
 _RULES: dict[Primitive, list[Rewrite]] = defaultdict(list)
 _ELEMENTWISE_RULES: list[Rewrite] = []
@@ -22,7 +23,7 @@ _LARGEST_FOLDED = 1024  # elements; a larger result is cheaper to compute than t
 def rewrite(*primitives: Primitive, erases: bool = False) -> Callable[[Rewrite], Rewrite]:
     """Register a rule for these primitives, or with none given, for all elementwise ones.
 
-    A rule returns a value of the op's type to use in its place, or None to decline. What it
+    A rule returns what to use in place of the op's results, or None to decline. What it
     emits is simplified in turn. One that `erases` a dependence, so that a derivative of some
     order would be None instead of zeros, runs only on a copy for execution.
     """
@@ -38,10 +39,19 @@ def rewrite(*primitives: Primitive, erases: bool = False) -> Callable[[Rewrite],
 
 
 class Rewriter(Builder):
-    """No rule looks through a `copy`, so that is how a target of `grad` stays a value apart."""
+    """No rule looks through a `copy`, so that is how a target of `grad` stays a value apart.
 
-    def __init__(self, parent: Self | None = None, differentiable: bool = False) -> None:
+    With `is_lowered`, the primitives for which it does not hold give way to their decompositions.
+    """
+
+    def __init__(
+        self,
+        parent: Self | None = None,
+        differentiable: bool = False,
+        is_lowered: IsLowered | None = None,
+    ) -> None:
         super().__init__(parent=parent)
+        self.is_lowered: IsLowered | None = parent.is_lowered if parent else is_lowered
         self.differentiable: bool = parent.differentiable if parent else differentiable
         self.known: dict[Hashable, list[Value]] = {}
         self.repeated = False
@@ -63,11 +73,21 @@ class Rewriter(Builder):
         home = self._home(op)
         op.results = [Value(type, home.block, op) for type in op.infer()]
         if replacement := _fold(op) or _apply_rules(op, self.differentiable):
-            self.known[key] = [replacement]
+            self.known[key] = listed(replacement)
+        elif parts := home._decompose(op):
+            self.known[key] = home.known[key] = parts
         else:
             home.block.ops.append(op)
             home.known[key] = op.results
         return self.known.get(key, op.results)
+
+    def _decompose(self, op: Op) -> list[Value] | None:
+        rule = op.primitive.decomposition
+        if rule is None or self.is_lowered is None or self.is_lowered(op.primitive):
+            return None
+        operands, attrs = merge_sizes(op.operands, op.attrs)
+        with self:
+            return [literal(result) for result in listed(rule(*operands, **attrs))]
 
     def _home(self, op: Op) -> "Rewriter":
         """The block for an op: outside every loop whose trips would all compute the same."""
@@ -86,7 +106,7 @@ class Rewriter(Builder):
 def _is_worth_hoisting(op: Op) -> bool:
     # A broadcast is free where it is used, but would be stored in full if it crossed a region.
     return (
-        not op.primitive.can_fail
+        not op.raises
         and op.primitive is not prim.broadcast
         and not op.size_operands
         and all(operand.type.is_static for operand in op.operands)
@@ -102,20 +122,21 @@ def _identity(op: Op) -> Hashable:
     return op.primitive, group(op.operands), *sorted(op.attrs.items())
 
 
-def _fold(op: Op) -> Value | None:
+def _fold(op: Op) -> list[Value] | None:
     arrays = [operand.constant for operand in op.operands]
     if op.primitive in (prim.constant, prim.broadcast) or any(array is None for array in arrays):
         return None
-    size = op.result.type.size
-    if size is None or size > _LARGEST_FOLDED or op.size_operands:
+    sizes = [result.type.size for result in op.results]
+    if any(size is None or size > _LARGEST_FOLDED for size in sizes) or op.size_operands:
         return None
     try:
-        return literal(np.asarray(quiet_context().run(op.primitive.numpy, *arrays, **op.attrs)))
+        results = quiet_context().run(op.primitive.numpy, *arrays, **op.attrs)
+        return [literal(np.asarray(result)) for result in listed(results)]
     except (ArithmeticError, IndexError, ValueError):
         return None  # it fails when it is run, if it ever is
 
 
-def _apply_rules(op: Op, differentiable: bool) -> Value | None:
+def _apply_rules(op: Op, differentiable: bool) -> Value | list[Value] | None:
     general = _ELEMENTWISE_RULES if op.primitive.elementwise else ()
     for rule in (*general, *_RULES[op.primitive]):
         if not (differentiable and rule in _ERASING_RULES) and (replacement := rule(op)):

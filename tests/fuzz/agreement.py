@@ -29,8 +29,9 @@ SUMS = {
 }
 # Their error is spread over the whole result.
 FACTORISATIONS = {
-    *(prim.solve, prim.solve_triangular, prim.slogdet),
-    *(prim.cholesky, prim.eigh, prim.qr, prim.svd),
+    *(prim.solve, prim.solve_triangular, prim.slogdet, prim.cofactors, prim.matrix_exp),
+    *(prim.cholesky, prim.lu, prim.eigh, prim.qr, prim.svd),
+    *(prim.from_eigenvalues, prim.from_singular_values),
 }
 
 
@@ -41,9 +42,11 @@ class NoisyInterpreter(Interpreter):
 
     def run_op(self, op, operands):
         results = super().run_op(op, operands)
-        if op.regions or op.primitive in EXACT or not results or not op.result.is_float:
+        if op.regions or op.primitive in EXACT:
             return results
-        (result,) = results
+        return [self._noisy(op, operands, x) if x.dtype.kind == "f" else x for x in results]
+
+    def _noisy(self, op, operands, result):
         if op.primitive in SUMS:  # numpy's own order may be the less accurate one
             (precise,) = run_kernel(op, _on_floats(lambda x: x.astype(np.float64), operands))
             result = precise.astype(result.dtype)
@@ -51,7 +54,7 @@ class NoisyInterpreter(Interpreter):
         noise = self.rng.uniform(-1, 1, result.shape) + self.rng.uniform(-1, 1)
         error = np.nan_to_num(noise * _error_bound(op, operands, result), posinf=0, neginf=0)
         noisy = np.asarray(result + error, result.dtype)
-        return [np.where(noisy == 0, np.copysign(noisy, noise), noisy).astype(result.dtype)]
+        return np.where(noisy == 0, np.copysign(noisy, noise), noisy).astype(result.dtype)
 
 
 def _on_floats(function, arrays):

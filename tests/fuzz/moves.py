@@ -1,6 +1,7 @@
 """The moves that grow a graph. Between them they use every primitive."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program import regions
 from dy2stat.program.gradients import gradients
 from dy2stat.program.ir import literal
-from dy2stat.program.primitive import PRIMITIVES
+from dy2stat.program.primitive import PRIMITIVES, listed
 from dy2stat.program.primitives.convolution import ConvGeometry
 from dy2stat.program.types import BOOL, FLOAT64, INT64, replace_axis
 from tests.fuzz.graphs import DEEPEST, MOST_ELEMENTS, SIZES
@@ -84,7 +85,7 @@ def binary(g, x):
     x, y = [x, g.like(x.shape, x.dtype, broadcasts=True)][:: g.pick([1, -1])]
     if not _accepts(primitive, x, y):
         return None
-    if primitive.can_fail and not x.is_float:
+    if primitive.raises and not x.is_float:
         if g.takes_fault():
             g.faults.append(primitive(x, y))
         y = prim.where(prim.eq(y, 0), 3, y)
@@ -334,14 +335,18 @@ def factorise(g, x):
     side = x.shape[-2]
     gram = prim.matmul(x, x, transpose_a=False, transpose_b=True) * (0.05 / x.shape[-1])
     a = gram + np.diag(np.arange(1, side + 1)).astype(x.dtype)
+    solve = partial(prim.solve, transpose=g.chance(0.5), check=True)
+    cholesky = partial(prim.cholesky, check=True)
     if g.takes_fault():
-        g.faults.append(g.pick([prim.cholesky, lambda a: prim.solve(a, x)])(a * 0))
+        g.faults.append(g.pick([lambda a: cholesky(a)[0], lambda a: solve(a, x)])(a * 0))
     if g.chance(0.4):
-        return (
-            prim.solve(a, x) if g.chance(0.5) else prim.solve_triangular(a, x, lower=g.chance(0.5))
-        )
-    primitive = g.pick([prim.det, prim.slogdet, prim.cholesky, prim.eigh, prim.qr, prim.svd])
-    return prim.integer_pow(primitive(a), exponent=2)  # the sign of a vector is open
+        options = {name: g.chance(0.5) for name in ("lower", "transpose", "unit", "check")}
+        return solve(a, x) if g.chance(0.5) else prim.solve_triangular(a, x, **options)
+    spectra = [partial(primitive, oriented=True) for primitive in (prim.eigh, prim.svd)]
+    others = [prim.det, prim.slogdet, prim.lu, prim.qr, prim.cofactors, prim.matrix_exp]
+    parts = listed(g.pick([cholesky, *spectra, *others])(a))
+    part = g.pick([each for each in parts if each.is_float])
+    return prim.integer_pow(part, exponent=2)  # the sign of a vector may be open
 
 
 # Regions and derivatives

@@ -280,6 +280,17 @@ def factors(name, function, *inputs, **options):
     return on_both(name, lambda xp, x: [y * y for y in function(xp.linalg, x)], *inputs, **options)
 
 
+def packed_lu(x):
+    factors, swaps = scipy.linalg.lu_factor(x)
+    return factors, swaps + 1
+
+
+def least_squares(a, b):
+    solution, residuals, rank, values = np.linalg.lstsq(a, b)
+    return solution, residuals, np.int32(rank), values
+
+
+FINE = np.zeros(len(REGULAR), "int32")
 LINEAR_ALGEBRA = [
     like("inv", np.linalg.inv, REGULAR),
     like("inverse", np.linalg.inv, REGULAR[0]),
@@ -303,6 +314,31 @@ LINEAR_ALGEBRA = [
     *[factors("svd", lambda la, x: la.svd(x, False), x, known=[-2, -1]) for x in (CUBE, (3, 2))],
     like("svdvals", np.linalg.svdvals, CUBE, known=[-2, -1]),
     like("pinv", np.linalg.pinv, CUBE, known=[-2, -1]),
+    like("pinv", np.linalg.pinv, NOISE[0], args=(0.4,), known=[-2, -1]),
+    like("matrix_exp", scipy.linalg.expm, NOISE[:, :2, :2]),
+    like("inv_ex", lambda x: (np.linalg.inv(x), FINE), REGULAR),
+    like("solve_ex", lambda a, b: (np.linalg.solve(a, b), FINE), REGULAR, (4,)),
+    like("solve", np.linalg.solve, REGULAR[0], (2, 4, 3)),
+    like("solve", lambda a, b, _: np.linalg.solve(a.T, b.T).T, REGULAR[0], (2, 4), args=(False,)),
+    Case(
+        "cholesky_ex",
+        lambda x: linalg.cholesky_ex(gram(x)),
+        lambda x: (np.linalg.cholesky(gram(x)), FINE),
+        REGULAR,
+    ),
+    *[like("lu", packed_lu, shape, known=[-2, -1]) for shape in ((3, 3), (4, 2), (2, 3))],
+    Case("lu_unpack", lambda x: linalg.lu_unpack(*x.lu()), scipy.linalg.lu, (4, 3), known=[0, 1]),
+    like("lstsq", least_squares, (4, 2), (4, 3), known=[0, 1]),
+    *[
+        Case(
+            "lstsq",
+            lambda a, b: linalg.lstsq(a, b, driver="gels")[0],
+            lambda a, b: np.linalg.lstsq(a, b)[0],
+            *shapes,
+            known=[0, 1],
+        )
+        for shapes in ([(4, 2), (4,)], [(2, 3), (2, 2)])
+    ],
     like("norm", np.linalg.norm, CUBE),
     *[like("norm", np.linalg.norm, CUBE, args=(p, 1)) for p in (0, 1, 2, 3, 1.5, np.inf, -np.inf)],
     *[like("norm", np.linalg.norm, CUBE, args=(p, (2, 1)), known=[1, 2]) for p in (1, 2, "nuc")],

@@ -7,6 +7,7 @@ from dy2stat.executor.run import Executable, run_program
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
 from dy2stat.program.ir import Builder, Program, literal
+from dy2stat.program.primitive import listed
 from dy2stat.program.simplify import simplify
 from dy2stat.program.types import TensorType, type_of
 from dy2stat.program.verifier import verify
@@ -54,7 +55,8 @@ def check_derivatives(function, *arrays, order=3, types=None):
 
     def derivatives(*values):
         floats = [(x, move) for x, move in zip(values, moves) if move is not None]
-        results = [total(prim.sin(literal(function(*values))))]
+        outputs = [literal(y) for y in listed(function(*values))]
+        results = [sum(total(prim.sin(y)) for y in outputs if y.is_float)]
         for _ in range(order):
             grads = gradients([results[-1]], [x for x, _ in floats])
             terms = [total(grad * move) for grad, (_, move) in zip(grads, floats) if grad]

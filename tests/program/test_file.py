@@ -144,8 +144,8 @@ def test_a_foreign_file_is_named(path, data, cause):
 
 
 def test_a_newer_version_asks_for_an_upgrade(path):
-    path.write_bytes(path.read_bytes().replace(b'"version":"1"', b'"version":"2"'))
-    with pytest.raises(ValueError, match=r"version '2'.*upgrade"):
+    path.write_bytes(path.read_bytes().replace(b'"version":"2"', b'"version":"3"'))
+    with pytest.raises(ValueError, match=r"version '3'.*upgrade"):
         read_model(path)
 
 

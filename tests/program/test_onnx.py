@@ -21,7 +21,16 @@ from tests.program.test_primitives import operands
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*exported in float32")
 
-REFUSED = {"lgamma", "polygamma", "eigh", "qr", "svd"}
+REFUSED = {
+    "lgamma",
+    "polygamma",
+    "eigh",
+    "qr",
+    "svd",
+    "from_eigenvalues",
+    "from_singular_values",
+    "pinv",
+}
 ERASED = {"detach", "copy", "custom_vjp"}
 FLOAT32_ONLY = {prim.erf, prim.conv, prim.conv_input, prim.conv_weight}
 SAMPLES = [
@@ -59,7 +68,9 @@ def check(program, *input_sets, rtol=None, atol=None):
 
 
 def test_every_primitive_is_exported_or_known_not_to_be():
-    assert PRIMITIVES.keys() - {primitive.name for primitive in RULES} == REFUSED | ERASED
+    assert PRIMITIVES.keys() - {primitive.name for primitive in RULES} == REFUSED | ERASED | {
+        "matrix_exp"
+    }
 
 
 @pytest.mark.parametrize(("primitive", "sample"), SAMPLES)
@@ -235,8 +246,10 @@ def test_a_raise_stops_the_run_with_its_message():
 def test_elimination_pivots_and_notices_a_singular_matrix():
     batch = np.random.default_rng(0).normal(size=(4, 5, 5))
     batch[:, 0, 0] = 0
-    solve = build(lambda a: prim.solve(a, prim.tanh(a)), unknown(batch))
-    determinants = build(lambda a: [prim.det(a), prim.slogdet(a)], unknown(batch))
+    solve = build(
+        lambda a: prim.solve(a, prim.tanh(a), transpose=False, check=True), unknown(batch)
+    )
+    determinants = build(lambda a: [prim.det(a), *prim.slogdet(a)], unknown(batch))
     check(solve, [batch], [batch[:0]], rtol=1e-9)
     batch[1, :, 2] = 0
     check(determinants, [batch], rtol=1e-9)

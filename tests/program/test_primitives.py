@@ -7,6 +7,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
 from dy2stat.program.ir import emit
 from dy2stat.program.primitive import PRIMITIVES
+from dy2stat.program.primitives.linalg.matrices import symmetric_part
 from dy2stat.program.types import type_of
 from tests.program.support import build, check_derivatives, run, total, unknown
 
@@ -32,6 +33,14 @@ def operands(primitive, sample, dtype="float64"):
     return [x.astype(dtype) if x.dtype.kind == "f" else x for x in arrays]
 
 
+def as_function(primitive, sample):
+    def function(first, *others):
+        first = symmetric_part(first) if primitive.symmetric else first
+        return primitive(first, *others, **sample.attrs)
+
+    return function
+
+
 def test_every_primitive_with_a_kernel_has_samples():
     lacking = {p for p in PRIMITIVES.values() if not p.samples and not p.effect}
     assert lacking == {prim.constant, prim.cond, prim.loop, prim.custom_vjp}
@@ -42,20 +51,20 @@ def test_every_primitive_with_a_kernel_has_samples():
 def test_type_rule_and_both_back_ends_agree_with_the_kernel(primitive, sample, dtype):
     arrays = operands(primitive, sample, dtype)
     program = build(lambda *values: emit(primitive, values, sample.attrs), *arrays)
-    (result,) = run(program, *arrays)
-    assert program.outputs[0].type.admits(type_of(result))
+    for value, result in zip(program.outputs, run(program, *arrays), strict=True):
+        assert value.type.admits(type_of(result))
 
 
 @pytest.mark.parametrize(("primitive", "sample"), DIFFERENTIABLE)
 def test_derivatives_to_third_order(primitive, sample):
-    check_derivatives(lambda *xs: primitive(*xs, **sample.attrs), *operands(primitive, sample))
+    check_derivatives(as_function(primitive, sample), *operands(primitive, sample))
 
 
 @pytest.mark.parametrize(("primitive", "sample"), DIFFERENTIABLE)
 def test_derivatives_with_unknown_dimensions(primitive, sample):
     arrays = operands(primitive, sample)
     types = [unknown(array) for array in arrays]
-    check_derivatives(lambda *xs: primitive(*xs, **sample.attrs), *arrays, order=2, types=types)
+    check_derivatives(as_function(primitive, sample), *arrays, order=2, types=types)
 
 
 def test_a_cast_gives_its_gradient_the_operands_dtype():

@@ -27,8 +27,8 @@ def observe(layer):
     return [tensor.numpy() for tensor in (*seen, *layer.state_dict().values())]
 
 
-def check(results, name):
-    with np.load(FOLDER / f"{name}.npz") as expected:
+def check(results, name, folder=FOLDER):
+    with np.load(folder / f"{name}.npz") as expected:
         for result, reference in zip(results, expected.values(), strict=True):
             tolerance = 1e-4 if reference.dtype == np.float32 else 1e-9
             np.testing.assert_allclose(result, reference, tolerance, tolerance, strict=True)
@@ -46,6 +46,23 @@ def test_an_assertion():
 
 def test_every_primitive():
     check([result.numpy() for result in ds.jit.load(FOLDER / "primitives")()], "primitives")
+
+
+def test_stacked_factorisations_are_migrated_and_can_be_saved_again(tmp_path):
+    x = ds.to_tensor(np.sin(np.arange(18.0) ** 2).reshape(2, 3, 3), stop_gradient=False)
+    loaded = ds.jit.load(FOLDER / "factors")
+    ds.jit.save(loaded, tmp_path / "again")
+    for layer in (loaded, ds.jit.load(tmp_path / "again")):
+        outputs = layer(x)
+        results = [*outputs, *ds.grad(sum(y.sum() for y in outputs), x)]
+        check([result.numpy() for result in results], "factors")
+
+
+def test_stacked_factorisations_are_refused_in_a_later_version(tmp_path):
+    data = (FOLDER / "factors.dy2stat").read_bytes().replace(b'"version":"1"', b'"version":"2"')
+    (tmp_path / "factors.dy2stat").write_bytes(data)
+    with pytest.raises(ValueError, match="inconsistent"):
+        ds.jit.load(tmp_path / "factors")
 
 
 def test_a_checkpoint():

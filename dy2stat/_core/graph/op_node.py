@@ -2,20 +2,26 @@
 
 import functools
 import inspect
+import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from dy2stat._core.graph.node import (
+    Cotangents,
     Edges,
     Gradient,
+    MultiOutputNode,
     Node,
+    as_tensor,
     check_unwritten,
     clock,
     released_error,
     stamp_of,
 )
+from dy2stat._core.graph.traversal import propagate
+from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.pullback import pullback
@@ -80,14 +86,80 @@ class OpNode(Node):
         output: Any = self.output
         if create_graph:
             output = None if output is None else wrap(output, self)
-            operands = [
-                wrap(kept, edge) if isinstance(kept, np.ndarray) else kept
-                for kept, edge in zip(operands, self.edges)
-            ]
-        return pullback(self.primitive, grad, output, operands, self.attrs, wanted)
+            operands = _as_tensors(operands, self.edges)
+        attrs = _with_history(self) if self.primitive.reads_history else self.attrs
+        return pullback(self.primitive, grad, output, operands, attrs, wanted)
 
     def release(self) -> None:
         self.operands = self.output = None
+
+
+class SeveralResultsNode(MultiOutputNode):
+    """The node of a primitive with several results, each of which has a node that leads here."""
+
+    __slots__ = ("attrs", "operands", "outputs", "primitive", "result_nodes", "stamps")
+
+    def __init__(self, primitive: Primitive, attrs: Attrs, edges: Edges, count: int) -> None:
+        super().__init__(edges)
+        self.primitive = primitive
+        self.attrs = attrs
+        self.outputs: Sequence[Array | None] = [None] * count
+        self.operands: Sequence[Any] | None = None
+        self.stamps: list[list[int]] = []
+        self.result_nodes: dict[int, weakref.ref[Node]] = {}
+
+    def result(self, position: int, array: Array) -> Tensor:
+        """A result keeps its one node while that lives, so that its hooks see all its gradient."""
+        if array.dtype.kind != "f":
+            return wrap(array)
+        if position in self.result_nodes and (node := self.result_nodes[position]()):
+            return wrap(array, node)
+        tensor = self.output(position, array)
+        self.result_nodes[position] = weakref.ref(cast("Node", tensor._node))
+        return tensor
+
+    def backward(self, grad: Cotangents, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
+        operands = self.operands
+        if operands is None:
+            raise released_error()
+        check_unwritten(self.stamps, self, self.primitive)
+        outputs: Sequence[Any] = self.outputs
+        if create_graph:
+            outputs = [None if x is None else self.result(i, x) for i, x in enumerate(outputs)]
+            operands = _as_tensors(operands, self.edges)
+        grads = [grad.get(position) for position in range(len(outputs))]
+        attrs = _with_history(self) if self.primitive.reads_history else self.attrs
+        return pullback(self.primitive, grads, outputs, operands, attrs, wanted)
+
+    def release(self) -> None:
+        self.operands, self.outputs = None, ()
+
+
+class _NodeHistory(NamedTuple):
+    """Implements `History`. The eager graph has no boundary that hides a path."""
+
+    edges: Edges
+
+    def pull_back(self, source: int, target: int, cotangent: Gradient) -> Array:
+        start, end, seed = self.edges[source], self.edges[target], as_tensor(cotangent)
+        if start and end and seed._data.any():
+            for grad in propagate([(start, seed)], {end}, retain_graph=True).values():
+                return grad._data
+        return np.zeros_like(seed._data)
+
+    def is_exposed(self, result: int) -> bool:
+        return False
+
+
+def _with_history(node: OpNode | SeveralResultsNode) -> Attrs:
+    return node.attrs | {"history": _NodeHistory(node.edges)}
+
+
+def _as_tensors(operands: Sequence[Any], edges: Edges) -> list[Any]:
+    return [
+        wrap(kept, edge) if isinstance(kept, np.ndarray) else kept
+        for kept, edge in zip(operands, edges)
+    ]
 
 
 def record(
@@ -100,15 +172,48 @@ def record(
     result: Tensor,
 ) -> None:
     """Give the result of an op its node."""
-    keeps_output, data, types = needs
+    kept, stamps = _kept_operands(needs, operands, arrays)
+    output = None
+    if needs.output:
+        output = result._data
+        stamps.append(stamp_of(result))
+    result._node = OpNode(primitive, attrs, edges, result._data.shape, output, kept, stamps)
+    result._stopped = False
+
+
+def record_several(
+    primitive: Primitive,
+    attrs: Attrs,
+    edges: Edges,
+    operands: Sequence[Any],
+    arrays: Sequence[Array],
+    results: Sequence[Array],
+) -> Any:
+    """The tensors for an op's several results, with their nodes if the op is to be recorded."""
+    results = [np.asarray(array) for array in results]
+    tracked = sum(1 << position for position, edge in enumerate(edges) if edge)
+    needs = needs_of(primitive, len(arrays), tracked) if state.grad_enabled else None
+    if needs is None:
+        return [wrap(array) for array in results]
+    node = SeveralResultsNode(primitive, attrs, edges, len(results))
+    node.operands, node.stamps = _kept_operands(needs, operands, arrays)
+    tensors = [node.result(position, array) for position, array in enumerate(results)]
+    if needs.output:
+        node.outputs = results
+        node.stamps += map(stamp_of, tensors)
+    return tensors
+
+
+def _kept_operands(
+    needs: Needs, operands: Sequence[Any], arrays: Sequence[Array]
+) -> tuple[list[Any], list[list[int]]]:
+    """What the rules read of each operand, and the stamps that tell of later writes to them."""
     kept: list[Any] = [None] * len(arrays)
-    stamps = [stamp_of(result)] if keeps_output else []
-    for position in data:
+    stamps = []
+    for position in needs.data:
         kept[position], operand = arrays[position], operands[position]
         if isinstance(operand, Tensor):
             stamps.append(operand._stamp or stamp_of(operand))
-    for position in types:
+    for position in needs.types:
         kept[position] = type_of(arrays[position])
-    output = result._data if keeps_output else None
-    result._node = OpNode(primitive, attrs, edges, result._data.shape, output, kept, stamps)
-    result._stopped = False
+    return kept, stamps

@@ -5,24 +5,11 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-import numpy as np
-
 from dy2stat._core.state import state
 from dy2stat._tracer.merging.raising import is_caught, may_be_ours, unexpected
 from dy2stat._tracer.state.session import current
 from dy2stat.program.ir import Block, Op, current_builder
 from dy2stat.program.location import ConversionError
-from dy2stat.program.primitives import linalg
-
-# What an op may raise at run time, for those that a program might well try and catch.
-_FAILURES: dict[str, type[Exception]] = {
-    "take": IndexError,
-    "put": IndexError,
-    "wrap_index": IndexError,
-    "scatter_add": IndexError,
-    "floor_div": ZeroDivisionError,
-    "mod": ZeroDivisionError,
-}
 
 
 def raising(error: Any) -> Any:
@@ -71,10 +58,12 @@ class catching:
 
 
 def _failure(op: Op) -> type[Exception] | None:
-    if op.primitive.can_fail and any(op.primitive is each for each in vars(linalg).values()):
-        return np.linalg.LinAlgError
+    """The error that the data of a call may make the op raise. Effects report their own."""
+    fact = op.primitive.raises
+    if fact is None or fact.operand is None or op.primitive.effect:
+        return None
     is_decided = all(value.is_float or value.constant is not None for value in op.operands)
-    return None if is_decided else _FAILURES.get(op.primitive.name)
+    return None if is_decided and not op.operands[fact.operand].is_float else op.raises
 
 
 class manager:

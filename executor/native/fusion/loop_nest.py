@@ -56,7 +56,7 @@ class Nest:
         reduced = tuple(position for position, axis in enumerate(kept) if axis in axes)
         views = tuple(read.broadcast(shape).squeeze() for read in reads)
         term = Term(op, views, reduction if reduced else None)
-        can_fail = op.primitive.elementwise and op.primitive.can_fail and not op.result.is_float
+        can_fail = op.primitive.elementwise and op.raises is not None
         weight = _HEAVY_WEIGHT if term.is_heavy else 1
         return Nest(tuple(shape[axis] for axis in kept), reduced, [term], weight, can_fail)
 

@@ -252,7 +252,7 @@ class _Loops:
         f, op = self.f, term.op
         if op.primitive.elementwise:
             is_crowded = len(self.site.unit.emitted) > _MOST_INLINING_STEPS
-            if is_crowded and term.is_heavy and not op.primitive.can_fail:
+            if is_crowded and term.is_heavy and not op.raises:
                 return _call_elementwise(self.site, op, operands)
             return emit_elementwise(f, op.primitive, op.attrs, operands, self.site.flag_lanes)
         if op.primitive is prim.matmul:

@@ -64,6 +64,11 @@ class Dense(OpStep):
         return f"blocked {super().describe()}"
 
 
+def is_lowered(primitive: Primitive) -> bool:
+    """Whether a primitive has native code of its own, to be preferred to its decomposition."""
+    return primitive in _KERNELS or math.supports(primitive, [])
+
+
 def lower(op: Op, threads: int) -> Step:
     primitive, values = op.primitive, (*op.operands, *op.results)
     if primitive is prim.raise_:

@@ -160,12 +160,8 @@ def _reshape(op: Op, rows: int) -> Rowwise | None:
 
 def _rearrangement(op: Op, rows: int) -> Rowwise | None:
     axes = row_axes(op.operands[0], rows)
-    if op.primitive is prim.transpose:
-        keeps_rows = op.attrs["perm"][:axes] == tuple(range(axes))
-    else:
-        keeps_rows = op.attrs["axis"] >= axes
     fit = Rowwise(rows, pieces_of(op))
-    if not (axes and keeps_rows and _is_narrow(op, fit)):
+    if not (0 < axes <= op.rows.axes and _is_narrow(op, fit)):
         return None
     try:
         rearranged(op, rows)
