@@ -164,7 +164,7 @@ def _probe(
     output: Value, cotangent: Value, target: Value, ops: list[Op], active: set[Value]
 ) -> Value | None:
     (grad,) = _backward([(output, Cotangent(cotangent))], [target], ops, active)
-    return grad and grad.or_zeros()
+    return grad.or_zeros() if grad else None
 
 
 def _may_fail_backwards(op: Op) -> bool:

@@ -9,7 +9,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program import regions
 from dy2stat.program.gradients import gradients
 from dy2stat.program.ir import literal
-from dy2stat.program.primitive import PRIMITIVES, listed
+from dy2stat.program.primitive import PRIMITIVES
 from dy2stat.program.primitives.convolution import ConvGeometry
 from dy2stat.program.types import BOOL, FLOAT64, INT64, replace_axis
 from tests.fuzz.graphs import DEEPEST, MOST_ELEMENTS, SIZES
@@ -339,13 +339,19 @@ def factorise(g, x):
     cholesky = partial(prim.cholesky, check=True)
     if g.takes_fault():
         g.faults.append(g.pick([lambda a: cholesky(a)[0], lambda a: solve(a, x)])(a * 0))
-    if g.chance(0.4):
-        options = {name: g.chance(0.5) for name in ("lower", "transpose", "unit", "check")}
-        return solve(a, x) if g.chance(0.5) else prim.solve_triangular(a, x, **options)
-    spectra = [partial(primitive, oriented=True) for primitive in (prim.eigh, prim.svd)]
-    others = [prim.det, prim.slogdet, prim.lu, prim.qr, prim.cofactors, prim.matrix_exp]
-    parts = listed(g.pick([cholesky, *spectra, *others])(a))
-    part = g.pick([each for each in parts if each.is_float])
+    options = {name: g.chance(0.5) for name in ("lower", "transpose", "unit", "check")}
+    factors, pivots = prim.lu(a)
+    (values, vectors), (u, sizes, v) = prim.eigh(a, oriented=True), prim.svd(a, oriented=True)
+    parts = [
+        *(solve(a, x), prim.solve_triangular(a, x, **options), factors, cholesky(a)[0]),
+        *(prim.det(a), prim.slogdet(a)[1], prim.cofactors(a), prim.matrix_exp(a * 0.5)),
+        *(*prim.qr(a), values, vectors, u, sizes, v),
+        prim.swap_rows(x, pivots, reverse=g.chance(0.5)),
+        prim.from_eigenvalues(a, values, prim.sin(values), exposed=False),
+        prim.from_singular_values(a, sizes, prim.sin(sizes), exposed=False),
+        prim.pinv(a, np.zeros((*a.shape[:-2], 1, 1), a.dtype)),
+    ]
+    part = g.pick(parts)  # the others are dead code
     return prim.integer_pow(part, exponent=2)  # the sign of a vector may be open
 
 

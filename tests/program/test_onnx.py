@@ -13,7 +13,7 @@ from dy2stat.program.ir import emit
 from dy2stat.program.location import ConversionError
 from dy2stat.program.onnx import to_onnx
 from dy2stat.program.onnx.lowering import RULES
-from dy2stat.program.primitive import PRIMITIVES
+from dy2stat.program.primitive import PRIMITIVES, listed
 from dy2stat.program.types import DTYPES, TensorType
 from tests.program.support import build, total, unknown
 from tests.program.test_file import model_of
@@ -96,13 +96,13 @@ def test_each_primitive_in_every_dtype_that_it_takes(primitive, sample):
 @pytest.mark.parametrize(("primitive", "sample"), SAMPLES)
 def test_two_derivatives_of_each_primitive_with_unknown_dimensions(primitive, sample):
     def derivatives(*values):
-        results = [
-            primitive(*values, **sample.attrs) if values else emit(primitive, (), sample.attrs)
-        ]
-        floats = [value for value in values if value.is_float]
+        results = listed(emit(primitive, values, sample.attrs))
+        floats, latest = [x for x in values if x.is_float], [y for y in results if y.is_float]
         for _ in range(2):
-            if floats and results[-1].is_float:
-                results += filter(None, gradients([total(prim.sin(results[-1]))], floats))
+            if floats and latest:
+                grads = gradients([total(prim.sin(y)) for y in latest], floats)
+                results += filter(None, grads)
+                latest = results[-1:]
         return results
 
     arrays = operands(primitive, sample)

@@ -56,7 +56,7 @@ def matrix_gradient(right_gradient: Operand, solution: Operand, transpose: bool)
     return -times(*factors, transpose_b=True)
 
 
-def _right_vjp(grad: Operand, _: Operand, a: Operand, _b: Operand, **attrs: bool) -> Operand:
+def _right_vjp(grad: Operand, _out: Operand, a: Operand, _b: Operand, **attrs: bool) -> Operand:
     return solve_triangular(a, grad, **attrs | {"transpose": not attrs["transpose"]})
 
 

@@ -26,7 +26,9 @@ def factors(x):
 
 
 if __name__ == "__main__":
-    ds.jit.save(factors, HERE / "factors", [InputSpec([None, 3, 3], "float64", stop_gradient=False)])
+    ds.jit.save(
+        factors, HERE / "factors", [InputSpec([None, 3, 3], "float64", stop_gradient=False)]
+    )
     points = np.sin(np.arange(18.0) ** 2).reshape(2, 3, 3)
     x = ds.to_tensor(points, stop_gradient=False)
     outputs = factors(x)
