@@ -56,7 +56,7 @@ def matrix_gradient(right_gradient: Operand, solution: Operand, transpose: bool)
     return -times(*factors, transpose_b=True)
 
 
-def _right_vjp(grad: Operand, _out: Operand, a: Operand, _b: Operand, **attrs: bool) -> Operand:
+def _right_vjp(grad: Operand, _: Operand, a: Operand, _b: Operand, **attrs: bool) -> Operand:
     return solve_triangular(a, grad, **attrs | {"transpose": not attrs["transpose"]})
 
 
@@ -71,7 +71,7 @@ solve_triangular: Primitive = Primitive(
     "solve_triangular",
     _solve_triangular_type,
     _solve_triangular,
-    vjp=[_matrix_vjp, _right_vjp],
+    vjp=(_matrix_vjp, _right_vjp),
     linear=[1],
     rows=each_matrix,
     raises=ON_BAD_MATRIX,
