@@ -8,7 +8,7 @@ import numpy as np
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Program, Value
 from dy2stat.program.location import locate
-from dy2stat.program.primitive import listed, merge_sizes, quiet_context
+from dy2stat.program.primitive import Attrs, listed, merge_sizes, quiet_context
 from dy2stat.program.types import INT64, Array, TensorType, type_of
 
 
@@ -71,10 +71,11 @@ class Interpreter:
         return [np.asarray(count, INT64), *carries, *stacked]
 
 
-def run_kernel(op: Op, operands: Sequence[Array]) -> list[Array]:
+def run_kernel(op: Op, operands: Sequence[Array], attrs: Attrs | None = None) -> list[Array]:
+    """`attrs` stands for those of the op, if it has free sizes."""
     primitive = op.primitive
-    operands, attrs = merge_sizes(operands, op.attrs)
-    if attrs is not op.attrs:
+    operands, attrs = merge_sizes(operands, op.attrs if attrs is None else attrs)
+    if attrs is not op.attrs and "sizes" in attrs:
         attrs["sizes"] = tuple(int(size) for size in attrs["sizes"])
     if attrs is not op.attrs or not all(value.type.is_static for value in op.operands):
         # The type rule has not seen these shapes yet, and numpy accepts more than it does.

@@ -1,4 +1,4 @@
-"""`run_program`: specialises a Program to each set of shapes it meets, and runs it."""
+"""`run_program`: plans a Program for the first inputs that it meets, and runs it on any."""
 
 import os
 import threading
@@ -9,19 +9,23 @@ from dy2stat.executor.interpreter import Interpreter
 from dy2stat.program.collector import collector_paused
 from dy2stat.program.ir import Program
 from dy2stat.program.simplify import simplify
+from dy2stat.program.simplify.specialise import specialise
+from dy2stat.program.sizes import UndecidedSize
 from dy2stat.program.types import Array, type_of
 
 BACKENDS = ("native", "interpreter")
-_SPECIALISATIONS_KEPT = 32
+_PLANS_KEPT = 32
 
 
 class Runner(Protocol):
-    """A back end's form of a program, for inputs of exactly one set of types.
+    """A back end's plan for a program. A call gives None, having run nothing, unless it `accepts`.
 
     It never writes to an input or to an earlier result. Inputs may be strided or read-only.
     """
 
-    def __call__(self, *inputs: Array) -> Sequence[Array]: ...
+    def __call__(self, *inputs: Array) -> Sequence[Array] | None: ...
+
+    def accepts(self, inputs: Sequence[Array]) -> bool: ...
 
     def explain(self) -> str: ...
 
@@ -34,48 +38,70 @@ def choose_backend(name: str | None = None) -> str:
 
 
 class Executable:
-    """A program on one back end, with its specialisations."""
+    """A program on one back end. `runners` are its plans, the newest first: usually just one."""
 
     def __init__(self, program: Program, backend: str | None = None) -> None:
         self.program = program
         self.backend = choose_backend(backend)
+        self.runners: tuple[Runner, ...] = ()
         self.latest: Runner | None = None
-        self._runners: dict[tuple[object, ...], Runner] = {}
         self._lock = threading.Lock()
-        # There is then just one runner, which checks the types of its inputs faster than we can.
-        self._is_fixed = self.backend == "native" and all(x.type.is_static for x in program.inputs)
 
     def runner(self, inputs: Sequence[Array]) -> Runner:
-        """The runner for inputs like these."""
-        if self._is_fixed and self.latest is not None:
-            return self.latest
-        key = tuple([(array.dtype, array.shape) for array in inputs])
-        runner = self._runners.get(key)
+        """The runner for these inputs, which is planned now if there is none."""
+        _check_types(self.program, inputs)
+        runner = self._find(inputs)
         if runner is None:
-            runner = self._specialise(inputs)
+            planned = self._plan(inputs)
             with self._lock:
-                if len(self._runners) >= _SPECIALISATIONS_KEPT:
-                    del self._runners[next(iter(self._runners))]
-                self._runners[key] = runner
+                runner = self._find(inputs) or planned  # another thread may have been faster
+                if runner is planned:
+                    self.runners = (planned, *self.runners[: _PLANS_KEPT - 1])
         self.latest = runner
         return runner
 
+    def _find(self, inputs: Sequence[Array]) -> Runner | None:
+        return next((runner for runner in self.runners if runner.accepts(inputs)), None)
+
     @collector_paused()
-    def _specialise(self, inputs: Sequence[Array]) -> Runner:
-        expected, types = self.program.inputs, [type_of(array) for array in inputs]
-        if len(types) != len(expected):
-            raise ValueError(f"{self.program.name} takes {len(expected)} inputs, not {len(types)}")
-        for position, (value, type) in enumerate(zip(expected, types)):
-            if not value.type.admits(type):
-                name = value.name or position
-                raise ValueError(f"input {name} must be {value.type}, not {type}")
+    def _plan(self, inputs: Sequence[Array]) -> Runner:
         if self.backend == "interpreter":
-            return Interpreter(simplify(self.program, types))
+            return _CheckedInterpreter(simplify(self.program))
         from dy2stat.executor.native.ops import is_lowered  # slow to import
         from dy2stat.executor.native.runner import NativeRunner
 
-        return NativeRunner(simplify(self.program, types, is_lowered))
+        types = [type_of(array) for array in inputs]
+        try:
+            return NativeRunner(*specialise(self.program, types, is_lowered))
+        except (TypeError, ValueError, UndecidedSize):
+            pass  # With plain numbers for sizes, it either works or fails in the user's terms.
+        return NativeRunner(*specialise(self.program, types, is_lowered, exactly=True))
+
+
+class _CheckedInterpreter(Interpreter):
+    def __call__(self, *inputs: Array) -> list[Array]:
+        _check_types(self.program, inputs)
+        return super().__call__(*inputs)
+
+    def accepts(self, inputs: Sequence[Array]) -> bool:
+        return True
+
+
+def _check_types(program: Program, inputs: Sequence[Array]) -> None:
+    if len(inputs) != len(program.inputs):
+        raise ValueError(f"{program.name} takes {len(program.inputs)} inputs, not {len(inputs)}")
+    for position, (value, array) in enumerate(zip(program.inputs, inputs)):
+        if (array.dtype, array.shape) != value.type and not value.type.admits(type_of(array)):
+            name = value.name or position
+            raise ValueError(f"input {name} must be {value.type}, not {type_of(array)}")
 
 
 def run_program(executable: Executable, inputs: Sequence[Array]) -> Sequence[Array]:
-    return executable.runner(inputs)(*inputs)
+    for runner in executable.runners:
+        results = runner(*inputs)
+        if results is not None:
+            executable.latest = runner
+            return results
+    results = executable.runner(inputs)(*inputs)
+    assert results is not None, "a plan has refused the inputs that it accepts"
+    return results

@@ -7,6 +7,7 @@ from typing import Any, Final, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from dy2stat.program.sizes import Dim
 from dy2stat.program.types import Array, TensorType
 
 # Rules are written once and run on numpy arrays, on Tensors and on IR Values alike.
@@ -161,8 +162,11 @@ def split_sizes(attrs: Attrs) -> tuple[Attrs, list[Operand]]:
     if "sizes" not in attrs:
         return attrs, []
     sizes = attrs["sizes"]
-    static = tuple(None if hasattr(size, "_bind") else int(size) for size in sizes)
-    return {**attrs, "sizes": static}, [size for size in sizes if hasattr(size, "_bind")]
+    static = tuple(
+        size if type(size) is Dim else None if hasattr(size, "_bind") else int(size)
+        for size in sizes
+    )
+    return {**attrs, "sizes": static}, [size for size, n in zip(sizes, static) if n is None]
 
 
 def merge_sizes(operands: Sequence[Operand], attrs: Attrs) -> tuple[Sequence[Operand], Attrs]:

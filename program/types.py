@@ -1,10 +1,15 @@
-"""The type of a value: a dtype, and a shape whose dimensions may be unknown."""
+"""The type of a value: a dtype, and a shape whose dimensions may be unknown.
+
+In a plan for free sizes, a dimension may also be a `Dim`: known before the op runs, but not now.
+"""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+
+from dy2stat.program.sizes import Dim
 
 Array = np.ndarray[Any, Any]
 DType = np.dtype[Any]
@@ -30,6 +35,11 @@ class TensorType(NamedTuple):
     @property
     def is_static(self) -> bool:
         return None not in self.shape
+
+    @property
+    def is_concrete(self) -> bool:
+        """Whether every size is a plain int."""
+        return None not in self.shape and Dim not in map(type, self.shape)
 
     @property
     def size(self) -> int | None:
@@ -75,6 +85,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result: list[int | None] = []
     for sizes in zip(*[(1,) * (rank - len(shape)) + shape for shape in shapes]):
         stretched = set(sizes) - {1, None}
+        if len(stretched) > 1 and Dim in map(type, stretched):
+            stretched = _doubtful_stretch(stretched)
         if len(stretched) > 1:
             listed = " and ".join(format_shape(shape) for shape in shapes)
             raise ValueError(f"shapes {listed} do not broadcast")
@@ -82,9 +94,36 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+def _doubtful_stretch(sizes: set[int | None]) -> set[int | None]:
+    """The known sizes among several that broadcast, or else None."""
+    first, *others = sorted(sizes, key=lambda size: (type(size) is not Dim, str(size)))
+    for other in others:
+        may_stretch(first, other)
+    return {size for size in sizes if type(size) is not Dim} or {None}
+
+
+def may_stretch(small: int | None, large: int | None) -> bool:
+    """Whether a size can turn out to be 1, or the same as another."""
+    if small is None or large is None or small in (1, large):
+        return True
+    free = small if isinstance(small, Dim) else large
+    if isinstance(free, Dim):
+        free.scope.stretches.append((small, large))
+    return isinstance(free, Dim)
+
+
 def may_equal(a: Shape, b: Shape) -> bool:
     """Whether two shapes can turn out to be the same."""
-    return len(a) == len(b) and all(p == q or p is None or q is None for p, q in zip(a, b))
+    return len(a) == len(b) and all(p == q or _may_be(p, q) for p, q in zip(a, b))
+
+
+def _may_be(p: int | None, q: int | None) -> bool:
+    if p is None or q is None:
+        return True
+    free = p if isinstance(p, Dim) else q
+    if isinstance(free, Dim):
+        free.scope.doubts.append((p, q))
+    return isinstance(free, Dim)
 
 
 def replace_axis(shape: Sequence[Item], axis: int, *sizes: Item) -> tuple[Item, ...]:

@@ -8,6 +8,8 @@ from dy2stat.executor.native.memory import Address, Located, byte_size
 from dy2stat.executor.native.site import Buffer, Call, Handler, Site, Unit
 from dy2stat.executor.native.step import Schedule, Step
 from dy2stat.program.ir import Value
+from dy2stat.program.sizes import Dim, at_most
+from dy2stat.program.sizes.ops import size_value
 from dy2stat.program.types import DTYPES, TensorType
 
 _CALLS_PER_FUNCTION = 64  # LLVM takes more than linear time over a long function
@@ -80,7 +82,8 @@ class _Layout:
         for result, goal in zip(schedule.block.results, goals, strict=True):
             home = schedule.home(result)[0]
             self.last_step.pop(home, None)
-            if goal and _fills(home.type, goal.type):
+            is_whole = home is result or home.type.is_static
+            if goal and is_whole and _fills(home.type, goal.type):
                 self.goals.setdefault(home, goal.place)
         self.finished: dict[Step, list[Value]] = defaultdict(list)
         for value, step in self.last_step.items():
@@ -88,7 +91,9 @@ class _Layout:
 
     def locate(self, value: Value) -> Located:
         home, offset = self.schedule.home(value)
-        if home not in self.places:
+        if size := home.made_by(size_value):
+            self.places[home] = self.unit.memory.size(size.attrs["size"])
+        elif home not in self.places:
             assert home.constant is not None
             self.places[home] = self.unit.memory.constant(home.constant)
         slot, start = self.places[home]
@@ -135,12 +140,26 @@ class _Layout:
         values = [*step.inputs, *step.outputs]
         arrays = [self.locate(value) for value in values]
 
+        doubtful = _sizes_that_may_be_zero(step) if self.unit.has_free_sizes else ()
+
         def emit(site: Site) -> None:
             site.values = {value: number for number, value in enumerate(values)}
+            for size in doubtful:
+                site.fault_if(site.number(size) == 0)
             step.emit(site)
 
         name = type(step).__name__
-        return self.unit.function(name, step.key, emit, Rerun(step, arrays), [*arrays, scratch])
+        key = None if step.key is None else (step.key, doubtful)
+        handler = Rerun(step, arrays, self.unit.memory.sizes)
+        return self.unit.function(name, key, emit, handler, [*arrays, scratch])
+
+
+def _sizes_that_may_be_zero(step: Step) -> tuple[int, ...]:
+    if step.takes_empty:
+        return ()
+    values = [*step.inputs, *(value for op in step.covered_ops() for value in op.results)]
+    sizes = {size for value in values for size in value.shape if isinstance(size, Dim)}
+    return tuple(sorted((size for size in sizes if not at_most(1, size)), key=str))
 
 
 def _fills(value: TensorType, goal: TensorType) -> bool:

@@ -1,8 +1,9 @@
 """The Python that native code calls: for ops that it cannot run, and to raise its errors."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.cpython import python_function
 from dy2stat.executor.native.runtime.shared_code import reserve_function
 from dy2stat.executor.native.site import Handler, Site
+from dy2stat.executor.native.size_table import SizeTables
 from dy2stat.executor.native.step import OpStep, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
 from dy2stat.program.location import Location, locate
+from dy2stat.program.sizes import Dim, SizeSymbol, value_of
 from dy2stat.program.types import Array, TensorType, type_of
 
 _WRITABLE = 0x200
@@ -26,6 +29,8 @@ _memory = python_function(
 
 class Interpreted(OpStep):
     """An op that is left to the interpreter."""
+
+    takes_empty = True
 
     def __init__(self, op: Op, reason: str) -> None:
         super().__init__(op)
@@ -44,26 +49,40 @@ class Interpreted(OpStep):
 class Rerun:
     """Runs a step in the interpreter, given where its inputs and then its outputs are."""
 
-    def __init__(self, step: Step, arrays: Sequence[Located]) -> None:
+    def __init__(self, step: Step, arrays: Sequence[Located], sizes: SizeTables) -> None:
         self.step = step
         self.located = arrays
+        self.sizes = sizes
 
     @cached_property
     def ops(self) -> list[Op]:
         return self.step.equivalent_ops()
 
     def __call__(self, address: int) -> None:
-        located = iter(self.located)
+        def filled(item: Any) -> Any:
+            return _filled(item, lambda x: _words(address, self.sizes.word(x.size), 1)[0])
+
+        located = iter([Located(place, filled(type)) for place, type in self.located])
         # Copies, since a traceback or an effect may keep them after the workspace has gone.
         arrays = {value: _view(address, *next(located)).copy() for value in self.step.inputs}
         try:
             for op in self.ops:
-                arrays.update(zip(op.results, run_kernel(op, [arrays[v] for v in op.operands])))
+                attrs = dict(filled(tuple(op.attrs.items()))) if op.free_sizes else None
+                arrays.update(
+                    zip(op.results, run_kernel(op, [arrays[v] for v in op.operands], attrs))
+                )
             for value in self.step.outputs:
                 _write(address, *next(located), arrays[value])
         except Exception as error:
             locate(error, op.location)
             raise
+
+
+def _filled(item: Any, symbols: Callable[[SizeSymbol], int]) -> Any:
+    """A type or an attr with this call's numbers in place of its free sizes."""
+    if isinstance(item, tuple):
+        return tuple.__new__(type(item), [_filled(each, symbols) for each in item])
+    return value_of(item, symbols) if isinstance(item, Dim) else item
 
 
 def out_of_memory(location: Location) -> Handler:

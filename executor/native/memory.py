@@ -1,15 +1,21 @@
 """Decides, before a program runs, where each of its values will be."""
 
 import bisect
+import functools
 import math
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from dy2stat.executor.native.rounding import round_up
 from dy2stat.executor.native.runtime import frame
-from dy2stat.program.types import Array, TensorType
+from dy2stat.executor.native.runtime.sizes import Opcode
+from dy2stat.executor.native.size_table import SizeTables
+from dy2stat.program.sizes import Dim, greatest, typical
+from dy2stat.program.types import INT64, Array, TensorType
 
 
 class Address(NamedTuple):
@@ -31,17 +37,27 @@ def byte_size(type: TensorType) -> int:
 
 def nominal_bytes(type: TensorType) -> int:
     """The bytes if each empty side were 1 too. No stride of the value is larger."""
-    return math.prod(size or 1 for size in type.shape) * type.dtype.itemsize
+    return math.prod(typical(size or 1) for size in type.shape) * type.dtype.itemsize
 
 
 def aligned(size: int, alignment: int = frame.ALIGNMENT) -> int:
     return round_up(size, alignment)
 
 
+@dataclass(eq=False)
+class _Room:
+    """Memory for values of free sizes, one at a time. Each call makes it as large as they are."""
+
+    slot: int
+    table: int
+    byte_sizes: dict[int, None]
+
+
 class Memory:
     """The layout of the frame, of the arena and of the constants.
 
-    A value of known shape gets a piece of the arena. Any other gets a buffer that grows.
+    A value of fixed shape gets a piece of the arena, and one of free sizes a room, which is laid
+    out when those become known. Any other gets a buffer that grows.
     """
 
     def __init__(self, held_objects: int) -> None:
@@ -52,6 +68,13 @@ class Memory:
         self._idle_slots: dict[int, list[Address]] = defaultdict(list)
         self._constants: dict[int, tuple[int, Array]] = {}
         self._constant_bytes = 0
+        self.sizes = SizeTables(self._new_word)
+        self._rooms: dict[int, _Room] = {}
+        self._idle_rooms: list[_Room] = []
+
+    def _new_word(self) -> int:
+        self.frame_words += 1
+        return self.frame_words - 1
 
     def slot(self, type: TensorType) -> Located:
         """Words of the frame that can point at a value of `type`, and own no memory."""
@@ -61,7 +84,11 @@ class Memory:
 
     def allocate(self, type: TensorType) -> Located:
         if type.is_static:
-            return Located(self._allocate_bytes(byte_size(type)), type)
+            size = byte_size(type)
+            is_free = isinstance(size, Dim)
+            return Located(
+                self._allocate_room(size) if is_free else self._allocate_bytes(size), type
+            )
         if idle := self._idle_slots[type.ndim]:
             return Located(idle.pop(), type)
         growing = self.slot(type)
@@ -81,10 +108,59 @@ class Memory:
             self.arena_bytes = start + size
         return Address(frame.ARENA, start)
 
+    def _allocate_room(self, size: int) -> Address:
+        """The latest idle room that has held this size, or else one within a factor of two."""
+        table, wanted = self.sizes.table_of(size), typical(size)
+        idle = [room for room in reversed(self._idle_rooms) if room.table == table]
+        same = (room for room in idle if size in room.byte_sizes)
+        near = (r for r in idle if wanted <= 2 * max(map(typical, r.byte_sizes)) <= 4 * wanted)
+        if room := next(same, None) or next(near, None):
+            self._idle_rooms.remove(room)
+        else:
+            room = _Room(self._new_word(), table, {})
+            self._rooms[room.slot] = room
+        room.byte_sizes[size] = None
+        return Address(room.slot)
+
+    def typical_room_bytes(self) -> int:
+        return sum(max(map(typical, room.byte_sizes)) for room in self._rooms.values())
+
+    def size_tables(self, guards: Iterable[int]) -> Array | None:
+        """Finish the tables. The rooms of each lie end to end, in one block."""
+        by_table: dict[int, list[_Room]] = defaultdict(list)
+        for room in self._rooms.values():
+            by_table[room.table].append(room)
+        kept = iter(frame.KEPT_SLOTS)
+        for table, rooms in sorted(by_table.items()):
+            if (block := next(kept, None)) is None:
+                block = self.slot(TensorType(INT64, (None,))).place.slot
+                self.growing_slots.append(block)
+            self._lay_out(table, rooms, block)
+        return self.sizes.finish(guards)
+
+    def _lay_out(self, table: int, rooms: list[_Room], block: int) -> None:
+        emit, word = self.sizes.emit, self.sizes.word
+        total, lengths = word(frame.ALIGNMENT), []
+        for room in rooms:
+            largest = functools.reduce(greatest, room.byte_sizes)
+            lengths.append(emit(table, Opcode.ALIGN, word(largest)))
+            total = emit(table, Opcode.ADD, total, lengths[-1])
+        emit(table, Opcode.RESERVE, total, goal=block)
+        emit(table, Opcode.ALIGN, block, goal=rooms[0].slot)
+        for before, length, room in zip(rooms, lengths, rooms[1:]):
+            emit(table, Opcode.ADD, before.slot, length, goal=room.slot)
+
+    def size(self, size: int) -> Address:
+        """Where a free size is, as an int64 scalar."""
+        return Address(frame.SELF, 8 * self.sizes.word(size))
+
     def release(self, allocated: Located) -> None:
         place, type = allocated
         if not type.is_static:
             self._idle_slots[type.ndim].append(place)
+            return
+        if place.slot in self._rooms:
+            self._idle_rooms.append(self._rooms[place.slot])
             return
         start, holes = place.offset, self._holes
         end = start + aligned(max(byte_size(type), 1))

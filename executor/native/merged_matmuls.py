@@ -12,6 +12,7 @@ from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import Node, Step, inputs_of, outputs_of
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
+from dy2stat.program.sizes import typical
 
 _MOST_MERGED = 8  # the operands of all of them must be in memory at once
 _MOST_ROWS = 256  # with more, a matmul has already earned back the copy of its weight
@@ -27,7 +28,7 @@ class MergedMatmuls(Step):
 
     def emit(self, site: Site) -> None:
         arrays = [site.address(value) for value in (*self.outputs, *self.operands)]
-        self.kernel.emit(site.f, arrays, site.scratch())
+        self.kernel.emit(site.f, arrays, site.scratch(), site.fixed_or_free)
 
     def describe(self) -> str:
         return self.summary
@@ -77,7 +78,7 @@ def _sharing_a_weight(nodes: Sequence[Node], taken: set[Op]) -> list[list[Op]]:
         depth = max((depths[value] for value in inputs_of(node)), default=0)
         if isinstance(node, Op) and dense.is_large_matmul(node):
             depth += 1
-            if node not in taken and node.result.static_shape[-2] <= _MOST_ROWS:
+            if node not in taken and typical(node.result.static_shape[-2]) <= _MOST_ROWS:
                 a, b = node.operands
                 groups[depth, a.type, b, *sorted(node.attrs.items())].append(node)
         depths.update(dict.fromkeys(outputs_of(node), depth))

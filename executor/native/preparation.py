@@ -8,8 +8,10 @@ import numpy as np
 
 from dy2stat.executor.native import dense
 from dy2stat.executor.native.ops.small_matmul import LARGEST_TRANSPOSED, Orientation
+from dy2stat.executor.native.rounding import planned_size
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Builder, Op, Value, originating
+from dy2stat.program.sizes import at_most
 
 
 def prepare(block: Block, is_claimed: Callable[[Block], bool]) -> None:
@@ -28,7 +30,11 @@ def prepare(block: Block, is_claimed: Callable[[Block], bool]) -> None:
 def _expand_logsumexp(op: Op) -> None:
     (x,), axes = op.operands, op.attrs["axes"]
     with originating(op.origin):
-        peak = prim.max_(x, axes=axes)
+        padded = x
+        for axis in axes:
+            if not at_most(1, x.static_shape[axis]):
+                padded = prim.with_least_item(padded, axis)
+        peak = prim.max_(padded, axes=axes)
         peak = prim.where(prim.abs_(peak) < np.inf, peak, 0)
         shifted = prim.exp(x - prim.keep_axes(peak, x, axes))
         last = (prim.log(prim.sum_(shifted, axes=axes)) + peak).producer
@@ -79,6 +85,8 @@ def _uses_of_matrices(block: Block) -> dict[Value, list[_Use]]:
     for op in block.ops:
         if op.primitive is prim.matmul and all(value.type.size for value in op.operands):
             form = Orientation.of(op)
+            rows, columns, depth = map(planned_size, form[:3])
+            form = form._replace(rows=rows, columns=columns, depth=depth)
             if form.columns * form.depth <= LARGEST_TRANSPOSED and not dense.is_large_matmul(op):
                 position = 0 if form.swapped else 1
                 uses[op.operands[position]].append(_Use(op, position, form))

@@ -20,13 +20,15 @@ def estimate_work(block: ir.Block) -> int:
     work = 1
     for op in block.walk():
         sizes = [value.type.size for value in (*op.operands, *op.results)]
-        work += sum(frame.FULL_TANK if size is None else size for size in sizes)
+        work += sum(size if type(size) is int else frame.FULL_TANK for size in sizes)
         if work >= frame.FULL_TANK:
             return frame.FULL_TANK
     return work
 
 
 class RegionStep(OpStep):
+    takes_empty = True
+
     def __init__(self, op: ir.Op, regions: Sequence[Schedule]) -> None:
         super().__init__(op)
         self.regions = regions
@@ -119,7 +121,8 @@ class _Carry:
 
     def receive(self, result: Located) -> bool:
         """Take the next trip's value. Returns False if it is where the current one was."""
-        if result.place == self.current.place:
+        is_renamed = result.type.is_static and not self.final.type.is_static
+        if result.place == self.current.place and not is_renamed:
             return False
         deliver(self.site, self.following, result, self.no_memory)
         return True

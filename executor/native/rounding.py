@@ -3,6 +3,9 @@
 from typing import TypeVar
 
 from dy2stat.executor.native.llvm import Numeric
+from dy2stat.program.sizes import Dim
+
+_LEAST_PLANNED = 16
 
 Integer = TypeVar("Integer", int, Numeric)
 
@@ -13,6 +16,11 @@ def ceil_div(count: Integer, size: int) -> Integer:
 
 def round_up(count: Integer, size: int) -> Integer:
     return ceil_div(count, size) * size
+
+
+def planned_size(size: int) -> int:
+    """The size to shape a kernel for. A free size that was first seen tiny will not stay so."""
+    return max(size.hint, _LEAST_PLANNED) if isinstance(size, Dim) else size
 
 
 def power_of_two_in(count: int) -> int:

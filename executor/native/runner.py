@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,37 +10,45 @@ from dy2stat.executor.native.codegen import deliver, emit_block
 from dy2stat.executor.native.fallback import Interpreted, out_of_memory
 from dy2stat.executor.native.llvm import Module, compile_module
 from dy2stat.executor.native.llvm.jit import compiler_lock
-from dy2stat.executor.native.memory import Memory, aligned, nominal_bytes
+from dy2stat.executor.native.memory import Located, Memory, aligned, nominal_bytes
 from dy2stat.executor.native.region_steps import estimate_work
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.entry import MAIN, Plan
-from dy2stat.executor.native.runtime.shared_code import Binding
+from dy2stat.executor.native.runtime.shared_code import Binding, Boundary
 from dy2stat.executor.native.schedule import schedule
 from dy2stat.executor.native.site import Site, Unit
 from dy2stat.executor.native.step import Schedule
 from dy2stat.executor.native.thread_count import thread_limit
 from dy2stat.program.ir import Program
 from dy2stat.program.location import UNKNOWN, Location, locate
-from dy2stat.program.types import Array
+from dy2stat.program.simplify.specialise import FreeSizes
+from dy2stat.program.sizes import Dim
+from dy2stat.program.types import Array, TensorType
 
 
 class NativeRunner:
-    """Runs a simplified program whose inputs all have known shapes. It may change the program."""
+    """Runs a simplified program, which it may change. No input has a size that is unknown.
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self._compiled = _Compiled(program, thread_limit.value)
+    With free sizes, a call returns None if they fail one of the plan's guards.
+    """
 
-    def __call__(self, *inputs: Array) -> list[Array]:
+    def __init__(self, program: Program, free: FreeSizes | None = None) -> None:
+        self.program, self.free = program, free
+        self._compiled = _Compiled(program, thread_limit.value, free)
+
+    def __call__(self, *inputs: Array) -> list[Array] | None:
         compiled = self._compiled
         if compiled.threads != thread_limit.value:
             with compiler_lock:
-                compiled = self._compiled = _Compiled(self.program, thread_limit.value)
+                compiled = self._compiled = _Compiled(self.program, thread_limit.value, self.free)
         try:
             return compiled.call(*inputs)
         except MemoryError as error:
             locate(error, _largest_result(self.program)[1])
             raise
+
+    def accepts(self, inputs: Sequence[Array]) -> bool:
+        return self.free is None or self.free.accepts(inputs)
 
     def explain(self) -> str:
         compiled, ops = self._compiled, sum(1 for _ in self.program.body.walk())
@@ -52,6 +60,7 @@ class NativeRunner:
                 f"{interpreted or 'none'} interpreted, on up to {compiled.threads} threads",
                 f"scratch memory: {compiled.scratch_bytes:,} bytes",
                 f"compile time: {compiled.seconds:.3f} s",
+                *(self.free.describe() if self.free else ()),
                 *_outline(compiled.schedule, "  "),
             ]
         )
@@ -60,31 +69,53 @@ class NativeRunner:
 class Translation:
     """A program as LLVM text for the current target, and the data that goes with it."""
 
-    def __init__(self, program: Program, threads: int) -> None:
+    def __init__(self, program: Program, threads: int, free: FreeSizes | None = None) -> None:
         size, location = _largest_result(program)
         if size > frame.LARGEST_BYTES:
             raise locate(MemoryError(f"there is not enough memory for {size:,} bytes"), location)
         memory = Memory(len(program.inputs) + len(program.outputs))
-        self.unit = Unit(Module(), memory, threads)
+        self.unit = Unit(
+            Module(), memory, threads, any(op.free_sizes for op in program.body.walk())
+        )
         self.schedule = schedule(program.body, threads)
-        inputs = [memory.slot(value.type) for value in program.inputs]
+        types = free.types if free else [value.type for value in program.inputs]
+        inputs = [memory.slot(type) for type in types]
         goals = [
-            memory.slot(value.type) if value.type.is_static else memory.allocate(value.type)
-            for value in program.outputs
+            memory.slot(type) if type.is_static else memory.allocate(type)
+            for type in (_as_known_at_entry(value.type) for value in program.outputs)
         ]
-        self.ports = [(place.slot, type) for place, type in (*inputs, *goals)]
+        names = [value.name or str(position) for position, value in enumerate(program.inputs)]
+        self.ports = [
+            _boundary(name, array, memory)
+            for name, array in zip([*names, *[""] * len(goals)], [*inputs, *goals])
+        ]
         site = Site(self.unit, MAIN.name)
         results = emit_block(site, self.schedule, [array.place for array in inputs], goals)
         for goal, result in zip(goals, results):
             deliver(site, goal, result, out_of_memory(location))
         site.finish()
         self.record = np.array(site.record, np.int64)
+        self.tables = memory.size_tables(free.scope.guards if free else ())
+
+
+def _as_known_at_entry(type: TensorType) -> TensorType:
+    is_late = [isinstance(size, Dim) and not size.is_known_at_entry for size in type.shape]
+    return TensorType(
+        type.dtype, tuple(None if late else n for late, n in zip(is_late, type.shape))
+    )
+
+
+def _boundary(name: str, array: Located, memory: Memory) -> Boundary:
+    dtype, shape = array.type
+    words = [~memory.sizes.word(size) if isinstance(size, Dim) else size or 0 for size in shape]
+    declared = TensorType(dtype, tuple(None if isinstance(size, Dim) else size for size in shape))
+    return Boundary(name, array.place.slot, declared, words if array.type.is_static else None)
 
 
 class _Compiled(Binding):
-    def __init__(self, program: Program, threads: int) -> None:
+    def __init__(self, program: Program, threads: int, free: FreeSizes | None) -> None:
         started = time.perf_counter()
-        translation = Translation(program, threads)
+        translation = Translation(program, threads, free)
         unit, memory = translation.unit, translation.unit.memory
         code = compile_module(unit.module, threads)
         settings = {
@@ -99,12 +130,13 @@ class _Compiled(Binding):
             Plan.OUTPUTS: len(program.outputs),
             Plan.GROWING_SLOTS: np.array(memory.growing_slots, np.int64),
             Plan.GROWING_COUNT: len(memory.growing_slots),
+            Plan.TABLES: 0 if translation.tables is None else translation.tables,
         }
         super().__init__(settings, translation.ports, keep=(code, unit.handlers))
         self.threads = threads
         self.target = unit.module.target.name
         self.schedule = translation.schedule
-        self.scratch_bytes = memory.arena_bytes
+        self.scratch_bytes = memory.arena_bytes + memory.typical_room_bytes()
         self.seconds = time.perf_counter() - started
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from dy2stat.executor.native import ops, tiling
+from dy2stat.executor.native.fallback import Interpreted
 from dy2stat.executor.native.fusion import fuse
 from dy2stat.executor.native.merged_matmuls import merge_matmuls
 from dy2stat.executor.native.preparation import prepare
@@ -12,6 +13,7 @@ from dy2stat.executor.native.region_steps import Cond, LoopStep
 from dy2stat.executor.native.step import Node, Schedule, Step, inputs_of
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
+from dy2stat.program.sizes import UndecidedSize
 
 # A planner is given a block and the thread count. Its steps may repeat the work of any ops, since
 # an op that no one then needs is dropped. They must form no cycle, and span no op with an effect.
@@ -21,7 +23,10 @@ PLANNERS: list[Callable[[Block, int], Sequence[Step]]] = [tiling.plan]
 def schedule(block: Block, threads: int) -> Schedule:
     def lower(op: Op) -> Step:
         if not op.regions:
-            return ops.lower(op, threads)
+            try:
+                return ops.lower(op, threads)
+            except UndecidedSize:
+                return Interpreted(op, "its kernel needs a size that data decides")
         kind = Cond if op.primitive is prim.cond else LoopStep
         return kind(op, [schedule(region, threads) for region in op.regions])
 

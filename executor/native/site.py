@@ -20,9 +20,10 @@ from dy2stat.executor.native.runtime.entry import MAIN
 from dy2stat.executor.native.runtime.shared_code import link
 from dy2stat.executor.native.threads import parallel
 from dy2stat.program import ir
+from dy2stat.program.sizes import Dim
 from dy2stat.program.types import TensorType
 
-Size = Any  # an int, or an int64 Numeric
+Size = Any  # an int, or an int64 Numeric: `count` makes one of a size in a type
 Condition = bool | Numeric
 Handler = Callable[[int], None]  # Python that native code calls, with the address of the frame
 Call = tuple[Callee, list[int]]  # a function and its record
@@ -38,6 +39,7 @@ class Unit:
     module: Module
     memory: Memory
     threads: int
+    has_free_sizes: bool = False
     handlers: list[Handler] = field(default_factory=list)
     emitted: dict[Hashable, Call] = field(default_factory=dict)
 
@@ -113,14 +115,21 @@ class Site:
         return Buffer(self, slot, offset, self.arrays[number].type)
 
     def number(self, number: int) -> Numeric:
-        """An int64 that reaches the code as data."""
+        """An int64 that reaches the code as data: from the record, or if free, from the frame."""
+        if isinstance(number, Dim):
+            return self.frame[self.number(self.unit.memory.sizes.word(number))]
         self.record.append(number)
         word: Numeric = self._words[len(self.record) - 1]
         return word
 
     def count(self, number: int) -> Size:
         """A small number in the code, where it makes loops exact, and a large one as data."""
-        return number if abs(number) <= _LARGEST_IN_CODE else self.number(number)
+        is_small = not isinstance(number, Dim) and abs(number) <= _LARGEST_IN_CODE
+        return number if is_small else self.number(number)
+
+    def fixed_or_free(self, size: int) -> Size:
+        """A fixed size in the code, however large, and a free one as data."""
+        return self.number(size) if isinstance(size, Dim) else size
 
     def sizes(self, op: ir.Op) -> list[Size]:
         """The op's attr `sizes`, with the run-time entries filled in."""
@@ -163,13 +172,13 @@ class Site:
         if parts == 1:
             yield 0
             return
-        outer = self.f, self._words, self.frame
+        outer, count = (self.f, self._words, self.frame), self.count(parts)
         self.f = self.unit.module.function("part", ["int64", "int64", *MAIN.params])
         part, _, self._words, self.frame = self.f.params
         yield part
         task = self.f.finish()
         self.f, self._words, self.frame = outer
-        parallel(self.f, task, outer[1:], parts, self.unit.threads)
+        parallel(self.f, task, outer[1:], count, self.unit.threads)
 
     def spend_fuel(self, work: int) -> None:
         """Account for one trip of a loop, and stop if a signal's handler raises."""

@@ -16,12 +16,16 @@ class Step(ABC):
     scratch_bytes: memory that is the step's own while it runs.
     key: if not None, steps with equal keys emit the same code and numbers, so only one is asked.
     overwritable: an input whose memory the one output may take over, if nothing else needs it.
+    takes_empty: its code is right where a free size is 0. Any other step then faults.
+    is_barrier: it names or checks a free size, so no later work may move before it.
     regions: the schedules of the blocks that the step runs.
     """
 
     scratch_bytes = 0
     key: Hashable = None
     overwritable: Value | None = None
+    takes_empty = False
+    is_barrier = False
     regions: Sequence[Schedule] = ()
 
     def __init__(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
@@ -38,6 +42,10 @@ class Step(ABC):
 
     def equivalent_ops(self) -> list[Op]:
         """The ops, in order, by which the interpreter gets from the inputs to the outputs."""
+        found = self.covered_ops()
+        return [op for op in self.outputs[0].block.ops if op in found]
+
+    def covered_ops(self) -> set[Op]:
         found: set[Op] = set()
         given, pending = set(self.inputs), list(self.outputs)
         while pending:
@@ -45,7 +53,7 @@ class Step(ABC):
             if value not in given and value.producer and value.producer not in found:
                 found.add(value.producer)
                 pending += value.producer.operands
-        return [op for op in self.outputs[0].block.ops if op in found]
+        return found
 
 
 class OpStep(Step):
@@ -89,7 +97,11 @@ class Schedule:
     aliases: dict[Value, tuple[Value, int]]
 
     def home(self, value: Value) -> tuple[Value, int]:
-        return self.aliases.get(value, (value, 0))
+        offset = 0
+        while value in self.aliases:
+            value, further = self.aliases[value]
+            offset += further
+        return value, offset
 
     def walk(self) -> Iterator[Step]:
         for step in self.steps:

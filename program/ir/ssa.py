@@ -26,7 +26,9 @@ from dy2stat.program.primitive import (
     merge_sizes,
     split_sizes,
 )
-from dy2stat.program.types import Array, DType, Shape, TensorType
+from dy2stat.program.sizes import Dim
+from dy2stat.program.sizes.ops import size_value
+from dy2stat.program.types import INT64, Array, DType, Shape, TensorType
 
 _serials = itertools.count()
 
@@ -188,6 +190,17 @@ class Op:
         return all(value.type.is_static for value in (*self.operands, *self.results))
 
     @property
+    def free_sizes(self) -> list[Dim]:
+        """The sizes in its types and attrs that are symbolic."""
+        found = [n for x in (*self.operands, *self.results) for n in x.type.shape if type(n) is Dim]
+        for attr in self.attrs.values():
+            if type(attr) is Dim:
+                found.append(attr)
+            elif type(attr) is tuple:
+                found += [size for size in attr if type(size) is Dim]
+        return found
+
+    @property
     def size_operands(self) -> int:
         """How many of the last operands are run-time entries of the attr `sizes`."""
         count: int = self.attrs.get("sizes", ()).count(None)
@@ -320,12 +333,22 @@ def originating(origin: Origin | None) -> Iterator[None]:
 
 def emit(primitive: Primitive, operands: Sequence[Operand], attrs: Attrs) -> Any:
     """Append an op. Returns its result, or a list if it has not exactly one."""
-    values = [o if type(o) is Value else literal(as_array(o, operands)) for o in operands]
+    values = [o if type(o) is Value else _as_operand(o, operands) for o in operands]
     if "sizes" in attrs:
         attrs, dynamic = split_sizes({**attrs, "sizes": [_known(s) for s in attrs["sizes"]]})
         values += dynamic
     results = current_builder().append(Op(primitive, values, attrs, current_origin()))
     return results[0] if len(results) == 1 else results
+
+
+Dim._bind = staticmethod(emit)
+
+
+def _as_operand(constant: Operand, siblings: Sequence[Operand]) -> Value:
+    if type(constant) is not Dim:
+        return literal(as_array(constant, siblings))
+    dtype = next((x.dtype for x in reversed(siblings) if hasattr(x, "dtype")), INT64)
+    return PRIMITIVES["cast"](literal(constant), dtype=dtype)
 
 
 def _known(size: Operand) -> Operand:
@@ -335,9 +358,11 @@ def _known(size: Operand) -> Operand:
 
 
 def literal(array: Any) -> Value:
-    """A Value for an array. One that numpy has broadcast is stored once, not in full."""
+    """A Value for an array or a free size. An array that numpy has broadcast is stored once."""
     if type(array) is Value:
         return array
+    if type(array) is Dim:
+        return emit(size_value, (), {"size": array})
     array = np.asarray(array)
     result: Value
     if array.size > 1 and not any(array.strides):

@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, NoReturn, TypeVar
 
 from dy2stat.program.ir import Block, Op, Value
 from dy2stat.program.primitive import Operand, Primitive, Raises
+from dy2stat.program.sizes import symbols_in
 from dy2stat.program.types import COUNT, FLAG, TensorType
 
 Item = TypeVar("Item")
@@ -90,7 +91,14 @@ def _loop_type(
     _check_admits("the body's results", [FLAG, *params[:carries]], yielded[: 1 + carries])
     if reverse and not body.results[0].constant:
         raise ValueError("a reversed loop cannot stop early")
-    return [COUNT, *params[:carries], *map(stacked_type, yielded[1 + carries :])]
+    items = [_seen_from_outside(type, body) for type in yielded[1 + carries :]]
+    return [COUNT, *params[:carries], *map(stacked_type, items)]
+
+
+def _seen_from_outside(item: TensorType, body: Block) -> TensorType:
+    """A size that the body names may differ from trip to trip."""
+    inner = [any(symbol.binder in body.ops for symbol in symbols_in([n])) for n in item.shape]
+    return TensorType(item.dtype, tuple(None if i else n for i, n in zip(inner, item.shape)))
 
 
 # operands: limit, proceed, *carries, *sequences, *invariants

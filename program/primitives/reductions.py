@@ -91,6 +91,12 @@ min_ = _reduction(
 )
 
 
+def with_least_item(x: Operand, axis: int) -> Operand:
+    """Floats with -inf put first along an axis, so that they have a maximum even if it is empty."""
+    least = broadcast(np.asarray(-np.inf, x.dtype), sizes=replace_axis(shape_of(x), axis, 1))
+    return concat(least, x, axis=axis)
+
+
 def _logsumexp(x: Array, *, axes: Axes) -> Array:
     peak = x.max(axes, keepdims=True, initial=-np.inf)
     peak = np.where(np.isfinite(peak), peak, 0)

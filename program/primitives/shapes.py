@@ -25,6 +25,7 @@ from dy2stat.program.types import (
     TensorType,
     format_shape,
     may_equal,
+    may_stretch,
     replace_axis,
     type_of,
 )
@@ -113,7 +114,7 @@ reshape: Primitive = Primitive(
 
 def _check_stretches(small: Shape, large: Shape) -> None:
     aligned = zip(reversed(small), reversed(large))
-    if len(small) > len(large) or any(a not in (1, None, b) and b is not None for a, b in aligned):
+    if len(small) > len(large) or not all(may_stretch(a, b) for a, b in aligned):
         raise ValueError(f"cannot broadcast {format_shape(small)} to {format_shape(large)}")
 
 

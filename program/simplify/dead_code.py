@@ -5,6 +5,8 @@ from itertools import compress
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
+from dy2stat.program.sizes import symbols_in
+from dy2stat.program.sizes.ops import bind_size
 
 
 def remove_dead_code(block: Block) -> None:
@@ -25,7 +27,7 @@ class _Marker:
                 self.positions.update((value, i) for i, value in enumerate(values))
         pending: list[Value | Op] = [
             *root.results,
-            *(op for op in self.homes if op.primitive.effect),
+            *(op for op in self.homes if op.primitive.effect and op.primitive is not bind_size),
         ]
         while pending:
             item = pending.pop()
@@ -36,6 +38,7 @@ class _Marker:
     def _op_needs(self, op: Op) -> Iterable[Value | Op]:
         if owner := self.owners.get(self.homes[op]):
             yield owner
+        yield from (symbol.binder for symbol in symbols_in(op.free_sizes) if symbol.binder)
         if op.primitive is prim.cond:
             yield op.operands[0]
         elif op.primitive is prim.loop:

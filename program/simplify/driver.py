@@ -24,15 +24,21 @@ def simplify(
     says by `is_lowered` which primitives it takes whole; any other is decomposed, if it can be.
     """
     types = types or [value.type for value in program.inputs]
-    with Rewriter(is_lowered=is_lowered) as builder:
+    return rebuilt(program, types, Rewriter(is_lowered=is_lowered), ForExecution())
+
+
+def rebuilt(
+    program: Program, types: Sequence[TensorType], builder: Rewriter, replay: "ForExecution"
+) -> Program:
+    with builder:
         block = builder.block
         inputs = [block.add_param(type, value.name) for type, value in zip(types, program.inputs)]
-        block.results = _ForExecution().block(program.body, inputs)
+        block.results = replay.block(program.body, inputs)
     remove_dead_code(block)
     return Program(block, program.name)
 
 
-class _ForExecution(regions.Replay):
+class ForExecution(regions.Replay):
     def op(self, op: Op, operands: list[Value]) -> list[Value]:
         if op.primitive in (prim.detach, prim.copy, prim.custom_vjp):
             return operands[: len(op.results)]
@@ -57,7 +63,7 @@ class _ForExecution(regions.Replay):
         """
         limit, proceed, *rest = operands
         initial, sequences, invariants = loop_inputs(op, rest)
-        repeated = [_repeated_item(sequence, limit) for sequence in sequences]
+        repeated = [self._repeated_item(sequence, limit) for sequence in sequences]
         passes: list[LoopOutputs[Value]] = []  # the last is the one that the loop keeps
 
         def body(carries: list[Value], items: list[Value]) -> LoopOutputs[Value]:
@@ -70,21 +76,28 @@ class _ForExecution(regions.Replay):
             body, initial, sequences, limit=limit, proceed=proceed, reverse=op.attrs["reverse"]
         )
         again, _, outputs = passes[-1]
-        if limit.constant is not None and proceed.constant and again.constant:
+        if proceed.constant and again.constant:
             trips = prim.maximum(limit, 0)
         for position, (output, stack) in enumerate(zip(outputs, stacked)):
-            if (array := output.constant) is not None:
-                stacked[position] = prim.broadcast(literal(array), sizes=(trips, *array.shape))
+            if item := self.same_in_each_trip(output):
+                stacked[position] = prim.broadcast(item, sizes=(trips, *item.shape))
             elif trips.constant is not None and None not in stack.shape[1:]:
                 stacked[position] = prim.reshape(stack, sizes=(trips, *stack.shape[1:]))
         return [trips, *carries, *stacked]
 
+    def count(self, scalar: Value) -> int | None:
+        """An int64 scalar as a size, if it is one."""
+        return None if scalar.constant is None else int(scalar.constant)
 
-def _repeated_item(sequence: Value, limit: Value) -> Value | None:
-    """The one item of a sequence that is just that item, `limit` times over."""
-    op = sequence.made_by(prim.broadcast)
-    if not op or op.operands[0].shape != sequence.shape[1:]:
-        return None
-    length = sequence.shape[0]
-    is_long_enough = op.operands[1:] == [limit] if length is None else length == limit.constant
-    return op.operands[0] if is_long_enough else None
+    def same_in_each_trip(self, output: Value) -> Value | None:
+        """An output of a loop's body as a value outside the loop, if it never changes."""
+        return None if output.constant is None else literal(output.constant)
+
+    def _repeated_item(self, sequence: Value, limit: Value) -> Value | None:
+        """The one item of a sequence that is just that item, `limit` times over."""
+        op = sequence.made_by(prim.broadcast)
+        if not op or op.operands[0].shape != sequence.shape[1:]:
+            return None
+        length = sequence.shape[0]
+        fits = op.operands[1:] == [limit] if length is None else length == self.count(limit)
+        return op.operands[0] if fits else None

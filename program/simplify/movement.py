@@ -5,7 +5,8 @@ import numpy as np
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
 from dy2stat.program.simplify.rewriter import rewrite
-from dy2stat.program.types import INT64, replace_axis
+from dy2stat.program.sizes import Dim, at_most
+from dy2stat.program.types import replace_axis
 
 
 def unbroadcast(value: Value) -> Value:
@@ -21,7 +22,7 @@ def stretch(value: Value, like: Value) -> Value:
 @rewrite(prim.dim)
 def read_known_size(op: Op) -> Value | None:
     size = op.operands[0].shape[op.attrs["axis"]]
-    return None if size is None else literal(np.asarray(size, INT64))
+    return None if size is None else literal(size if isinstance(size, Dim) else np.int64(size))
 
 
 @rewrite(prim.reshape, prim.broadcast, prim.sum_to)
@@ -47,6 +48,16 @@ def read_size_at_its_source(op: Op) -> Value | None:
         return None
     if inner.primitive in (prim.reshape, prim.broadcast, prim.sum_to):
         return literal(inner.sizes[axis])
+    if inner.primitive in (prim.slice_, prim.unslice) and axis == inner.attrs["axis"]:
+        return literal(inner.sizes[1])
+    if (
+        inner.primitive is prim.loop
+        and axis == 0
+        and x in prim.loop_outputs(inner, inner.results).stacked
+    ):
+        limit, proceed = inner.operands[:2]
+        never_stops = proceed.constant and inner.regions[0].results[0].constant
+        return prim.maximum(limit, 0) if never_stops else inner.results[0]
     if inner.primitive.elementwise:
         aligned = [(y, axis + y.ndim - x.ndim) for y in inner.operands]
         sizes = {prim.size_of(y, at) for y, at in aligned if at >= 0} - {1}
@@ -56,6 +67,34 @@ def read_size_at_its_source(op: Op) -> Value | None:
     if inner.primitive in (prim.concat, prim.slice_, prim.unslice) and axis != inner.attrs["axis"]:
         return prim.size_of(inner.operands[0], axis)
     return None
+
+
+@rewrite(prim.maximum)
+def keep_trip_count(op: Op) -> Value | None:
+    """A count of trips is never negative, so a reversed loop is seen to run as many."""
+    count, bound = op.operands
+    source = count.producer
+    if source is None or bound.constant is None or bound.shape or bound.constant != 0:
+        return None
+    is_trips = source.primitive is prim.loop and count is source.results[0]
+    return (
+        count
+        if is_trips or (source.primitive is op.primitive and bound in source.operands)
+        else None
+    )
+
+
+@rewrite(prim.max_, erases=True)
+def drop_least_item(op: Op) -> Value | None:
+    """Undo `with_least_item`, where the axis has turned out not to be empty."""
+    joined = op.operands[0].made_by(prim.concat)
+    if not joined or len(joined.operands) != 2 or joined.attrs["axis"] not in op.attrs["axes"]:
+        return None
+    first, x = unbroadcast(joined.operands[0]).constant, joined.operands[1]
+    length = x.shape[joined.attrs["axis"]]
+    if first is None or length is None or not at_most(1, length) or np.any(first != -np.inf):
+        return None
+    return prim.max_(x, **op.attrs)
 
 
 @rewrite(prim.cast)
@@ -147,7 +186,7 @@ def slice_of_concat(op: Op) -> Value | None:
         return None
     for piece in pieces:
         end = offset + prim.size_of(piece, axis)
-        if offset <= start and start + length <= end:
+        if at_most(offset, start) and at_most(start + length, end):
             return prim.slice_(piece, axis=axis, step=1, sizes=(start - offset, length))
         offset = end
     return None
@@ -159,9 +198,9 @@ def take_known_position(op: Op) -> Value | None:
     size, position = x.shape[axis], index.constant
     if position is None or position.ndim or not size or not op.is_static:
         return None
-    if not -size <= position < size:
+    if not -size <= int(position) < size:
         return None
-    row = prim.slice_(x, axis=axis, step=1, sizes=(int(position) % size, 1))
+    row = prim.slice_(x, axis=axis, step=1, sizes=(int(position) + size * (int(position) < 0), 1))
     return prim.reshape(row, sizes=replace_axis(x.shape, axis))
 
 
@@ -171,6 +210,8 @@ def broadcast_last(op: Op) -> Value | None:
     sources = [unbroadcast(operand) for operand in op.operands]
     if sources == op.operands or not op.is_static or "sizes" in op.attrs or 0 in op.result.shape:
         return None
+    if op.raises and not all(at_most(1, size) for size in op.result.static_shape):
+        return None  # with no element, nothing may fail
     return stretch(op.primitive(*sources, **op.attrs), op.result)
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Builder, Op, Value, literal
 from dy2stat.program.primitive import Primitive, listed, merge_sizes, quiet_context
+from dy2stat.program.sizes import UndecidedSize
+from dy2stat.program.sizes.ops import with_sizes
 
 Rewrite = Callable[[Op], Value | list[Value] | None]
 IsLowered = Callable[[Primitive], bool]
@@ -109,7 +111,9 @@ def _is_worth_hoisting(op: Op) -> bool:
         not op.raises
         and op.primitive is not prim.broadcast
         and not op.size_operands
+        and op.primitive is not with_sizes
         and all(operand.type.is_static for operand in op.operands)
+        and all(size.is_known_at_entry for size in op.free_sizes)
     )
 
 
@@ -126,6 +130,8 @@ def _fold(op: Op) -> list[Value] | None:
     arrays = [operand.constant for operand in op.operands]
     if op.primitive in (prim.constant, prim.broadcast) or any(array is None for array in arrays):
         return None
+    if op.free_sizes:
+        return None
     sizes = [result.type.size for result in op.results]
     if any(size is None or size > _LARGEST_FOLDED for size in sizes) or op.size_operands:
         return None
@@ -139,6 +145,9 @@ def _fold(op: Op) -> list[Value] | None:
 def _apply_rules(op: Op, differentiable: bool) -> Value | list[Value] | None:
     general = _ELEMENTWISE_RULES if op.primitive.elementwise else ()
     for rule in (*general, *_RULES[op.primitive]):
-        if not (differentiable and rule in _ERASING_RULES) and (replacement := rule(op)):
-            return replacement
+        try:
+            if not (differentiable and rule in _ERASING_RULES) and (replacement := rule(op)):
+                return replacement
+        except UndecidedSize:
+            continue
     return None

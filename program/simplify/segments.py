@@ -9,6 +9,7 @@ import numpy as np
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
 from dy2stat.program.simplify.rewriter import rewrite
+from dy2stat.program.sizes import greatest, likely_at_least
 
 _LEAST_SHRINKAGE = 4
 _FEWEST_ROWS = 256
@@ -18,7 +19,7 @@ def _shrinks(index: Value, segments: int | None) -> bool:
     rows = index.type.size
     if index.ndim != 1 or not rows or not segments:
         return False
-    return rows >= max(segments * _LEAST_SHRINKAGE, _FEWEST_ROWS)
+    return likely_at_least(rows, greatest(segments * _LEAST_SHRINKAGE, _FEWEST_ROWS))
 
 
 def _gathered(value: Value) -> list[Value] | None:

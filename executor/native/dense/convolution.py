@@ -8,11 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2stat.executor.native.dense.gemm import Gemm, add_dot_products
-from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Kernel, ceil_div, round_up, unravel
+from dy2stat.executor.native.dense.kernel import (
+    CACHE_BYTES,
+    Kernel,
+    Sized,
+    ceil_div,
+    round_up,
+    unravel,
+)
 from dy2stat.executor.native.dense.matrix import Matrix, call_shared, copy_transposed
 from dy2stat.executor.native.dense.patches import Patches, runs
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target, pointer
+from dy2stat.executor.native.rounding import planned_size
 from dy2stat.program.primitives.convolution import ConvGeometry
+from dy2stat.program.sizes import Dim
 
 Shape = tuple[int, ...]
 
@@ -51,9 +60,10 @@ class _Convolution(Kernel):
         self.lines, self.width = output[2:]
         self.taps, pixels = math.prod(self.kernel), self.lines * self.width
         most_images = 4 * self.lanes // pixels if pixels < 2 * self.lanes else 1
-        most_images = min(most_images, ceil_div(self.batch, self.threads))
-        self.images = _best_divisor(self.batch, 1, lambda count: count <= most_images)
-
+        self.images = 1
+        if not isinstance(self.batch, Dim):
+            most_images = min(most_images, ceil_div(self.batch, self.threads))
+            self.images = _best_divisor(self.batch, 1, lambda count: count <= most_images)
         self.is_glue = self.images == 1
         self.band, self.block = self._choose_band_and_block()
         self.grid = self._grid(self.band, self.block)
@@ -75,7 +85,7 @@ class _Convolution(Kernel):
         return self.batch // self.images, self.lines // band, self.groups, self.channels // block
 
     def _piece(self, index: Numeric) -> _Piece:
-        images, band, group, block = unravel(index, *self.grid)
+        images, band, group, block = unravel(index, *map(self.size, self.grid))
         return _Piece(images * self.images, band * self.band, group, block * self.block)
 
     def _patches(self, band: int, block: int) -> Patches:
@@ -86,6 +96,7 @@ class _Convolution(Kernel):
         return self._patches(band, block).scratch * self.dtype.itemsize <= CACHE_BYTES
 
     def _occupies_threads(self, parts: int) -> bool:
+        parts = planned_size(parts)
         return parts % self.threads == 0 or parts >= 4 * self.threads
 
     def _suits(self, band: int, block: int) -> bool:
@@ -198,7 +209,11 @@ class ConvWeight(_Convolution):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.steps, self.blocks = math.prod(self.grid[:2]), math.prod(self.grid[2:])
-        self.shares = 1 if self._occupies_threads(self.blocks) else min(self.threads, self.steps)
+        self.shares = (
+            1
+            if self._occupies_threads(self.blocks)
+            else min(self.threads, planned_size(self.steps))
+        )
         self.parts = self.shares * self.blocks
         self.shared_scratch = self.parts * self.patches.rows * self.filters
 
@@ -216,7 +231,7 @@ class ConvWeight(_Convolution):
         count = self.patches.rows * self.filters
         total = Matrix(shared + part * count, self.filters)
         f.zero(total.data, count)
-        first, last = (edge * self.steps // self.shares for edge in (share, share + 1))
+        first, last = (edge * self.size(self.steps) // self.shares for edge in (share, share + 1))
         with f.loop(last, start=first) as step:
             piece = self._piece(step.index * self.blocks + block)
             self._exchange_outputs(f, own, outputs, piece, gather=True)
@@ -228,8 +243,10 @@ class ConvWeight(_Convolution):
                 panels = own + self.panels_start
                 self.gemm.emit(f, [total], [a], b.transposed(), panels, accumulate=True)
 
-    def emit(self, f: Function, arrays: Sequence[Pointer], scratch: Pointer) -> None:
-        super().emit(f, arrays, scratch)
+    def emit(
+        self, f: Function, arrays: Sequence[Pointer], scratch: Pointer, sized: Sized = int
+    ) -> None:
+        super().emit(f, arrays, scratch, sized)
         g = f.module.function("gather_weights", [pointer(self.dtype)] * 2)
         totals, weights = g.params
         size, rows = self.shared_scratch // self.shares, self.channels * self.taps

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dy2stat.executor.native.dense.kernel import CACHE_BYTES, ceil_div, even_block
+from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Sized, ceil_div, even_block
 from dy2stat.executor.native.dense.matrix import (
     Index,
     Matrix,
@@ -18,6 +18,8 @@ from dy2stat.executor.native.dense.matrix import (
     offset_along,
 )
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
+from dy2stat.executor.native.rounding import planned_size
+from dy2stat.program.sizes import Dim
 
 _MOST_TILE_ROWS = 8  # each takes an address register
 _MOST_DEPTH = 256
@@ -28,7 +30,7 @@ Size = tuple[int, int]
 class RegisterTile(NamedTuple):
     rows: int
     columns: int
-    widths: Size  # the columns that a tile really has, and one at the right edge
+    widths: Size  # the columns that a tile really has, and one at the right edge; 0 if that varies
 
 
 class Gemm:
@@ -36,18 +38,21 @@ class Gemm:
 
     def __init__(self, dtype: np.dtype, target: Target, rows: int, columns: int, depth: int):
         self.size, self.depth = (rows, columns), depth
-        lanes = target.lanes(dtype)
-        vectors = even_block(ceil_div(columns, lanes), target.registers // 8)
+        lanes, rows = target.lanes(dtype), planned_size(rows)
+        vectors = even_block(ceil_div(planned_size(columns), lanes), target.registers // 8)
         spare_registers = target.registers - vectors - (1 if target.has_fma else 2)
         heights = range(min(spare_registers // vectors, _MOST_TILE_ROWS), 0, -1)
         # A tile at the bottom edge costs as much as a full one, and each also has B to load.
         height = min(heights, key=lambda height: ceil_div(rows, height) * (height + 1))
         width = vectors * lanes
-        self.tile = RegisterTile(height, width, (min(width, columns), columns % width or width))
+        is_free = isinstance(columns, Dim)
+        widths = (width, 0) if is_free else (min(width, columns), columns % width or width)
+        self.tile = RegisterTile(height, width, widths)
         self.block_depth = even_block(depth, _MOST_DEPTH, multiple=8)
-        panels = CACHE_BYTES // (self.block_depth * width * dtype.itemsize)
-        self.block_columns = even_block(columns, panels * width, multiple=width)
-        self.scratch = self.block_depth * self.block_columns  # elements, for the panels
+        deepest = _MOST_DEPTH if isinstance(depth, Dim) else self.block_depth
+        widest = max(CACHE_BYTES // (deepest * width * dtype.itemsize), 1) * width
+        self.block_columns = widest if is_free else even_block(columns, widest, multiple=width)
+        self.scratch = deepest * self.block_columns  # elements, for the panels
 
     def emit(
         self,
@@ -58,13 +63,15 @@ class Gemm:
         panels: Pointer | None,
         accumulate: bool = False,
         part: tuple[Index, Index] | None = None,
+        sized: Sized = int,
     ) -> None:
         """Multiply each of `a` by `b`, into each of `c`.
 
         Without `panels`, B is used in place, and its rows are read on to a whole vector.
         `part` is the size of C if it is only a piece of the result, cut between tiles.
         """
-        sizes = *(part or self.size), self.depth, self.block_columns, self.block_depth
+        blocking = self.depth, self.block_columns, self.block_depth
+        sizes = *(part or map(sized, self.size)), *map(sized, blocking)
         scratch = [] if panels is None else [panels]
         adding = f.const(accumulate, "bool")
         # With a stride that is passed at run time, A shares its code with a transposed one.
@@ -134,8 +141,8 @@ def _pack_rows(
         for column, span in _blocks(f, width, tile.columns):
             source = b.at(step.index) + column
             goal = panels + (column * depth + step.index * tile.columns)
-            for count in _widths(f, span, tile):
-                for start, mask in _vectors(f, count, lanes):
+            for count in _widths(f, span, tile, lanes):
+                for start, mask in _vectors(f, count, lanes, None if tile.widths[1] else span):
                     (goal + start).store((source + start).load(lanes, mask))
 
 
@@ -168,8 +175,11 @@ def _block(
         for column, span in _blocks(f, width, tile.columns):
             panel = b._replace(data=b.data + column * panel_stride)
             views = c.starting_at(row, column), a.starting_at(row, 0), panel
-            for count in _widths(f, span, tile):
-                call_shared(f, _tile, *views, height, depth, adding, shape=(tile.rows, count))
+            for count in _widths(f, span, tile, f.target.lanes(c.data.dtype)):
+                edge = [] if tile.widths[1] else [span]
+                call_shared(
+                    f, _tile, *views, height, depth, adding, *edge, shape=(tile.rows, count)
+                )
 
 
 def _tile(
@@ -180,12 +190,14 @@ def _tile(
     height: Numeric,
     depth: Numeric,
     adding: Numeric,
+    span: Numeric | None = None,
+    *,
     shape: tuple[int, int],
 ) -> None:
     """Rows past `height` repeat the last one, which saves compiling a second tile for the edge."""
     dtype = c.data.dtype
     lanes = f.target.lanes(dtype)
-    vectors = _vectors(f, shape[1], lanes)
+    vectors = _vectors(f, shape[1], lanes, span)
     rows: list[Index] = [0, *(f.minimum(height - 1, row) for row in range(1, shape[0]))]
     a_rows = [a.at(row) for row in rows]
     with f.loop(depth, carry=[f.const(0, dtype, lanes)] * (len(rows) * len(vectors))) as step:
@@ -218,9 +230,14 @@ def _blocks(f: Function, total: Numeric, size: Index) -> Iterator[tuple[Numeric,
         loop.next(start + length)
 
 
-def _widths(f: Function, span: Numeric, tile: RegisterTile) -> Iterator[int]:
+def _widths(f: Function, span: Numeric, tile: RegisterTile, lanes: int) -> Iterator[int]:
     """Emits the `for` body once for each number of columns, `span`, that a tile can have."""
     usual, last = tile.widths
+    if not last:  # whole vectors, of which the last is then masked
+        for count in range(lanes, usual + 1, lanes):
+            with f.when((span > count - lanes) & (span <= count)):
+                yield count
+        return
     if usual == last:
         yield usual
         return
@@ -231,9 +248,14 @@ def _widths(f: Function, span: Numeric, tile: RegisterTile) -> Iterator[int]:
         yield last
 
 
-def _vectors(f: Function, count: int, lanes: int) -> list[tuple[int, Numeric | None]]:
-    """Where each vector that covers `count` elements starts, and a mask if it is not full."""
-    return [
-        (start, f.first_lanes(count - start, lanes) if count - start < lanes else None)
-        for start in range(0, count, lanes)
-    ]
+def _vectors(
+    f: Function, count: int, lanes: int, span: Numeric | None = None
+) -> list[tuple[int, Numeric | None]]:
+    """Where each vector that covers `count` elements starts, and a mask if it may not be full.
+
+    `span` is the true count, if it is known only to end somewhere in the last vector.
+    """
+    last, true_count = (count - 1) // lanes * lanes, count if span is None else span
+    is_full = span is None and count % lanes == 0
+    mask = None if is_full else f.first_lanes(true_count - last, lanes)
+    return [*((start, None) for start in range(0, last, lanes)), (last, mask)]

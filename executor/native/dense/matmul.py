@@ -8,8 +8,9 @@ import numpy as np
 
 from dy2stat.executor.native.dense.gemm import Gemm
 from dy2stat.executor.native.dense.kernel import Kernel, ceil_div, round_up, unravel
-from dy2stat.executor.native.dense.matrix import Matrix
+from dy2stat.executor.native.dense.matrix import Index, Matrix
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
+from dy2stat.executor.native.rounding import planned_size
 
 
 class MatmulTerm(NamedTuple):
@@ -45,40 +46,49 @@ class Matmul(Kernel):
 
     def _part_shape(self, gemm: Gemm) -> tuple[int, int]:
         """The cut that ends soonest. A part copies its columns of B, and reads its rows of A."""
-        choices = [
-            (
-                round_up(ceil_div(self.rows, down), gemm.tile.rows),
-                round_up(ceil_div(self.columns, across), gemm.tile.columns),
+        batch, rows, columns = map(planned_size, (self.batch, self.rows, self.columns))
+
+        def cut(grid: tuple[int, int], rows: int, columns: int) -> tuple[int, int]:
+            return (
+                round_up(ceil_div(rows, grid[0]), gemm.tile.rows),
+                round_up(ceil_div(columns, grid[1]), gemm.tile.columns),
             )
+
+        def duration(grid: tuple[int, int]) -> float:
+            height, width = map(min, cut(grid, rows, columns), (rows, columns))
+            parts = batch * ceil_div(rows, height) * ceil_div(columns, width)
+            # Threads never run quite level, and the wait for the last one grows with the part.
+            rounds = ceil_div(parts, self.threads) + (0.3 if self.threads > 1 else 0)
+            return rounds * (self.passes * height + 12) * (width + self.lanes // 2)
+
+        grids = [
+            (down, across)
             for down in range(1, 2 * self.threads + 1)
             for across in range(1, 4 * self.threads // down + 1)
         ]
-        return min(choices, key=self._duration)
-
-    def _duration(self, shape: tuple[int, int]) -> float:
-        height, width = min(shape[0], self.rows), min(shape[1], self.columns)
-        parts = self.batch * ceil_div(self.rows, height) * ceil_div(self.columns, width)
-        # Threads never run quite level, and the wait for the last one grows with the part.
-        rounds = ceil_div(parts, self.threads) + (0.3 if self.threads > 1 else 0)
-        return rounds * (self.passes * height + 12) * (width + self.lanes // 2)
+        return cut(min(grids, key=duration), self.rows, self.columns)
 
     def emit_part(
         self, f: Function, part: Numeric, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
         results, operands = arrays[: self.passes], iter(arrays[self.passes :])
-        item, across, down = unravel(part, self.batch, *self.grid)
-        row, column = down * self.height, across * self.width
-        size = f.minimum(self.rows - row, self.height), f.minimum(self.columns - column, self.width)
-        c = [_stored(x, item, self.rows, self.columns).starting_at(row, column) for x in results]
+        rows, columns, height, width = map(
+            self.size, (self.rows, self.columns, self.height, self.width)
+        )
+        item, across, down = unravel(part, *map(self.size, (self.batch, *self.grid)))
+        row, column = down * height, across * width
+        size = f.minimum(rows - row, height), f.minimum(columns - column, width)
+        c = [_stored(x, item, rows, columns).starting_at(row, column) for x in results]
         for i, (term, gemm) in enumerate(zip(self.terms, self.gemms)):
-            a = [_stored(next(operands), item, self.rows, term.depth, term.transpose_a) for _ in c]
-            b = _stored(next(operands), item, term.depth, self.columns, term.transpose_b)
+            depth = self.size(term.depth)
+            a = [_stored(next(operands), item, rows, depth, term.transpose_a) for _ in c]
+            b = _stored(next(operands), item, depth, columns, term.transpose_b)
             a, b = [x.starting_at(row, 0) for x in a], b.starting_at(0, column)
-            gemm.emit(f, c, a, b, own, accumulate=i > 0, part=size)
+            gemm.emit(f, c, a, b, own, accumulate=i > 0, part=size, sized=self.size)
 
 
 def _stored(
-    data: Pointer, item: Numeric, rows: int, columns: int, transpose: bool = False
+    data: Pointer, item: Numeric, rows: Index, columns: Index, transpose: bool = False
 ) -> Matrix:
     """One of a batch of matrices that, after any transpose, are `rows` by `columns`."""
     stride = rows if transpose else columns

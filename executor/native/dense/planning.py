@@ -7,10 +7,12 @@ from dy2stat.executor.native.dense.convolution import Conv, ConvInput, ConvWeigh
 from dy2stat.executor.native.dense.kernel import Kernel
 from dy2stat.executor.native.dense.matmul import Matmul, MatmulTerm
 from dy2stat.executor.native.llvm import current_target
+from dy2stat.executor.native.rounding import planned_size
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
 from dy2stat.program.primitive import Primitive
 from dy2stat.program.primitives.convolution import ConvGeometry
+from dy2stat.program.sizes import has_outgrown
 
 _LEAST_WORK = 64**3  # multiply-adds; below this, copying B into panels does not pay
 _LEAST_SIDE = 8
@@ -30,9 +32,14 @@ def plan(op: Op, threads: int) -> Kernel | None:
     if op.primitive not in _CONVOLUTIONS or not _has_known_floats(op):
         return None
     kernel, order = _CONVOLUTIONS[op.primitive]
-    shapes = [value.shape for value in (op.result, *op.operands)]
+    shapes = [value.static_shape for value in (op.result, *op.operands)]
+    image, weight, output = (shapes[i] for i in order)
+    # The batch alone may be free. `simplify/image_tiles.py` has fixed the height and the width.
+    image, output = ((shape[0], *map(int, shape[1:])) for shape in (image, output))
     geometry = ConvGeometry(*(op.attrs[name] for name in ConvGeometry._fields))
-    return kernel(op.result.dtype, current_target(), threads, geometry, *(shapes[i] for i in order))
+    return kernel(
+        op.result.dtype, current_target(), threads, geometry, image, (*map(int, weight),), output
+    )
 
 
 def plan_sum(matmuls: Sequence[Op], threads: int) -> Kernel:
@@ -53,7 +60,8 @@ def is_large_matmul(op: Op) -> bool:
     if op.primitive is not prim.matmul or not _has_known_floats(op):
         return False
     sides = op.result.static_shape[-2:]
-    return min(sides) >= _LEAST_SIDE and math.prod(sides) * _term(op).depth >= _LEAST_WORK
+    is_wide = min(map(planned_size, sides)) >= _LEAST_SIDE
+    return is_wide and has_outgrown(math.prod(sides) * _term(op).depth, _LEAST_WORK)
 
 
 def _term(matmul: Op) -> MatmulTerm:

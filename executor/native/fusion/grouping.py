@@ -9,9 +9,12 @@ from dy2stat.executor.native.fusion.matvec import Matvec
 from dy2stat.executor.native.fusion.sweep import Sweep
 from dy2stat.executor.native.fusion.transposition import Transposition
 from dy2stat.executor.native.fusion.views import LAYOUT_OPS, StridedView, view_of_result
+from dy2stat.executor.native.ops.free_sizes import WithSizes
 from dy2stat.executor.native.step import Node, Schedule, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
+from dy2stat.program.sizes import Dim
+from dy2stat.program.sizes.ops import size_value
 
 Group = Nest | Step
 
@@ -28,7 +31,9 @@ def fuse(
     steps = [
         group if isinstance(group, Step) else _step_for(group, stored, threads) for group in groups
     ]
-    return Schedule(block, steps, grouping.aliases)
+    renamed = {s.outputs[0]: (s.inputs[0], 0) for s in steps if isinstance(s, WithSizes)}
+    steps = [step for step in steps if not isinstance(step, WithSizes)]
+    return Schedule(block, steps, grouping.aliases | renamed)
 
 
 def _step_for(nest: Nest, stored: set[Value], threads: int) -> Step:
@@ -57,7 +62,7 @@ class _Grouping:
                 and (view := view_of_result(op, self.view))
             ):
                 self.views[op.result] = view
-                if view.is_contiguous:
+                if view.is_contiguous and not isinstance(view.offset, Dim):
                     self.aliases[op.result] = view.base, view.offset * op.result.dtype.itemsize
 
     def view(self, value: Value) -> StridedView:
@@ -102,7 +107,7 @@ class _Grouping:
     def _group_for(
         self, op: Op, readers: dict[Value, tuple[int, bool]], lower: Callable[[Op], Step]
     ) -> Group | None:
-        if op.primitive is prim.constant:
+        if op.primitive in (prim.constant, size_value):
             return None
         if len(op.results) == 1 and op.result in self.views:
             view, is_stored = self.views[op.result], op.result in readers
@@ -115,14 +120,19 @@ class _Grouping:
         merged: list[Group] = []
         makers: dict[Value, int] = {}
         siblings: dict[tuple[int, tuple[int, ...]], int] = {}  # by what they wait for, and shape
+        first_open = 0  # the nests before a barrier take in no later ones
         for group in groups:
             index = len(merged)
+            if isinstance(group, Step) and group.is_barrier:
+                first_open = index
             if isinstance(group, Nest):
                 awaited = max((makers.get(base, -1) for base, _ in self.reads(group)), default=-1)
                 kin = (awaited if group.shape else -1, group.shape)
                 is_related = awaited >= 0 or not group.shape
                 choices = [awaited, siblings.get(kin, -1)] if is_related else []
-                fitting = (i for i in choices if i >= max(awaited, 0) and _fits(group, merged[i]))
+                fitting = (
+                    i for i in choices if i >= max(awaited, first_open) and _fits(group, merged[i])
+                )
                 index = siblings[kin] = next(fitting, index)
             makers.update(dict.fromkeys(_results(group), index))
             host = merged[index] if index < len(merged) else None

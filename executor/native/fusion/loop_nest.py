@@ -95,5 +95,5 @@ def _matvec(op: Op, a: StridedView, b: StridedView) -> Nest:
     *batch, second_last, last = range(op.result.ndim)
     a = a.permute([*batch, last, second_last]) if op.attrs["transpose_a"] else a
     b = b if op.attrs["transpose_b"] else b.permute([*batch, last, second_last])
-    shape = max(a.shape, b.shape)
+    shape = tuple(q if p == 1 else p for p, q in zip(a.shape, b.shape))
     return Nest.around(op, shape, [a, b], (last,), "add")

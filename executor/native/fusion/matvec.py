@@ -12,6 +12,7 @@ from dy2stat.executor.native.rounding import power_of_two_in
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import Step
 from dy2stat.program import primitives as prim
+from dy2stat.program.sizes import Dim, has_outgrown
 
 _MOST_ROWS = 8
 
@@ -23,8 +24,12 @@ class Matvec(Step):
         self.vector, self.matrix = sorted(term.reads, key=lambda view: view.strides[0] != 0)
         super().__init__([self.matrix.base, self.vector.base], term.op.results)
         rows, depth = self.matrix.shape
-        self.lanes = min(current_target().lanes(term.op.result.dtype), power_of_two_in(depth))
-        self.height = min(_MOST_ROWS, self.lanes, power_of_two_in(rows))
+        self.lanes = current_target().lanes(term.op.result.dtype)
+        if not isinstance(depth, Dim):
+            self.lanes = min(self.lanes, power_of_two_in(depth))
+        self.height = min(_MOST_ROWS, self.lanes)
+        if not isinstance(rows, Dim):
+            self.height = min(self.height, power_of_two_in(rows))
         self.parts = count_parts(rows * depth, threads)
         views = self.matrix[1:], self.vector[1:]
         self.key = Matvec, *views, len(self.inputs), term.op.result.dtype
@@ -38,7 +43,10 @@ class Matvec(Step):
         if nest.reduced != (1,) or (0, 1) not in strides or any(s[1] != 1 for s in strides):
             return None
         step = Matvec(term, threads)
-        return step if nest.shape[1] <= LONGEST_SUM * step.lanes else None
+        depth = nest.shape[1]
+        if isinstance(depth, Dim) and not depth.is_known_at_entry:
+            return None  # it may be too long to add up in one pass
+        return None if has_outgrown(depth, LONGEST_SUM * step.lanes + 1) else step
 
     def describe(self) -> str:
         return f"matvec of {self.matrix.shape[0]} rows of {self.matrix.shape[1]}"
@@ -51,10 +59,14 @@ class Matvec(Step):
                 for view in (self.matrix, self.vector)
             )
             goal = site.address(self.outputs[0])
-            with each_block(site.f, rows, self.height, part, self.parts) as first:
+            f, offsets, mask = site.f, list[Size](range(self.height)), None
+            if isinstance(self.matrix.shape[0], Dim):  # there may be fewer rows than in one block
+                offsets = [f.minimum(rows - 1, row) for row in offsets]
+                mask = f.first_lanes(rows, self.height)
+            with each_block(f, rows, self.height, part, site.count(self.parts)) as first:
                 top = matrix + first * stride
-                starts = [top + row * stride for row in range(self.height)]
-                (goal + first).store(_sum_each(self._products(site.f, starts, vector, depth)))
+                starts = [top + row * stride for row in offsets]
+                (goal + first).store(_sum_each(self._products(f, starts, vector, depth)), mask)
 
     def _products(
         self, f: Function, rows: Sequence[Pointer], vector: Pointer, depth: Size

@@ -2,6 +2,7 @@
 
 Where that axis is no multiple of the vector, the last vector overlaps the one before it. That
 needs neither masks nor a second copy of the body, and is safe since no output is also an input.
+Only an axis of free size may be shorter than one vector, and is then read and written under a mask.
 """
 
 import math
@@ -26,6 +27,7 @@ from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import Step
 from dy2stat.program import ir
 from dy2stat.program import primitives as prim
+from dy2stat.program.sizes import Dim, at_most, typical
 from dy2stat.program.types import FLOAT64, format_shape
 
 _LONGEST_FLOAT32_SUM = 1024  # additions into one accumulator; a longer sum is kept in float64
@@ -51,7 +53,7 @@ class Sweep(Step):
         self.reductions = [term for term in nest.terms if term.reduction]
         self.parts = count_parts(math.prod(nest.shape) * (nest.weight + len(self.loads)), threads)
         # Parts that share a reduced axis each leave a partial result in scratch memory.
-        self.has_partials = self.parts > 1 and 0 in nest.reduced
+        self.has_partials = self.parts != 1 and 0 in nest.reduced
         if self.has_partials:
             self.scratch_bytes = sum(map(self.partial_bytes, self.reductions))
         numbers = {value: number for number, value in enumerate([*self.inputs, *made])}
@@ -74,7 +76,7 @@ class Sweep(Step):
     def describe(self) -> str:
         counts = Counter(term.op.primitive.name for term in self.nest.terms)
         names = ", ".join(name if n == 1 else f"{n} {name}" for name, n in counts.items())
-        threaded = ", threaded" if self.parts > 1 else ""
+        threaded = ", threaded" if typical(self.parts) > 1 else ""
         return f"fused over {format_shape(self.nest.shape)}{threaded}: {names}"
 
     def emit(self, site: Site) -> None:
@@ -95,7 +97,7 @@ class Sweep(Step):
         reducer = Reduction(term.reduction or "", result.dtype)
         size, goal = site.count(result.static_size), site.address(result)
         with f.loop(size) as element:
-            with f.loop(self.parts, start=1, carry=[partials[element.index]]) as part:
+            with f.loop(site.count(self.parts), start=1, carry=[partials[element.index]]) as part:
                 item = partials[part.index * size + element.index]
                 part.next(reducer.combine(f, part.carried[0], item))
             goal[element.index] = part.results[0]
@@ -121,7 +123,7 @@ def _choose_lanes(nest: Nest, extent: int) -> int:
     # A reduction waits on its accumulator, so it is given several registers of them.
     for factor in (4, 2) if nest.reduced else ():
         wide = lanes * factor
-        fits = extent % wide == 0 or extent >= 8 * wide
+        fits = extent % wide == 0 or typical(extent) >= 8 * wide
         if fits and wide <= _WIDEST and nest.weight * factor <= 32:
             return wide
     # A long formula waits on its own last result, so it is given a second register to work on.
@@ -129,7 +131,7 @@ def _choose_lanes(nest: Nest, extent: int) -> int:
     is_long = nest.weight <= 32 and any(term.is_heavy for term in nest.terms)
     if is_long and not nest.reduced and current_target().name != "avx512":
         lanes *= 2
-    return min(lanes, power_of_two_in(extent))
+    return lanes if isinstance(extent, Dim) else min(lanes, power_of_two_in(extent))
 
 
 def _call_elementwise(site: Site, op: ir.Op, operands: Sequence[Numeric]) -> Numeric:
@@ -158,6 +160,8 @@ class _Loops:
         ]
         self.index: list[Any] = [0] * len(self.axes)
         self.counts: Numeric | None = None  # the lanes that no earlier vector has covered
+        self.mask: Numeric | None = None  # the lanes that exist
+        self.parts = site.count(sweep.parts)
         self.sources = [self._source(view) for view in sweep.loads]
         self.goals = {value: site.address(value) for value in sweep.outputs}
         if sweep.has_partials:
@@ -168,7 +172,18 @@ class _Loops:
 
     def emit(self) -> None:
         kept = [number for number, axis in enumerate(self.axes) if not axis.is_reduced]
-        self._over(kept, [], self._reduce)
+        if at_most(self.lanes, self.axes[-1].extent):
+            self._over(kept, [], self._reduce)
+            return
+        mask = self.f.first_lanes(self.extents[-1], self.lanes)
+        if self.f.target.name == "avx512":  # where a mask costs nothing
+            self.mask = mask
+            self._over(kept, [], self._reduce)
+            return
+        is_short = self.f.branch(self.extents[-1] < self.lanes)
+        for arm, self.mask in ((is_short.then, mask), (is_short.otherwise, None)):
+            with arm():
+                self._over(kept, [], self._reduce)
 
     def _source(self, view: StridedView) -> Pointer | Numeric:
         """Where to load from, or the value itself if it is the same throughout."""
@@ -178,7 +193,7 @@ class _Loops:
     def _reducer(self, term: Term) -> Reduction:
         length = math.prod(axis.extent for axis in self.axes if axis.is_reduced)
         length //= self.lanes if self.axes[-1].is_reduced else 1
-        is_long = term.reduction == "add" and length > _LONGEST_FLOAT32_SUM
+        is_long = term.reduction == "add" and not at_most(length, _LONGEST_FLOAT32_SUM)
         result = term.op.result
         return Reduction(
             term.reduction or "", FLOAT64 if is_long and result.is_float else result.dtype
@@ -194,11 +209,12 @@ class _Loops:
             return body(carry)
         axis, f = axes[0], self.f
         extent, step = self.extents[axis], self.lanes if axis == self.last else 1
-        start, stop = share_of(f, extent, step, self.part, self.sweep.parts if axis == 0 else 1)
+        start, stop = share_of(f, extent, step, self.part, self.parts if axis == 0 else 1)
+        last = extent - step if self.mask is None else f.maximum(f.const(-step) + extent, 0)
         with f.loop(stop, start, step, carry) as loop:
             self.index[axis] = loop.index
             if step > 1 and (isinstance(extent, Numeric) or extent % step):
-                self.index[axis] = f.minimum(loop.index, extent - step)
+                self.index[axis] = f.minimum(loop.index, last)
                 if self.axes[axis].is_reduced:
                     self.counts = ~f.first_lanes(loop.index - self.index[axis], step)
             loop.next(*self._over(axes[1:], loop.carried, body))
@@ -213,24 +229,27 @@ class _Loops:
             if self.axes[-1].is_reduced:
                 total = total.reduce(reducer.operation)
             goal = self.goals[term.op.result] + offset_of(self.index, self.strides[-1])
-            goal.store(total.cast(goal.dtype))
+            goal.store(total.cast(goal.dtype), None if self.axes[-1].is_reduced else self.mask)
         return []
 
     def _compute(self, totals: list[Numeric]) -> list[Numeric]:
         position = offset_of(self.index, self.strides[-2])
         values: dict[ir.Value | StridedView, Numeric] = {}
-        items = []
+        items: list[Numeric] = []
         for term in self.sweep.nest.terms:
             for view in term.reads:
                 if view not in values:
                     values[view] = values[view.base] if view.base in values else self._load(view)
             value = self._evaluate(term, [values[view] for view in term.reads], position)
             if term.reduction:
-                items.append(value)
+                neutral = self.reducers[len(items)].neutral
+                items.append(
+                    value if self.mask is None else self.f.select(self.mask, value, neutral)
+                )
             else:
                 values[term.op.result] = value
                 if term.op.result in self.goals:
-                    (self.goals[term.op.result] + position).store(value)
+                    (self.goals[term.op.result] + position).store(value, self.mask)
         triples = zip(self.reducers, totals, items)
         return [reducer.combine(self.f, total, x, self.counts) for reducer, total, x in triples]
 
@@ -243,10 +262,13 @@ class _Loops:
         if stride == 0 or lanes == 1:
             return first.load().splat(lanes)
         if stride == 1:
-            return first.load(lanes)
-        if stride == -1:
+            return first.load(lanes, self.mask)
+        if stride == -1 and self.mask is None:
             return (first + (1 - lanes)).load(lanes).shuffle(range(lanes - 1, -1, -1))
-        return first.gather(self.f.const_vector(range(lanes)) * self.strides[number][-1])
+        return first.gather(self.f.const_vector(range(lanes)) * self.strides[number][-1], self.mask)
+
+    def _flag_lanes(self, wrong: Numeric, error: type[Exception]) -> None:
+        self.site.flag_lanes(wrong if self.mask is None else wrong & self.mask, error)
 
     def _evaluate(self, term: Term, operands: list[Numeric], position: Numeric | int) -> Numeric:
         f, op = self.f, term.op
@@ -254,7 +276,7 @@ class _Loops:
             is_crowded = len(self.site.unit.emitted) > _MOST_INLINING_STEPS
             if is_crowded and term.is_heavy and not op.raises:
                 return _call_elementwise(self.site, op, operands)
-            return emit_elementwise(f, op.primitive, op.attrs, operands, self.site.flag_lanes)
+            return emit_elementwise(f, op.primitive, op.attrs, operands, self._flag_lanes)
         if op.primitive is prim.matmul:
             return operands[0] * operands[1]
         if op.primitive not in (prim.iota, prim.random):

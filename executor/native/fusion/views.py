@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dy2stat.executor.native.ops.iteration import row_major_strides
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
+from dy2stat.program.sizes import UndecidedSize
 
 LAYOUT_OPS = (prim.transpose, prim.broadcast, prim.reshape, prim.slice_)
 
@@ -75,8 +76,11 @@ class StridedView(NamedTuple):
         )
 
     def window(self, axis: int, start: int, length: int, step: int) -> StridedView | None:
-        """None if the window does not fit."""
-        if not all(0 <= end < self.shape[axis] for end in (start, start + (length - 1) * step)):
+        """None if the window does not fit, or may not."""
+        try:
+            if not all(0 <= end < self.shape[axis] for end in (start, start + (length - 1) * step)):
+                return None
+        except UndecidedSize:
             return None
         shape, strides = list(self.shape), list(self.strides)
         offset = self.offset + start * strides[axis]

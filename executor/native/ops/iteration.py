@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dy2stat.executor.native.llvm import Function, Numeric
 from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
 from dy2stat.executor.native.site import Size
+from dy2stat.program.sizes import least
 
 _WORK_PER_THREAD = 100_000  # light operations on elements; with fewer, a thread is not worth it
 
@@ -61,12 +62,13 @@ def each_vector(f: Function, count: Size, lanes: int) -> Iterator[tuple[Size, in
 
 
 def count_parts(work: int, threads: int) -> int:
-    return threads if work >= 2 * _WORK_PER_THREAD else 1
+    """One part for each thread, or just one. Where `work` is a free size, each call decides."""
+    return 1 + (threads - 1) * least(work // (2 * _WORK_PER_THREAD), 1)
 
 
-def share_of(f: Function, extent: Size, step: int, part: Size, parts: int) -> tuple[Size, Size]:
+def share_of(f: Function, extent: Size, step: int, part: Size, parts: Size) -> tuple[Size, Size]:
     """Where one part of `range(0, extent, step)` starts and stops."""
-    if parts == 1:
+    if isinstance(parts, int) and parts == 1:
         return 0, extent
     trips = ceil_div(extent, step)
     start, stop = (trips * edge // parts * step for edge in (part, part + 1))
@@ -74,9 +76,13 @@ def share_of(f: Function, extent: Size, step: int, part: Size, parts: int) -> tu
 
 
 @contextmanager
-def each_block(f: Function, extent: Size, step: int, part: Size, parts: int) -> Iterator[Size]:
-    """Yields the start of each block of one part. A last one that would stick out is moved back."""
+def each_block(f: Function, extent: Size, step: int, part: Size, parts: Size) -> Iterator[Size]:
+    """Yields the start of each block of one part. A last one that would stick out is moved back.
+
+    If the extent is less than a block, that block starts at 0, and the caller must cut it short.
+    """
     start, stop = share_of(f, extent, step, part, parts)
+    last = f.maximum(extent - step, 0) if isinstance(extent, Numeric) else extent - step
     with f.loop(stop, start, step) as loop:
         is_even = step == 1 or (isinstance(extent, int) and extent % step == 0)
-        yield loop.index if is_even else f.minimum(loop.index, extent - step)
+        yield loop.index if is_even else f.minimum(loop.index, last)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from dy2stat.executor.native import dense, math
 from dy2stat.executor.native.fallback import Interpreted
-from dy2stat.executor.native.ops import indexing, scans, unsized, windows
+from dy2stat.executor.native.ops import free_sizes, indexing, scans, unsized, windows
 from dy2stat.executor.native.ops.small_matmul import SmallMatmul
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep, Step
@@ -38,6 +38,8 @@ _KERNELS: dict[Primitive, Kernel] = {
 
 
 class General(OpStep):
+    takes_empty = True
+
     def __init__(self, op: Op, kernel: Kernel) -> None:
         super().__init__(op)
         self.kernel = kernel
@@ -58,7 +60,7 @@ class Dense(OpStep):
 
     def emit(self, site: Site) -> None:
         arrays = [site.address(value) for value in (self.op.result, *self.op.operands)]
-        self.kernel.emit(site.f, arrays, site.scratch())
+        self.kernel.emit(site.f, arrays, site.scratch(), site.fixed_or_free)
 
     def describe(self) -> str:
         return f"blocked {super().describe()}"
@@ -71,6 +73,8 @@ def is_lowered(primitive: Primitive) -> bool:
 
 def lower(op: Op, threads: int) -> Step:
     primitive, values = op.primitive, (*op.operands, *op.results)
+    if primitive in free_sizes.STEPS:
+        return free_sizes.STEPS[primitive](op)
     if primitive is prim.raise_:
         return Interpreted(op, "only if its condition holds")
     if primitive.effect:

@@ -10,11 +10,12 @@ from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target
 from dy2stat.executor.native.memory import aligned, byte_size
 from dy2stat.executor.native.ops.iteration import count_parts, each_block
-from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
+from dy2stat.executor.native.rounding import ceil_div, planned_size, power_of_two_in, round_up
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
+from dy2stat.program.sizes import Dim, at_most
 
 LARGEST_TRANSPOSED = 1 << 16  # elements; a larger matrix is not worth a transposed copy
 _NARROW = 8
@@ -39,11 +40,10 @@ class Orientation(NamedTuple):
         depth = prim.summed_size(op.operands[0].static_shape, op.attrs)
         if columns == 1:
             return Orientation(1, rows, depth, False, not first, True)
-        fills_more_lanes = first and columns < _NARROW and rows >= 8 * columns and depth >= 16
-        spares_transposing_b = (
-            second and 1 < rows < _NARROW and columns * depth > LARGEST_TRANSPOSED
-        )
-        if fills_more_lanes or (spares_transposing_b and columns > rows):
+        m, n, k = map(planned_size, (rows, columns, depth))
+        fills_more_lanes = first and n < _NARROW and m >= 8 * n and k >= 16
+        spares_transposing_b = second and 1 < m < _NARROW and n * k > LARGEST_TRANSPOSED
+        if fills_more_lanes or (spares_transposing_b and n > m):
             return Orientation(columns, rows, depth, not second, not first, True)
         return Orientation(rows, columns, depth, first, second, False)
 
@@ -62,7 +62,7 @@ class SmallMatmul(OpStep):
         self.batch = math.prod(op.result.static_shape[:-2])
         self.parts = count_parts(self.batch * math.prod(form[:3]) // 4, threads)
         self.a, self.b = op.operands[:: -1 if form.swapped else 1]
-        self.transposes_result = form.swapped and form.rows > 1
+        self.transposes_result = form.swapped and form.rows != 1
         self.transposed_b_bytes = aligned(byte_size(self.b.type)) * form.transpose_b
         self.scratch_bytes = (
             self.transposed_b_bytes + byte_size(op.result.type) * self.transposes_result
@@ -92,15 +92,22 @@ class SmallMatmul(OpStep):
         height, vectors = _choose_block(form, current_target().lanes(c.dtype))
         rows, columns, depth = map(site.count, form[:3])
         axes = [(self.batch, 1), (form.columns, sum(vectors[-1])), (form.rows, height)]
+        f, down = site.f, list[Size](range(height))
+        masks: list[Numeric | None] = [None] * len(vectors)
+        # A free side may be shorter than a block. Its last row then repeats, and masks cut it off.
+        if isinstance(form.rows, Dim):
+            down = [f.minimum(rows - 1, row) for row in down]
+        if isinstance(form.columns, Dim):
+            masks = [f.first_lanes(columns - offset, lanes) for offset, lanes in vectors]
         with self._each_block(site, part, axes) as (item, column, row):
             left = Matrix(a + item * (rows * depth), rows if form.transpose_a else depth)
             left = left.transposed(form.transpose_a).starting_at(row, 0)
             right = Matrix(b + (item * (depth * columns) + column), columns)
             goal = Matrix(c + ((item * rows + row) * columns + column), columns)
-            totals = _Block(site.f, left, right, height, vectors).total(depth, form.depth)
-            places = (goal.at(i) + offset for i in range(height) for offset, _ in vectors)
-            for place, total in zip(places, totals):
-                place.store(total)
+            totals = _Block(f, left, right, down, vectors, masks).total(depth, form.depth)
+            places = (goal.at(i) + offset for i in down for offset, _ in vectors)
+            for place, total, mask in zip(places, totals, masks * height):
+                place.store(total, mask)
 
     def _transpose(self, site: Site, goal: Pointer, source: Pointer, *shape: int) -> None:
         rows, columns = map(site.count, shape)
@@ -118,8 +125,9 @@ class SmallMatmul(OpStep):
             yield []
             return
         if shared is None:
-            shared = max(range(len(axes)), key=lambda axis: ceil_div(*axes[axis]))
-        (extent, step), parts = axes[0], self.parts if shared == 0 else 1
+            steps = [ceil_div(planned_size(extent), step) for extent, step in axes]
+            shared = steps.index(max(steps))
+        (extent, step), parts = axes[0], site.count(self.parts) if shared == 0 else 1
         with (
             each_block(site.f, site.count(extent), step, part, parts) as first,
             self._each_block(site, part, axes[1:], shared - 1) as rest,
@@ -129,6 +137,9 @@ class SmallMatmul(OpStep):
 
 def _choose_block(form: Orientation, lanes: int) -> tuple[int, list[tuple[int, int]]]:
     """The rows of a block, and the offset and the lanes of each of its vectors."""
+    if isinstance(form.columns, Dim):
+        form = form._replace(columns=round_up(planned_size(form.columns), lanes))
+    form = form._replace(rows=planned_size(form.rows))
     lanes = min(lanes, power_of_two_in(form.columns))
     across, registers = ceil_div(form.columns, lanes), current_target().registers
 
@@ -151,12 +162,13 @@ class _Block(NamedTuple):
     f: Function
     a: Matrix
     b: Matrix
-    height: int
+    rows: list[Size]
     vectors: list[tuple[int, int]]
+    masks: list[Numeric | None]
 
     def total(self, depth: Size, known_depth: int) -> list[Numeric]:
         f = self.f
-        if known_depth <= LONGEST_SUM:
+        if at_most(known_depth, LONGEST_SUM):
             return self._sum(0, depth)
         with f.loop(depth, step=LONGEST_SUM, carry=self._zeros()) as piece:
             sums = self._sum(piece.index, f.minimum(depth - piece.index, LONGEST_SUM))
@@ -181,13 +193,16 @@ class _Block(NamedTuple):
 
     def _zeros(self) -> list[Numeric]:
         row = [self.f.const(0, self.a.data.dtype, lanes) for _, lanes in self.vectors]
-        return row * self.height
+        return row * len(self.rows)
 
     def _add(self, totals: Sequence[Numeric], k: Numeric) -> list[Numeric]:
         row, column = self.b.at(k), self.a.starting_at(0, k)
-        loaded = [(row + offset).load(lanes) for offset, lanes in self.vectors]
+        loaded = [
+            (row + offset).load(lanes, mask)
+            for (offset, lanes), mask in zip(self.vectors, self.masks)
+        ]
         remaining, sums = iter(totals), []
-        for i in range(self.height):
+        for i in self.rows:
             factor = column.at(i).load()
             splats = {vector.lanes: factor.splat(vector.lanes) for vector in loaded[-2:]}
             sums += [splats[vector.lanes] * vector + next(remaining) for vector in loaded]

@@ -3,6 +3,8 @@
 Its `self` is a plan: an int64 array that describes the program. It checks the arguments, makes
 the results and lends the program a workspace, which holds the frame and the arena. All programs
 share one spare workspace, and a call that finds it taken allocates its own.
+
+The call returns None, having run nothing, if the free sizes of its arguments fail a guard.
 """
 
 from collections.abc import Iterator
@@ -12,10 +14,11 @@ from enum import IntEnum
 import numpy as np
 
 from dy2stat.executor.native.llvm import Callee, Function, Module, Numeric, Pointer, pointer, vector
-from dy2stat.executor.native.runtime import cpython, frame
+from dy2stat.executor.native.runtime import cpython, frame, sizes
 from dy2stat.executor.native.runtime.cpython import call_c, field
 
 MAIN = Callee("main", (pointer("int64"), pointer("int64")), vector("bool"))
+_MOST_AXES = 64  # numpy refuses more
 
 
 class Plan(IntEnum):
@@ -23,11 +26,14 @@ class Plan(IntEnum):
 
     METHOD_NAME, METHOD_CODE, METHOD_FLAGS, METHOD_DOC = range(4)  # a PyMethodDef
     MAIN, RECORD, CONSTANTS, FRAME_BYTES, ARENA_BYTES, KEEPS_GIL = range(4, 10)
-    INPUTS, OUTPUTS, GROWING_SLOTS, GROWING_COUNT = range(10, 14)
+    INPUTS, OUTPUTS, GROWING_SLOTS, GROWING_COUNT, TABLES = range(10, 15)
 
 
 class Port(IntEnum):
-    """The words about one input or output. SHAPE is 0 for a shape known only in the slot."""
+    """The words about one input or output. SHAPE is 0 for a shape known only in the slot.
+
+    A free size in SHAPE is the complement of its position in the frame.
+    """
 
     SLOT, DTYPE, NDIM, SHAPE, CONFORM, ITEM_BYTES = range(6)
 
@@ -41,18 +47,20 @@ def define_entry(module: Module, spare: int) -> None:
         call_c(f, "PyErr_BadArgument", returns="int32")
         f.return_early(f.const(0))
     workspace = _take_workspace(f, spare, plan)
-    words = workspace.to_pointer("int64") + frame.ALIGNMENT // 8
+    words = workspace.to_pointer("int64") + frame.LEADING_WORDS
     f.zero(words.cast("uint8"), plan[Plan.FRAME_BYTES])
     words[frame.ARENA] = words.address() + plan[Plan.FRAME_BYTES]
     words[frame.CONSTANTS] = plan[Plan.CONSTANTS]
     words[frame.FUEL] = frame.FULL_TANK
+    words[frame.TABLES] = plan[Plan.TABLES]
+    words[frame.SELF] = words.address()
     results = f.call(_define_run(module), plan, words, arguments)
     _clear_frame(f, plan, words)
-    call_c(f, "free", _exchange(f, spare, workspace), returns=None)
+    _free_workspace(f, _exchange(f, spare, workspace))
     f.finish(results)
 
     trim = module.function("trim", [], export=True)
-    call_c(trim, "free", _exchange(trim, spare, trim.const(0)), returns=None)
+    _free_workspace(trim, _exchange(trim, spare, trim.const(0)))
     trim.finish()
 
 
@@ -60,17 +68,26 @@ def _exchange(f: Function, address: int, new: Numeric) -> Numeric:
     return new.derive(f"atomicrmw xchg {f.const(address).to_pointer()}, {new} acq_rel", new.type)
 
 
+def _free_workspace(f: Function, workspace: Numeric) -> None:
+    with f.when(workspace != 0, rare=True):
+        words, slots = workspace.to_pointer("int64") + frame.LEADING_WORDS, frame.KEPT_SLOTS
+        with f.loop(slots.stop, slots.start, slots.step) as slot:
+            call_c(f, "free", words[slot.index], returns=None)
+        call_c(f, "free", workspace, returns=None)
+
+
 def _take_workspace(f: Function, spare: int, plan: Pointer) -> Numeric:
-    """A workspace starts with its size in bytes. The frame follows, at the next aligned place."""
-    size = frame.ALIGNMENT + plan[Plan.FRAME_BYTES] + plan[Plan.ARENA_BYTES]
+    """A workspace starts with its size in bytes. The frame follows its leading words."""
+    size = 8 * frame.LEADING_WORDS + plan[Plan.FRAME_BYTES] + plan[Plan.ARENA_BYTES]
     taken = _exchange(f, spare, f.const(0))
     with f.when(taken != 0, default=[f.const(0)]) as measured:
         measured.give(field(taken, 0))
     with f.when(measured.results[0] < size, default=[taken], rare=True) as replaced:
-        call_c(f, "free", taken, returns=None)
+        _free_workspace(f, taken)
         fresh = call_c(f, "aligned_alloc", f.const(frame.ALIGNMENT), size)
         with f.when(fresh == 0):
             f.return_early(call_c(f, "PyErr_NoMemory"))
+        f.zero(fresh.to_pointer("int64"), frame.LEADING_WORDS)
         fresh.to_pointer("int64").store(size)
         replaced.give(fresh)
     workspace: Numeric = replaced.results[0]
@@ -95,10 +112,17 @@ def _define_run(module: Module) -> Callee:
     with _each_port(f, plan, words, f.const(0), inputs) as (position, port, held):
         array = _conformed(f, port, arguments[position], held)
         words[port[Port.SLOT]] = field(array, cpython.ARRAY_DATA)
+        _note_free_sizes(f, port, array, words)
+    with f.when(plan[Plan.TABLES] != 0):
+        with f.when(~f.call(sizes.EVALUATE, words, sizes.GUARDS)):
+            call_c(f, "Py_IncRef", f.const(id(None)), returns=None)
+            f.return_early(f.const(id(None)))
+        with f.when(~f.call(sizes.EVALUATE, words, sizes.ENTRY), rare=True):
+            f.return_early(call_c(f, "PyErr_NoMemory"))
     with _each_port(f, plan, words, inputs, outputs) as (_, port, held):
-        shape = port[Port.SHAPE]
-        with f.when(shape != 0):
-            words[port[Port.SLOT]] = _new_result(f, port, shape.to_pointer("int64"), held)
+        is_sized = port[Port.SHAPE] != 0
+        with f.when(is_sized):
+            words[port[Port.SLOT]] = _new_result(f, port, _result_shape(f, port, words), held)
     _run_main(f, plan, words)
     with _each_port(f, plan, words, inputs, outputs) as (_, port, held):
         is_pending = held[0] == 0
@@ -134,7 +158,7 @@ def _conformed(f: Function, port: Pointer, argument: Numeric, held: Pointer) -> 
         shape = field(argument, cpython.ARRAY_SHAPE)
         with f.loop(f.select(fits, port[Port.NDIM], 0), carry=[fits]) as axis:
             given, wanted = (x.to_pointer("int64")[axis.index] for x in (shape, port[Port.SHAPE]))
-            axis.next(axis.carried[0] & (given == wanted))
+            axis.next(axis.carried[0] & ((given == wanted) | (wanted < 0)))
         checked.give(axis.results[0])
     with f.when(~checked.results[0], default=[argument], rare=True) as conformed:
         held[0] = array = cpython.call_object(f, port[Port.CONFORM], argument)
@@ -142,6 +166,22 @@ def _conformed(f: Function, port: Pointer, argument: Numeric, held: Pointer) -> 
         conformed.give(array)
     result: Numeric = conformed.results[0]
     return result
+
+
+def _note_free_sizes(f: Function, port: Pointer, array: Numeric, words: Pointer) -> None:
+    given, wanted = (
+        shape.to_pointer("int64") for shape in (field(array, cpython.ARRAY_SHAPE), port[Port.SHAPE])
+    )
+    with f.loop(port[Port.NDIM]) as axis, f.when(wanted[axis.index] < 0):
+        words[~wanted[axis.index]] = given[axis.index]
+
+
+def _result_shape(f: Function, port: Pointer, words: Pointer) -> Pointer:
+    shape = f.stack("int64", _MOST_AXES)
+    with f.loop(f.minimum(port[Port.NDIM], _MOST_AXES)) as axis:
+        size = port[Port.SHAPE].to_pointer("int64")[axis.index]
+        shape[axis.index] = f.select(size < 0, words[f.maximum(~size, 0)], size)
+    return shape
 
 
 def _new_result(f: Function, port: Pointer, shape: Pointer, held: Pointer) -> Numeric:

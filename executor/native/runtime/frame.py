@@ -10,7 +10,13 @@ FAULT = 2  # set by any thread that finds something wrong
 DETAILS = 3  # two words that tell a Python handler more
 FUEL = 5  # the work that loops may do before they next look at the clock
 NEXT_POLL = 6  # when to next look for a signal
-HEADER_WORDS = 7
+TABLES = 7  # the address of the tables that compute sizes
+SELF = 8  # the slot of the frame itself, whose words hold the sizes
+HEADER_WORDS = 9
+
+# Before the frame lie the workspace's size, and the slots of blocks that outlast a call.
+LEADING_WORDS = 16
+KEPT_SLOTS = range(-2, -LEADING_WORDS, -2)
 
 CAPACITY, SHAPE = 1, 2  # within a slot
 

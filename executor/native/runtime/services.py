@@ -5,6 +5,7 @@ import time
 from dy2stat.executor.native.llvm import Callee, Module, pointer, vector
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.cpython import call_c, call_object
+from dy2stat.executor.native.runtime.sizes import define_evaluate
 
 _WORDS, _WORD, _SUCCESS = pointer("int64"), vector("int64"), vector("bool")
 
@@ -16,12 +17,12 @@ _POLL_NANOSECONDS = 100_000_000
 
 
 def define_services(module: Module) -> None:
-    _define_reserve(module)
+    define_evaluate(module, _define_reserve(module))
     _define_call_handler(module)
     _define_poll(module)
 
 
-def _define_reserve(module: Module) -> None:
+def _define_reserve(module: Module) -> Callee:
     """Grow a slot's buffer to some number of bytes, and keep what it holds."""
     f = module.function(RESERVE.name, RESERVE.params, export=True)
     slot, size = f.params
@@ -31,7 +32,7 @@ def _define_reserve(module: Module) -> None:
         with f.when(address == 0, rare=True):
             f.return_early(f.const(False, "bool"))
         slot[0], slot[frame.CAPACITY] = address, capacity
-    f.finish(f.const(True, "bool"))
+    return f.finish(f.const(True, "bool"))
 
 
 def _define_call_handler(module: Module) -> None:

@@ -4,6 +4,7 @@ import ctypes
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,15 +49,24 @@ def reserve_function() -> Callable[[int, int], int]:
     )
 
 
+class Boundary(NamedTuple):
+    """An input or an output: its slot, its type, and its `Port.SHAPE` unless that is 0."""
+
+    name: str
+    slot: int
+    type: TensorType
+    shape: Sequence[int] | None
+
+
 class Binding:
     """`call` runs a program on arrays. It is valid as long as this object lives.
 
-    A port is the slot and the type of an input or an output. In `settings`, an array stands for
-    its address. `keep` is whatever else the program's code and record point at.
+    In `settings`, an array stands for its address. `keep` is whatever else the program's code and
+    record point at.
     """
 
     def __init__(
-        self, settings: Mapping[Plan, object], ports: Sequence[tuple[int, TensorType]], keep: object
+        self, settings: Mapping[Plan, object], ports: Sequence[Boundary], keep: object
     ) -> None:
         self._kept = [keep]
         header = {
@@ -67,11 +77,10 @@ class Binding:
             **settings,
         }
         entries = [header[word] for word in Plan]
-        for slot, type in ports:
-            port = _port(slot, type)
+        for port in map(_port, ports):
             entries += [port[word] for word in Port]
         plan = np.array([self._word(entry) for entry in entries], np.int64)
-        self.call: Callable[..., list[Array]] = _new_builtin(plan.ctypes.data, plan, None)
+        self.call: Callable[..., list[Array] | None] = _new_builtin(plan.ctypes.data, plan, None)
         # The spare workspace may be as large as it is for the sake of this program alone.
         weakref.finalize(self, ctypes.PYFUNCTYPE(None)(_address("trim"))).atexit = False
 
@@ -82,19 +91,20 @@ class Binding:
         return entry.ctypes.data if isinstance(entry, np.ndarray) else id(entry)
 
 
-def _port(slot: int, type: TensorType) -> dict[Port, object]:
+def _port(boundary: Boundary) -> dict[Port, object]:
+    name, slot, type, shape = boundary
     return {
         Port.SLOT: slot,
         Port.DTYPE: DTYPES[type.dtype.name],
         Port.NDIM: type.ndim,
-        Port.SHAPE: np.array(type.shape, np.int64) if type.is_static else 0,
-        Port.CONFORM: partial(_conform, type),
+        Port.SHAPE: 0 if shape is None else np.array(shape, np.int64),
+        Port.CONFORM: partial(_conform, name, type),
         Port.ITEM_BYTES: type.dtype.itemsize,
     }
 
 
-def _conform(type: TensorType, argument: object) -> Array:
+def _conform(name: str, type: TensorType, argument: object) -> Array:
     array = np.asarray(argument)
-    if array.dtype != type.dtype or array.shape != type.shape:
-        raise ValueError(f"this code was compiled for an input of {type}, not {type_of(array)}")
+    if not type.admits(type_of(array)):
+        raise ValueError(f"input {name} must be {type}, not {type_of(array)}")
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()

@@ -11,7 +11,7 @@ def parallel(
     task: Callee,
     arguments: Sequence[Numeric | Pointer],
     parts: Numeric | int,
-    threads: int,
+    threads: Numeric | int,
 ) -> None:
     """Call `task(part, thread, *arguments)` for each part, and wait for them all.
 
@@ -19,7 +19,7 @@ def parallel(
     Which thread runs a part varies, so keep partial sums by part for results to repeat.
     The arguments are scalars and pointers.
     """
-    if threads == 1 or (isinstance(parts, int) and parts <= 1):
+    if any(isinstance(count, int) and count <= 1 for count in (threads, parts)):
         with f.loop(parts) as loop:
             f.call(task, loop.index, 0, *arguments)
         return

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from dy2stat.executor.native.tiling.row_analysis import Rowwise, find_rowwise
+from dy2stat.executor.native.tiling.row_analysis import FEWEST_ROWS, Rowwise, find_rowwise
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
+from dy2stat.program.sizes import likely_at_least
 
 Users = dict[Value, list[Op | None]]  # None stands for the results of the block
 
@@ -96,8 +97,9 @@ class Chains:
         crossing |= {
             op.result for op in chain if not self.tiled[op].is_total and self.is_needed_whole(op)
         }
-        cost = sum(x.static_size // rows for x in crossing if x.static_size > rows)
-        return sum(_saving(op, self.tiled[op]) for op in chain) > cost
+        cost = sum(x.static_size // rows for x in crossing if x.static_size != rows)
+        saving = sum(_saving(op, self.tiled[op]) for op in chain)
+        return saving > cost and likely_at_least(rows, FEWEST_ROWS)
 
     def _number_rounds(self, ops: Sequence[Op]) -> dict[Op, int]:
         rounds: dict[Op, int] = {}

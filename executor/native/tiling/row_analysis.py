@@ -15,6 +15,7 @@ from dy2stat.executor.native.math import supports
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.primitive import Primitive
+from dy2stat.program.sizes import Dim, is_concrete, likely_at_least
 from dy2stat.program.types import Array
 
 FEWEST_ROWS = 64
@@ -91,7 +92,7 @@ def find_rowwise(ops: Sequence[Op]) -> dict[Op, Rowwise]:
     for op in ops:
         rule = _elementwise if op.primitive.elementwise else _RULES[op.primitive]
         for rows in _candidates(op, found, certain):
-            if rows >= FEWEST_ROWS and (fit := rule(op, rows)) and _is_narrow(op, fit):
+            if _has_fixed_features(op, rows) and (fit := rule(op, rows)) and _is_narrow(op, fit):
                 found[op] = fit
                 break
     return found
@@ -101,8 +102,23 @@ def _is_eligible(op: Op) -> bool:
     if not (op.primitive.elementwise or op.primitive in _RULES):
         return False
     values = [*op.operands, op.result]
-    return not op.size_operands and all(
+    return (op.primitive.elementwise or not op.size_operands) and all(
         value.type.size and value.dtype != np.float16 for value in values
+    )
+
+
+def _has_fixed_features(op: Op, rows: int) -> bool:
+    """Whether there may be enough rows, and no other size is free but the length of a table."""
+    if not isinstance(rows, Dim) and rows < FEWEST_ROWS:
+        return False
+    if op.primitive in REARRANGEMENTS and not is_concrete(op.attrs.get("sizes", ())):
+        return False
+    table = (
+        op.operands[0] if is_gather(op) else op.result if op.primitive is prim.scatter_add else None
+    )
+    return all(
+        is_concrete(x.shape[1:] if x is table else feature_shape(x, rows))
+        for x in (*op.operands, op.result)
     )
 
 
@@ -131,7 +147,8 @@ def _candidates(op: Op, found: dict[Op, Rowwise], certain: set[int]) -> Iterator
     if op.primitive is not prim.reshape:  # outside a chain it costs nothing anyway
         counts = _row_counts(op.operands[0] if op.primitive in REDUCTIONS else op.result)
         yield from (rows for rows in reversed(counts) if rows in certain)
-        yield from counts[:1]
+        size = counts[-1] if counts else 1
+        yield from [rows for rows in counts if not isinstance(size // rows, Dim)][:1]
 
 
 def _is_narrow(op: Op, fit: Rowwise) -> bool:
@@ -187,11 +204,13 @@ def _matmul(op: Op, rows: int) -> Rowwise | None:
         return Rowwise(rows, [a, b]) if a.is_float and is_small else None
     is_total = op.attrs["transpose_a"]
     weight = op.result if is_total else b
+    if not weight.type.is_concrete:
+        return None
     if not a.is_float or (is_total and op.attrs["transpose_b"]):
         return None
     if weight.static_size * a.dtype.itemsize > _LARGEST_WEIGHT:
         return None
-    if rows < max(weight.static_shape):
+    if not likely_at_least(rows, max(*weight.static_shape, FEWEST_ROWS)):
         return None  # it is better off with its vectors along the features
     return Rowwise(rows, [a, b] if is_total else [a], is_total)
 
@@ -204,10 +223,10 @@ def _take(op: Op, rows: int) -> Rowwise | None:
 
 
 def _scatter_add(op: Op, rows: int) -> Rowwise | None:
-    is_dense = op.attrs["sizes"][0] <= rows * _TARGETS_PER_ROW
-    if op.attrs["axis"] == 0 and op.result.is_float and is_dense:
-        return Rowwise(rows, op.operands, is_total=True)
-    return None
+    if op.attrs["axis"] != 0 or not op.result.is_float:
+        return None
+    is_dense = likely_at_least(rows * _TARGETS_PER_ROW, op.attrs["sizes"][0])
+    return Rowwise(rows, op.operands, is_total=True) if is_dense else None
 
 
 _RULES: dict[Primitive, Callable[[Op, int], Rowwise | None]] = {

@@ -1,7 +1,6 @@
 """A stage as one step of the compiled program."""
 
 import itertools
-import math
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target, pointer
 from dy2stat.executor.native.memory import aligned
@@ -16,6 +15,7 @@ from dy2stat.executor.native.tiling.row_analysis import work
 from dy2stat.executor.native.tiling.scratch import Scratch
 from dy2stat.executor.native.tiling.stages import Stage, find_stages
 from dy2stat.program import ir
+from dy2stat.program.sizes import greatest, isqrt, least, typical
 
 _PARTS_PER_THREAD = 4  # so that a thread that falls behind can be relieved
 _WORK_PER_THREAD = 100_000  # operations; any less is done before another thread has started
@@ -45,10 +45,11 @@ class TiledStep(Step):
         self.scratch_bytes = threads * self.layout.size + self.parts * self.shares.stride
 
     def describe(self) -> str:
+        threaded = ", threaded" if typical(self.parts) > 1 else ""
         return (
             f"tiled: {len(self.stage.ops)} ops over {self.stage.rows} rows as {len(self.tasks)} "
             f"kernel calls, {self.layout.geometry.height} rows and "
-            f"{ceil_div(self.layout.size, 1024)} KiB at a time{', threaded' * (self.parts > 1)}"
+            f"{ceil_div(self.layout.size, 1024)} KiB at a time{threaded}"
         )
 
     def emit(self, site: Site) -> None:
@@ -64,11 +65,12 @@ class TiledStep(Step):
         total = rows * sum(work(op, rows) for op in self.stage.ops)
         summed = sum(value.static_size for value in self.stage.totals)
         # One thread adds up the shares, so past this many parts that costs more than it saves.
-        balance = math.isqrt(total // (4 * summed + 1))
-        threads = max(min(self.threads, total // _WORK_PER_THREAD, balance), 1)
-        each = min(total // (threads * _WORK_PER_SUM * summed + 1), _PARTS_PER_THREAD)
+        balance = isqrt(total // (4 * summed + 1))
+        threads = greatest(least(least(self.threads, total // _WORK_PER_THREAD), balance), 1)
+        each = least(total // (threads * _WORK_PER_SUM * summed + 1), _PARTS_PER_THREAD)
         tiles = ceil_div(rows, self.layout.geometry.height)
-        return 1 if threads == 1 else min(threads * max(each, 1), tiles)
+        most = least(threads * greatest(each, 1), tiles)
+        return 1 + least(threads - 1, 1) * (most - 1)
 
 
 def _array_read_by(node: TileNode) -> ir.Value | None:

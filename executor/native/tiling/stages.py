@@ -10,6 +10,7 @@ from dy2stat.executor.native.tiling.row_analysis import work
 from dy2stat.executor.native.tiling.totals import gather_terms
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
+from dy2stat.program.sizes import has_outgrown, typical
 
 _CHEAP_TO_REPEAT = 32  # operations per element, against a store and a load of it
 _MOST_KEPT_BYTES = 16 << 20  # between stages; any more would have to come back from main memory
@@ -55,21 +56,21 @@ def _better_timing(chains: Chains) -> Chains:
 
     def cost(option: Chains) -> int:
         stages = _divide(option, totals, keeps)
-        stored = sum(x.static_size for stage in stages for x in stage.stored)
+        stored = sum(typical(x.static_size) for stage in stages for x in stage.stored)
         return _total_work(stages) + _CHEAP_TO_REPEAT * stored
 
     return min(chains, chains.delayed(), key=cost)
 
 
 def _total_work(stages: list[Stage]) -> int:
-    return sum(stage.rows * work(op, stage.rows) for stage in stages for op in stage.ops)
+    return sum(typical(stage.rows) * work(op, stage.rows) for stage in stages for op in stage.ops)
 
 
 def _cheapest_division(chains: Chains, totals: dict[Value, list[Op]]) -> list[Stage]:
     """Keep costly values between stages, unless there are so many that repeating them is faster."""
     keeping = _divide(chains, totals, _costly(chains).__contains__)
     kept = [x for stage in keeping for x in stage.stored if not _is_result(x, chains)]
-    if sum(x.static_size * x.dtype.itemsize for x in kept) <= _MOST_KEPT_BYTES:
+    if not has_outgrown(sum(x.static_size * x.dtype.itemsize for x in kept), _MOST_KEPT_BYTES + 1):
         return keeping
     if len(keeping) > _MOST_REPEATING_STAGES:
         return keeping  # the repeats grow with the square of the number of stages
@@ -124,7 +125,8 @@ def _divide(
 
     position = {op: i for i, op in enumerate(chains.tiled)}
     first_stage: dict[Op, Stage] = {}
-    for key in sorted(stages):
+    order = sorted(stages, key=lambda key: (key[0], typical(key[1])))
+    for key in order:
         members, pending = set(roots[key]), list(roots[key])
         while pending:
             for source in chains.sources(pending.pop()):
@@ -139,4 +141,4 @@ def _divide(
         stages[key].ops = sorted(members, key=position.__getitem__)
         for op in members:
             first_stage.setdefault(op, stages[key])
-    return [stages[key] for key in sorted(stages)]
+    return [stages[key] for key in order]

@@ -45,7 +45,11 @@ FAULTS = {
     "mismatch": (lambda x, n: first(x, n) + first(x, 2), 3),
     "reshape": (lambda x, n: prim.reshape(x, sizes=(n, 2)), -(2**63) + 2),
     "negative size": (lambda x, n: prim.broadcast(x, sizes=(n, 4)), -1),
-    "interpreted": (lambda x, n: prim.max_(first(x, n), axes=(0,)), 0),
+    "empty": (lambda x, n: prim.max_(first(x, n), axes=(0,)), 0),
+    "interpreted": (
+        lambda x, n: prim.max_(prim.cast(first(x, n), dtype=np.dtype("float16")), axes=(0,)),
+        0,
+    ),
     "in a loop": (in_a_loop, 4),
     "too few items": (over_items, 5),
     "too few, reversed": (lambda x, n: over_items(x, n, reverse=True), 2**62),
@@ -110,7 +114,7 @@ def test_inputs_may_be_strided_unaligned_or_read_only():
 @pytest.mark.parametrize("wrong", [X[:3], X[None], X.astype("int32"), X.astype(">f4"), None])
 def test_an_input_of_another_type_is_refused(wrong):
     runner = compiled(prim.exp, X)
-    with pytest.raises(ValueError, match=r"compiled for an input of float32\[4\]"):
+    with pytest.raises(ValueError, match=r"input 0 must be float32\[4\]"):
         runner(wrong)
 
 

@@ -1,0 +1,39 @@
+"""Sizes as symbols, so that one plan serves every size. See docs/sizes.md."""
+
+from dy2stat.program.sizes.dim import (
+    Derived,
+    Dim,
+    SizeSymbol,
+    assume,
+    at_most,
+    greatest,
+    has_outgrown,
+    is_concrete,
+    isqrt,
+    least,
+    likely_at_least,
+    symbols_in,
+    typical,
+    value_of,
+)
+from dy2stat.program.sizes.scope import Caution, SizeScope, UndecidedSize
+
+__all__ = [
+    "Caution",
+    "Derived",
+    "Dim",
+    "SizeScope",
+    "SizeSymbol",
+    "UndecidedSize",
+    "assume",
+    "at_most",
+    "greatest",
+    "has_outgrown",
+    "is_concrete",
+    "isqrt",
+    "least",
+    "likely_at_least",
+    "symbols_in",
+    "typical",
+    "value_of",
+]
