@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from dy2stat.executor.native import ops, tiling
+from dy2stat.executor.native import linalg, ops, tiling
 from dy2stat.executor.native.fallback import Interpreted
 from dy2stat.executor.native.fusion import fuse
 from dy2stat.executor.native.merged_matmuls import merge_matmuls
@@ -24,7 +24,7 @@ def schedule(block: Block, threads: int) -> Schedule:
     def lower(op: Op) -> Step:
         if not op.regions:
             try:
-                return ops.lower(op, threads)
+                return linalg.lower(op, threads, read.__contains__) or ops.lower(op, threads)
             except UndecidedSize:
                 return Interpreted(op, "its kernel needs a size that data decides")
         kind = Cond if op.primitive is prim.cond else LoopStep
@@ -34,6 +34,7 @@ def schedule(block: Block, threads: int) -> Schedule:
         return [step for planner in PLANNERS for step in planner(block, threads)]
 
     prepare(block, is_claimed=lambda body: bool(claims(body)))
+    read = {*block.results, *(value for op in block.ops for value in op.operands)}
     planned = claims(block)
     nodes = _in_order(block, planned)
     if merged := merge_matmuls(block, nodes, threads):

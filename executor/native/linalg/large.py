@@ -1,0 +1,134 @@
+"""Each primitive for one matrix that is too large for its routine on grids."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from dy2stat.executor.native.dense.matrix import Matrix, call_shared
+from dy2stat.executor.native.linalg import blocked, elimination, orthogonal
+from dy2stat.executor.native.linalg.grids import Grid, Loops
+from dy2stat.executor.native.linalg.lapack import Lapack
+from dy2stat.executor.native.llvm import Function, Numeric
+from dy2stat.executor.native.site import Condition
+from dy2stat.program import primitives as prim
+from dy2stat.program.primitive import Attrs, Primitive
+
+LARGEST_BLOCKED = 200  # columns; beyond, LAPACK's packed and threaded matmuls are faster
+
+
+def either_way(f: Function, condition: Condition) -> Iterator[bool]:
+    """Yields the value of a condition that is known, and else both values, each in its branch."""
+    if not isinstance(condition, Numeric):
+        yield bool(condition)
+        return
+    branch = f.branch(condition)
+    with branch.then():
+        yield True
+    with branch.otherwise():
+        yield False
+
+
+def _matrix(grid: Grid) -> Matrix:
+    return Matrix(grid.data, grid.columns)
+
+
+@dataclass
+class LargeKernels:
+    """The methods take an op's operands and then its results, as contiguous grids."""
+
+    loops: Loops
+    fail_if: Callable[[Numeric], None]
+    needs_vectors: bool
+
+    def emit(self, primitive: Primitive, grids: Sequence[Grid], attrs: Attrs) -> None:
+        kernels: dict[Primitive, Callable[..., None]] = {
+            prim.lu: self.lu,
+            prim.swap_rows: self.swap_rows,
+            prim.solve_triangular: self.solve_triangular,
+            prim.cholesky: self.cholesky,
+            prim.qr: self.qr,
+            prim.eigh: self.eigh,
+            prim.svd: self.svd,
+        }
+        kernels[primitive](*grids, **attrs)
+
+    @property
+    def f(self) -> Function:
+        return self.loops.f
+
+    def _lapack(self, like: Grid) -> Lapack:
+        return Lapack(self.f, like.data, self.fail_if)
+
+    def _copy(self, goal: Grid, source: Grid) -> Matrix:
+        self.f.copy(goal.data, source.data, source.rows * source.columns)
+        return _matrix(goal)
+
+    def lu(self, a: Grid, factors: Grid, pivots: Grid) -> None:
+        for is_blocked in either_way(self.f, a.columns <= LARGEST_BLOCKED):
+            if is_blocked:
+                call_shared(self.f, blocked.lu, self._copy(factors, a), pivots.data, *a.shape)
+            else:
+                self._lapack(a).lu(_matrix(a), _matrix(factors), pivots.data, *a.shape)
+
+    def swap_rows(self, b: Grid, pivots: Grid, result: Grid, *, reverse: bool) -> None:
+        x = self._copy(result, b)
+        blocked.swap_rows(self.f, x, pivots.data, *b.shape, pivots.columns, reverse)
+
+    def solve_triangular(
+        self,
+        a: Grid,
+        b: Grid,
+        result: Grid,
+        *,
+        lower: bool,
+        transpose: bool,
+        unit: bool,
+        check: bool,
+    ) -> None:
+        x, is_ours = self._copy(result, b), a.rows <= LARGEST_BLOCKED
+        if check and not unit:
+            self.fail_if(elimination.has_zero_pivot(self.loops, a))
+        elif not unit and is_ours is not True:  # to BLAS, a zero pivot does not count as 1
+            is_ours = elimination.has_zero_pivot(self.loops, a) | is_ours
+        for is_blocked in either_way(self.f, is_ours):
+            if is_blocked:
+                triangle = _matrix(a).transposed(transpose)
+                blocked.solve_triangular(self.f, triangle, x, *b.shape, lower != transpose, unit)
+            else:
+                self._lapack(a).solve_triangular(a.data, x.data, *b.shape, lower, transpose, unit)
+
+    def cholesky(self, a: Grid, factor: Grid, status: Grid, *, check: bool) -> None:
+        arguments = _matrix(a), _matrix(factor), status.data, a.rows
+        for is_blocked in either_way(self.f, a.rows <= LARGEST_BLOCKED):
+            if is_blocked:
+                call_shared(self.f, blocked.cholesky, *arguments)
+            else:
+                self._lapack(a).cholesky(*arguments)
+        if check:
+            self.fail_if(status.data[0] != 0)
+        else:
+            with self.f.when(status.data[0] != 0):
+                self.loops.set_identity(factor)
+
+    def qr(self, a: Grid, q: Grid, r: Grid) -> None:
+        self._lapack(a).qr(_matrix(a), _matrix(q), _matrix(r), *a.shape)
+
+    def eigh(self, a: Grid, values: Grid, vectors: Grid, *, oriented: bool) -> None:
+        for _ in self._if_finite(a, only_lower=True):
+            wanted = _matrix(vectors) if self.needs_vectors else None
+            self._lapack(a).eigh(_matrix(a), values.data, wanted, a.rows)
+            if oriented and self.needs_vectors:
+                orthogonal.orient(self.loops, vectors)
+
+    def svd(self, a: Grid, u: Grid, values: Grid, v: Grid, *, oriented: bool) -> None:
+        for _ in self._if_finite(a, only_lower=False):
+            wanted = _matrix(v) if self.needs_vectors else None
+            self._lapack(a).svd(_matrix(a), _matrix(u), values.data, wanted, *a.shape)
+            if oriented and self.needs_vectors:
+                orthogonal.orient(self.loops, v, u)
+
+    def _if_finite(self, a: Grid, only_lower: bool) -> Iterator[None]:
+        """LAPACK may never return from a matrix that is not."""
+        _, is_invalid = orthogonal.survey(self.loops, a, only_lower)
+        self.fail_if(is_invalid)
+        with self.f.when(~is_invalid):
+            yield
