@@ -86,7 +86,8 @@ def _finish_block(
     triangle = [[a.starting_at(i, k).data[0] for k in last[: n + 1]] for n, i in enumerate(last)]
     inverses = [None if unit else 1 / f.select(row[-1] == 0, 1, row[-1]) for row in triangle]
     with f.loop(columns, step=lanes) as column:
-        mask, solved = f.first_lanes(columns - column.index, lanes), []
+        mask = f.first_lanes(columns - column.index, lanes)
+        solved: list[Numeric] = []
         for row, factors, inverse in zip(rows, triangle, inverses):
             rest = (row + column.index).load(lanes, mask)
             for factor, known in zip(factors, solved):

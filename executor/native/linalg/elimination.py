@@ -63,12 +63,16 @@ def solve_triangular(
     check: bool,
 ) -> Numeric | None:
     a, is_forward = a.transposed() if transpose else a, lower != transpose
+
+    def solve_row(x: Grid, i: Size, given: Numeric) -> None:
+        start, stop = (0, i) if is_forward else (i + 1, a.rows)
+        rest = loops.minus_sum(given, start, stop, lambda k: a[i, k] * x[k, 0])
+        x[i, 0] = rest if unit else rest / (a[i, i] if check else nonzero(loops, a[i, i]))
+
     for source, goal in loops.each_column(b, result):
         with loops.in_registers(goal) as x:
             for i in loops.each(0, a.rows, reverse=not is_forward):
-                known = (0, i) if is_forward else (i + 1, a.rows)
-                rest = loops.minus_sum(source[i, 0], *known, lambda k, i=i: a[i, k] * x[k, 0])  # type: ignore[misc]
-                x[i, 0] = rest if unit else rest / (a[i, i] if check else nonzero(loops, a[i, i]))
+                solve_row(x, i, source[i, 0])
     return has_zero_pivot(loops, a) if check and not unit else None
 
 

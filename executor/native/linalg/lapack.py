@@ -16,6 +16,8 @@ from dy2stat.executor.native.site import Size
 
 MOST_ELEMENTS = 2**28  # of a matrix, so that every size and workspace fits LAPACK's int32
 
+Argument = Pointer | Numeric | int | float | str  # Fortran takes each by reference
+
 _BLAS = ("trsm", "trsv")
 _capsule_name = python_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)
 _capsule_pointer = python_function(
@@ -124,7 +126,7 @@ class Lapack:
             call_c(f, "free", address, returns=None)
 
     def _with_workspace(
-        self, name: str, *arguments: object, after: tuple[object, ...] = ()
+        self, name: str, *arguments: Argument, after: tuple[Argument, ...] = ()
     ) -> None:
         """Ask the routine how much it wants, which a float32 rounds, and call it with that."""
         wanted = self.f.stack(self.dtype)
@@ -133,18 +135,18 @@ class Lapack:
         with self._memory(count) as workspace:
             self.fail_if(self._status(name, *arguments, workspace, count, *after) != 0)
 
-    def _status(self, name: str, *arguments: object) -> Numeric:
+    def _status(self, name: str, *arguments: Argument) -> Numeric:
         status = self.f.stack("int32")
         self._call(name, *arguments, status)
         return status[0].cast("int64")
 
-    def _call(self, name: str, *arguments: object) -> None:
+    def _call(self, name: str, *arguments: Argument) -> None:
         name = ("s" if self.dtype == "float32" else "d") + name
         params = [pointer()] * len(arguments)
         callee = self.f.module.external(f"scipy_{name}", params, address=_address(name))
         self.f.call(callee, *map(self._reference, arguments))
 
-    def _reference(self, argument: object) -> Pointer:
+    def _reference(self, argument: Argument) -> Pointer:
         if isinstance(argument, Pointer):
             return argument
         dtype = {str: "uint8", float: self.dtype.name}.get(type(argument), "int32")

@@ -8,8 +8,10 @@ from dy2stat.executor.native.linalg.lapack import MOST_ELEMENTS
 from dy2stat.executor.native.linalg.large import LARGEST_BLOCKED, LargeKernels, either_way
 from dy2stat.executor.native.linalg.routines import (
     ROUTINES,
+    arithmetic,
     emit_routine,
     grid_shape,
+    is_unrolled,
     is_within,
     needs_vectors,
 )
@@ -19,6 +21,7 @@ from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
+from dy2stat.program.sizes import typical
 
 _LARGEST_SPREAD = 64  # columns; on a larger matrix LAPACK may use threads of its own
 
@@ -42,12 +45,11 @@ class MatrixStep(OpStep):
         """Threads take whole matrices."""
         if not self.op.is_static:
             return 1
-        *batch, _, side = self.op.operands[0].static_shape
+        *batch, _, side = map(typical, self.op.operands[0].static_shape)
         is_ours = self.op.primitive not in (prim.qr, prim.eigh, prim.svd)
         if math.prod(batch) < 2 or side > (LARGEST_BLOCKED if is_ours else _LARGEST_SPREAD):
             return 1
-        work = self.op.results[0].static_size * side if is_ours else 30 * side**3 * math.prod(batch)
-        return count_parts(work // 4, threads)
+        return count_parts(typical(arithmetic(self.op)) // 2, threads)
 
     def emit(self, site: Site) -> None:
         self._allocate(site)
@@ -79,12 +81,10 @@ class MatrixStep(OpStep):
 
         # The sizes that a routine would unroll. It loops over the columns of right-hand sides.
         sides = [a.rows, grids[1].columns if op.primitive is prim.swap_rows else a.columns]
-        is_known = all(isinstance(size, int) for size in sides)
-        is_unrolled = is_known and is_within(op.primitive, *a.shape, routine.unrolled) is True
-        has_loops = is_unrolled or routine.alone > routine.unrolled
-        fits = has_loops and op.attrs.get("oriented", True)
+        unrolls = all(type(size) is int for size in sides) and is_unrolled(op.primitive, *a.shape)
+        fits = (unrolls or routine.alone > routine.unrolled) and op.attrs.get("oriented", True)
         for is_small in either_way(f, fits and is_within(op.primitive, *a.shape, routine.alone)):
-            loops = Loops(f, a.dtype, 1, is_unrolled and is_small)
+            loops = Loops(f, a.dtype, 1, unrolls and is_small)
             if is_small:
                 fail_if(emit_routine(loops, op.primitive, grids, op.attrs, self.needs_vectors))
             else:

@@ -165,13 +165,14 @@ def _sort_columns(loops: Loops, values: Grid, others: list[Grid], descending: bo
 
 def orient(loops: Loops, vectors: Grid, *followers: Grid) -> None:
     """Give each column the sign that the attr `oriented` means."""
-    for j in loops.each(0, vectors.columns):
-        along = loops.sum(
-            0,
-            vectors.rows,
-            lambda i, j=j: vectors[i, j] * loops.number(orientation_weight(i)),  # type: ignore[misc]
+
+    def along_weights(j: Size) -> Numeric:
+        return loops.sum(
+            0, vectors.rows, lambda i: vectors[i, j] * loops.number(orientation_weight(i))
         )
-        _negate_column(loops, along < 0, j, vectors, *followers)
+
+    for j in loops.each(0, vectors.columns):
+        _negate_column(loops, along_weights(j) < 0, j, vectors, *followers)
 
 
 def _negate_column(loops: Loops, mask: Numeric, j: Size, *grids: Grid) -> None:

@@ -18,6 +18,7 @@ class Routine(NamedTuple):
     emit: Callable[..., Numeric | None]
     unrolled: int  # straight-line code up to here; beyond, it would take long to compile
     alone: int  # for one matrix; beyond, other kernels are faster
+    passes: int = 1  # over the matrix for each of its columns, roughly
 
 
 ROUTINES = {
@@ -25,9 +26,9 @@ ROUTINES = {
     prim.swap_rows: Routine(elimination.swap_rows, unrolled=8, alone=8),
     prim.solve_triangular: Routine(elimination.solve_triangular, unrolled=8, alone=8),
     prim.cholesky: Routine(elimination.cholesky, unrolled=8, alone=8),
-    prim.qr: Routine(orthogonal.qr, unrolled=4, alone=20),
-    prim.eigh: Routine(orthogonal.eigh, unrolled=4, alone=8),
-    prim.svd: Routine(orthogonal.svd, unrolled=3, alone=8),
+    prim.qr: Routine(orthogonal.qr, unrolled=4, alone=20, passes=4),
+    prim.eigh: Routine(orthogonal.eigh, unrolled=4, alone=8, passes=30),
+    prim.svd: Routine(orthogonal.svd, unrolled=3, alone=8, passes=40),
 }
 LARGEST_IN_LANES = 16  # the side, as in `Routine`
 
@@ -38,11 +39,24 @@ def is_within(primitive: Primitive, rows: Size, columns: Size, side: int) -> boo
     return result
 
 
+def is_unrolled(primitive: Primitive, rows: Size, columns: Size) -> bool:
+    limit = ROUTINES[primitive].unrolled if primitive in ROUTINES else 0
+    return is_within(primitive, rows, columns, limit) is True
+
+
 def fits_lanes(op: Op) -> bool:
     """Whether the op can have one of its matrices in each lane of a vector."""
     rows, columns = op.operands[0].static_shape[-2:]
     is_small = bool(is_within(op.primitive, rows, columns, LARGEST_IN_LANES))
     return is_small and op.attrs.get("oriented", True)
+
+
+def arithmetic(op: Op) -> int:
+    """Roughly, the operations for all the op's matrices."""
+    largest = op.operands[-1 if op.primitive is prim.solve_triangular else 0]
+    return (
+        largest.static_size * (op.operands[0].static_shape[-1] + 8) * ROUTINES[op.primitive].passes
+    )
 
 
 def grid_shape(shape: Sequence[Size], batch_axes: int) -> tuple[Size, Size]:
@@ -57,7 +71,8 @@ def emit_routine(
     """Returns the lanes that fail, if any can."""
     *first, last = grids
     if primitive is prim.matmul:
-        return elimination.matmul(loops, *grids, **attrs)
+        elimination.matmul(loops, *grids, **attrs)
+        return None
     if primitive is prim.svd:
         return ROUTINES[primitive].emit(loops, *first, last if needs_vectors else None)
     if primitive is prim.eigh:

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from dy2stat.executor.native.tiling.row_analysis import FEWEST_ROWS, Rowwise, find_rowwise
+from dy2stat.executor.native.linalg.routines import ROUTINES
+from dy2stat.executor.native.tiling.row_analysis import FEWEST_ROWS, Rowwise, find_rowwise, work
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.sizes import likely_at_least
@@ -38,10 +39,14 @@ class Chains:
 
     def sources(self, op: Op) -> list[Op]:
         """The ops whose results stream into `op`."""
-        return [x.producer for x in op.operands if x.producer and self.streams_into(x, op)]
+        return [source for _, source in self.streams(op)]
 
-    def is_needed_whole(self, op: Op) -> bool:
-        return not all(self.streams_into(op.result, user) for user in self.users[op.result])
+    def streams(self, op: Op) -> list[tuple[Value, Op]]:
+        """The operands that stream into `op`, each with the op that makes it."""
+        return [(x, x.producer) for x in op.operands if x.producer and self.streams_into(x, op)]
+
+    def is_needed_whole(self, value: Value) -> bool:
+        return not all(self.streams_into(value, user) for user in self.users[value])
 
     def totals(self) -> dict[Value, list[Op]]:
         """Each sum over rows, with the one op that computes it."""
@@ -94,9 +99,8 @@ class Chains:
         crossing = {
             x for op in chain for x in self.tiled[op].streamed if not self.streams_into(x, op)
         }
-        crossing |= {
-            op.result for op in chain if not self.tiled[op].is_total and self.is_needed_whole(op)
-        }
+        results = (x for op in chain if not self.tiled[op].is_total for x in op.results)
+        crossing.update(filter(self.is_needed_whole, results))
         cost = sum(x.static_size // rows for x in crossing if x.static_size != rows)
         saving = sum(_saving(op, self.tiled[op]) for op in chain)
         return saving > cost and likely_at_least(rows, FEWEST_ROWS)
@@ -116,8 +120,10 @@ def _saving(op: Op, fit: Rowwise) -> int:
 
     Row-major code fuses elementwise ops too, so only what breaks its loops counts.
     """
-    values = fit.streamed if fit.is_total else [*fit.streamed, op.result]
+    values = fit.streamed if fit.is_total else [*fit.streamed, *op.results]
     widths = [value.static_size // fit.rows for value in values]
+    if op.primitive in ROUTINES:  # row-major code takes one matrix at a time
+        return sum(widths) + work(op, fit.rows)
     if op.primitive is prim.matmul and min(widths) == 1:
         return max(_NARROW - max(widths), 0) + max(widths) // 4
     if op.primitive is prim.matmul:

@@ -1,16 +1,20 @@
 """Turns the ops of a stage into a graph over one tile."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
+from dy2stat.executor.native.linalg.routines import grid_shape
 from dy2stat.executor.native.tiling import nodes
 from dy2stat.executor.native.tiling.nodes import TileNode
 from dy2stat.executor.native.tiling.row_analysis import (
     REARRANGEMENTS,
     REDUCTIONS,
     feature_shape,
+    has_row_matrices,
     is_gather,
     is_uniform,
     pieces_of,
@@ -33,6 +37,8 @@ def lower(stage: Stage) -> list[TileNode]:
     for op in stage.ops:
         if op in targets:
             lowering.total(op, targets[op])
+        elif has_row_matrices(op):
+            lowering.row_matrices(op)
         else:
             lowering.known[op.result] = lowering.rowwise(op)
     for value in stage.stored:
@@ -46,12 +52,16 @@ class _GraphBuilder:
         self.nodes: list[TileNode] = []
         self.known: dict[Value, TileNode] = {}
         self._uniforms: dict[Value, TileNode] = {}
+        # A result of `row_matrices`: its node, its first feature there, and whether it is a matrix.
+        self._packed: dict[Value, tuple[nodes.RowMatrices, int, bool]] = {}
 
     def node(self, value: Value) -> TileNode:
         """The tile's rows of `value`, loaded if this stage does not compute them."""
         if value not in self.known:
             source = unbroadcast(value)
-            if source is not value and is_uniform(source, value, self.rows):
+            if value in self._packed:
+                self.known[value] = self._unpack(value)
+            elif source is not value and is_uniform(source, value, self.rows):
                 self.known[value] = self._repeat(source, value)
             else:
                 self.known[value] = self._add(
@@ -67,8 +77,6 @@ class _GraphBuilder:
             return self._add(nodes.Map(dtype, width, inputs, op.primitive, op.attrs))
         if op.primitive is prim.broadcast:
             return self._repeat(x, result)
-        if op.primitive is prim.matmul and x.ndim > 2:
-            return self._row_matmuls(op)
         if op.primitive is prim.matmul:
             weight, transposed = op.operands[1], op.attrs["transpose_b"]
             return self._add(nodes.WeightMatmul(dtype, width, (self.node(x),), weight, transposed))
@@ -129,16 +137,28 @@ class _GraphBuilder:
         inputs = (self._operand(x, result),)
         return self._add(nodes.Map(x.dtype, self._width(result), inputs, prim.copy, {}))
 
-    def _row_matmuls(self, op: Op) -> TileNode:
-        """Each row has its own two matrices. Lay out the terms of their matmul, and add them."""
-        left, right = (
-            np.arange(1, self._width(x) + 1).reshape(x.static_shape[-2:]) for x in op.operands
+    def row_matrices(self, op: Op) -> None:
+        batch_axes = op.operands[0].ndim - 2
+        shapes = tuple(grid_shape(x.static_shape, batch_axes) for x in (*op.operands, *op.results))
+        inputs, widths = tuple(map(self.node, op.operands)), list(map(self._width, op.results))
+        node = nodes.RowMatrices(
+            inputs[0].dtype, sum(widths), inputs, op.primitive, op.attrs, shapes
         )
-        left = left if op.attrs["transpose_a"] else left.T
-        right = right.T if op.attrs["transpose_b"] else right
-        grids = np.broadcast_arrays(left[:, :, None], right[:, None, :])
-        factors = [self._pick([self.node(x)], grid) for x, grid in zip(op.operands, grids)]
-        return self._fold(prim.add, self._map(prim.mul, *factors), grids[0].shape, [0])
+        self._add(node)
+        for result, first in zip(op.results, itertools.accumulate(widths, initial=0)):
+            self._packed[result] = node, first, result.ndim > batch_axes + 1
+
+    def _unpack(self, value: Value) -> TileNode:
+        packed, first, is_matrix = self._packed[value]
+        packed.needs_vectors |= is_matrix
+        width, node = self._width(value), cast("TileNode", packed)
+        if width < packed.width:
+            node = self._pick([node], first + 1 + np.arange(width))
+        if value.dtype != node.dtype:
+            node = self._add(
+                nodes.Map(value.dtype, width, (node,), prim.cast, {"dtype": value.dtype})
+            )
+        return node
 
     def _reduce(self, op: Op) -> TileNode:
         """Reduce along those of the op's axes that are features."""

@@ -59,6 +59,19 @@ class Fold(TileNode):
 
 
 @dataclass(eq=False)
+class RowMatrices(TileNode):
+    """An op on each row's own matrices. Its features are those of all the op's results, as floats.
+
+    `shapes` are those of one row's operands and results.
+    """
+
+    primitive: Primitive
+    attrs: Attrs
+    shapes: tuple[tuple[int, int], ...]
+    needs_vectors: bool = False  # whether any matrix among the results is read
+
+
+@dataclass(eq=False)
 class Sink(TileNode):
     """Takes rows out of the tile. Several sinks may add to one target."""
 

@@ -8,7 +8,14 @@ from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.threads import parallel
 from dy2stat.executor.native.tiling import nodes
-from dy2stat.executor.native.tiling.kernels import features, loops, sums, transfers, weight_matmul
+from dy2stat.executor.native.tiling.kernels import (
+    features,
+    loops,
+    matrices,
+    sums,
+    transfers,
+    weight_matmul,
+)
 from dy2stat.executor.native.tiling.ordering import KernelCall
 from dy2stat.executor.native.tiling.scratch import Scratch
 from dy2stat.program import ir
@@ -22,6 +29,7 @@ _EMITTERS: dict[type[nodes.TileNode], Callable[..., None]] = {
     nodes.Scatter: transfers.emit_scatter,
     nodes.WeightMatmul: weight_matmul.emit_weight_matmul,
     nodes.Pick: features.emit_pick,
+    nodes.RowMatrices: matrices.emit_row_matrices,
     nodes.Fold: features.emit_fold,
 }
 

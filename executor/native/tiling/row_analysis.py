@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dy2stat.executor.native.linalg.routines import ROUTINES, arithmetic, fits_lanes
 from dy2stat.executor.native.math import supports
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
@@ -21,7 +22,8 @@ from dy2stat.program.types import Array
 FEWEST_ROWS = 64
 _MOST_FEATURES = 1024
 _LARGEST_WEIGHT = 256 * 1024  # bytes; each tile reads all of it, so it has to stay in cache
-_MOST_TERMS = 128  # in the matmul of two matrices of one row, which lists them all
+_MOST_TERMS = 4096  # in the matmul of two matrices of one row
+_LONGEST_SUM = 32  # in that matmul, which unrolls it
 _TARGETS_PER_ROW = 4  # of a scatter, whose whole result each thread clears and adds up
 
 REDUCTIONS = (prim.sum_, prim.max_, prim.min_)
@@ -75,11 +77,18 @@ def is_gather(op: Op) -> bool:
     return op.primitive is prim.take and op.attrs["axis"] == 0
 
 
+def has_row_matrices(op: Op) -> bool:
+    """Whether the op works on matrices of which each row has its own."""
+    return op.primitive in ROUTINES or (op.primitive is prim.matmul and op.result.ndim > 2)
+
+
 def work(op: Op, rows: int) -> int:
     """Roughly, the arithmetic operations per row."""
     if op.primitive is prim.matmul:
         depth = prim.summed_size(op.operands[0].static_shape, op.attrs)
         return op.result.static_size * depth // rows
+    if op.primitive in ROUTINES:
+        return arithmetic(op) // rows
     widest = op.operands[0] if op.primitive in (*REDUCTIONS, prim.scatter_add) else op.result
     return widest.static_size // rows
 
@@ -101,7 +110,7 @@ def find_rowwise(ops: Sequence[Op]) -> dict[Op, Rowwise]:
 def _is_eligible(op: Op) -> bool:
     if not (op.primitive.elementwise or op.primitive in _RULES):
         return False
-    values = [*op.operands, op.result]
+    values = [*op.operands, *op.results]
     return (op.primitive.elementwise or not op.size_operands) and all(
         value.type.size and value.dtype != np.float16 for value in values
     )
@@ -118,7 +127,7 @@ def _has_fixed_features(op: Op, rows: int) -> bool:
     )
     return all(
         is_concrete(x.shape[1:] if x is table else feature_shape(x, rows))
-        for x in (*op.operands, op.result)
+        for x in (*op.operands, *op.results)
     )
 
 
@@ -131,6 +140,8 @@ def _own_rows(op: Op) -> int | None:
     if op.primitive is prim.matmul:
         shape = op.operands[0].static_shape
         return math.prod(shape[:-2] or shape[:1])
+    if op.primitive in ROUTINES:
+        return math.prod(op.operands[0].static_shape[:-2])
     if is_gather(op) or op.primitive is prim.scatter_add:
         return op.operands[1].static_size
     return None
@@ -152,7 +163,7 @@ def _candidates(op: Op, found: dict[Op, Rowwise], certain: set[int]) -> Iterator
 
 
 def _is_narrow(op: Op, fit: Rowwise) -> bool:
-    values = fit.streamed if fit.is_total else [*fit.streamed, op.result]
+    values = fit.streamed if fit.is_total else [*fit.streamed, *op.results]
     return all(value.static_size <= fit.rows * _MOST_FEATURES for value in values)
 
 
@@ -200,7 +211,8 @@ def _reduction(op: Op, rows: int) -> Rowwise | None:
 def _matmul(op: Op, rows: int) -> Rowwise | None:
     a, b = op.operands
     if a.ndim > 2:
-        is_small = work(op, rows) <= _MOST_TERMS
+        is_short = prim.summed_size(a.static_shape, op.attrs) <= _LONGEST_SUM
+        is_small = is_short and work(op, rows) <= _MOST_TERMS
         return Rowwise(rows, [a, b]) if a.is_float and is_small else None
     is_total = op.attrs["transpose_a"]
     weight = op.result if is_total else b
@@ -213,6 +225,10 @@ def _matmul(op: Op, rows: int) -> Rowwise | None:
     if not likely_at_least(rows, max(*weight.static_shape, FEWEST_ROWS)):
         return None  # it is better off with its vectors along the features
     return Rowwise(rows, [a, b] if is_total else [a], is_total)
+
+
+def _factorisation(op: Op, rows: int) -> Rowwise | None:
+    return Rowwise(rows, op.operands) if fits_lanes(op) else None
 
 
 def _take(op: Op, rows: int) -> Rowwise | None:
@@ -232,6 +248,7 @@ def _scatter_add(op: Op, rows: int) -> Rowwise | None:
 _RULES: dict[Primitive, Callable[[Op, int], Rowwise | None]] = {
     **dict.fromkeys(REDUCTIONS, _reduction),
     **dict.fromkeys(REARRANGEMENTS, _rearrangement),
+    **dict.fromkeys(ROUTINES, _factorisation),
     prim.broadcast: _broadcast,
     prim.reshape: _reshape,
     prim.matmul: _matmul,

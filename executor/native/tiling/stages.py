@@ -69,7 +69,7 @@ def _total_work(stages: list[Stage]) -> int:
 def _cheapest_division(chains: Chains, totals: dict[Value, list[Op]]) -> list[Stage]:
     """Keep costly values between stages, unless there are so many that repeating them is faster."""
     keeping = _divide(chains, totals, _costly(chains).__contains__)
-    kept = [x for stage in keeping for x in stage.stored if not _is_result(x, chains)]
+    kept = [x for stage in keeping for x in stage.stored if not chains.is_needed_whole(x)]
     if not has_outgrown(sum(x.static_size * x.dtype.itemsize for x in kept), _MOST_KEPT_BYTES + 1):
         return keeping
     if len(keeping) > _MOST_REPEATING_STAGES:
@@ -79,15 +79,10 @@ def _cheapest_division(chains: Chains, totals: dict[Value, list[Op]]) -> list[St
     return repeating if is_affordable else keeping
 
 
-def _is_result(value: Value, chains: Chains) -> bool:
-    return value.producer is not None and chains.is_needed_whole(value.producer)
-
-
 def _is_compared(op: Op, chains: Chains) -> bool:
     """Whether a max or a min reads the op. Its VJP tests equality, which a repeat may break."""
-    return any(
-        user and user.primitive in (prim.max_, prim.min_) for user in chains.users[op.result]
-    )
+    users = (user for result in op.results for user in chains.users[result])
+    return any(user and user.primitive in (prim.max_, prim.min_) for user in users)
 
 
 def _costly(chains: Chains) -> set[Op]:
@@ -97,7 +92,7 @@ def _costly(chains: Chains) -> set[Op]:
     for op, fit in chains.tiled.items():
         if not fit.is_total:
             cost[op] = work(op, fit.rows) + sum(cost[source] for source in set(chains.sources(op)))
-            limit = _CHEAP_TO_REPEAT * op.result.static_size // fit.rows
+            limit = _CHEAP_TO_REPEAT * op.results[0].static_size // fit.rows
             if cost[op] >= limit or _is_compared(op, chains):
                 costly.add(op)
                 cost[op] = 0
@@ -120,8 +115,8 @@ def _divide(
         for term in terms:
             stage_of(term).totals[value] = terms
     for op, fit in chains.tiled.items():
-        if not fit.is_total and chains.is_needed_whole(op):
-            stage_of(op).stored.append(op.result)
+        if not fit.is_total and (needed := list(filter(chains.is_needed_whole, op.results))):
+            stage_of(op).stored += needed
 
     position = {op: i for i, op in enumerate(chains.tiled)}
     first_stage: dict[Op, Stage] = {}
@@ -129,12 +124,12 @@ def _divide(
     for key in order:
         members, pending = set(roots[key]), list(roots[key])
         while pending:
-            for source in chains.sources(pending.pop()):
+            for value, source in chains.streams(pending.pop()):
                 earlier = first_stage.get(source)
-                if earlier and source.result in earlier.stored:
+                if earlier and value in earlier.stored:
                     continue
                 if earlier and keeps(source):
-                    earlier.stored.append(source.result)
+                    earlier.stored.append(value)
                 elif source not in members:
                     members.add(source)
                     pending.append(source)
