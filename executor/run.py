@@ -11,7 +11,7 @@ from dy2stat.program.ir import Program
 from dy2stat.program.simplify import simplify
 from dy2stat.program.simplify.specialise import specialise
 from dy2stat.program.sizes import UndecidedSize
-from dy2stat.program.types import Array, type_of
+from dy2stat.program.types import Array, check_named_sizes, type_of
 
 BACKENDS = ("native", "interpreter")
 _PLANS_KEPT = 32
@@ -94,6 +94,11 @@ def _check_types(program: Program, inputs: Sequence[Array]) -> None:
         if (array.dtype, array.shape) != value.type and not value.type.admits(type_of(array)):
             name = value.name or position
             raise ValueError(f"input {name} must be {value.type}, not {type_of(array)}")
+    check_named_sizes(
+        (f"input {value.name or position}", value.size_names, array.shape)
+        for position, (value, array) in enumerate(zip(program.inputs, inputs))
+        if value.size_names
+    )
 
 
 def run_program(executable: Executable, inputs: Sequence[Array]) -> Sequence[Array]:

@@ -4,7 +4,7 @@ In a plan for free sizes, a dimension may also be a `Dim`: known before the op r
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,12 +14,14 @@ from dy2stat.program.sizes import Dim
 Array = np.ndarray[Any, Any]
 DType = np.dtype[Any]
 Shape = tuple[int | None, ...]
+SizeNames = tuple[str | None, ...]
 Item = TypeVar("Item")
 
 BOOL = np.dtype("bool")
 INT64 = np.dtype("int64")
 FLOAT32 = np.dtype("float32")
 FLOAT64 = np.dtype("float64")
+_LONGEST_NAME = 100
 _NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 DTYPES: dict[str, DType] = {name: np.dtype(name) for name in _NAMES}
 
@@ -73,6 +75,22 @@ FLAG = TensorType(BOOL, ())
 def type_of(value: Any) -> TensorType:
     """The type of an array, or of anything else with a dtype and a shape."""
     return tuple.__new__(TensorType, (value.dtype, tuple(value.shape)))  # at half the cost
+
+
+def is_size_name(name: object) -> bool:
+    return isinstance(name, str) and name.isidentifier() and len(name) <= _LONGEST_NAME
+
+
+def check_named_sizes(tensors: Iterable[tuple[str, SizeNames, Sequence[int]]]) -> None:
+    """Each tensor is given by how to call it, the names of its sizes, and its shape."""
+    first: dict[str, tuple[str, int, int]] = {}
+    for label, names, shape in tensors:
+        for axis, (name, size) in enumerate(zip(names, shape)):
+            if name and (seen := first.setdefault(name, (label, axis, size)))[2] != size:
+                raise ValueError(
+                    f"the size `{name}` is {seen[2]} on axis {seen[1]} of {seen[0]}, "
+                    f"but {size} on axis {axis} of {label}"
+                )
 
 
 def format_shape(shape: Shape) -> str:

@@ -9,6 +9,8 @@ import numpy as np
 from dy2stat._core.dispatch import constant, sizes
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, as_supported_array
+from dy2stat._ops.arguments import require
+from dy2stat._ops.extents import Size, are_same
 from dy2stat.program import primitives as prim
 from dy2stat.program.file import Method
 from dy2stat.program.file.nest import Nest, as_key, leaves
@@ -36,7 +38,18 @@ def bind_arguments(
         except TypeError as error:
             name = method.input_names[position]
             raise SignatureError(f"input `{name}` must be {value.type}, not {error}") from None
+    if state.trace is not None:  # in eager mode, the program's own call checks them
+        _require_named_sizes(method, tensors)
     return tensors
+
+
+def _require_named_sizes(method: Method, tensors: Sequence[Tensor]) -> None:
+    first: dict[str, tuple[str, Size]] = {}
+    for label, value, tensor in zip(method.input_names, method.arguments, tensors):
+        for name, size in zip(value.size_names, sizes(tensor)):
+            if name and not are_same(size, (seen := first.setdefault(name, (label, size)))[1]):
+                problem = f"the size `{name}` differs between inputs `{seen[0]}` and `{label}`"
+                require(size == seen[1], problem)
 
 
 def _is_array(value: object) -> bool:

@@ -7,15 +7,18 @@ import numpy as np
 
 from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.tensor import Tensor, wrap
-from dy2stat.program.types import Array, TensorType, type_of
+from dy2stat.program.types import Array, TensorType, is_size_name, type_of
 
 
 class InputSpec:
-    """The shape and dtype of a tensor argument. A size of None or -1 stands for any size."""
+    """The shape and dtype of a tensor argument. A size of None or -1 stands for any size.
+
+    So does a name, as in `["atoms", 3]`. All sizes of one name must be equal in a call.
+    """
 
     def __init__(
         self,
-        shape: Sequence[int | None],
+        shape: Sequence[int | str | None],
         dtype: DTypeLike = "float32",
         name: str | None = None,
         stop_gradient: bool = False,
@@ -23,9 +26,14 @@ class InputSpec:
         if not isinstance(shape, list | tuple):
             raise TypeError(f"shape must be a list or a tuple, not {type(shape).__name__}")
         for size in shape:
-            if size is not None and not (isinstance(size, int | np.integer) and size >= -1):
-                raise ValueError(f"a size must be None, -1 or a whole number from 0, not {size!r}")
-        self.shape = tuple(-1 if size is None else int(size) for size in shape)
+            is_number = isinstance(size, int | np.integer) and size >= -1
+            if not (size is None or is_number or is_size_name(size)):
+                raise ValueError(
+                    "a size must be None, -1, a whole number from 0, or a name that is an "
+                    f"identifier, not {size!r}"
+                )
+        self.shape = tuple(-1 if n is None or isinstance(n, str) else int(n) for n in shape)
+        self.size_names = tuple(size if isinstance(size, str) else None for size in shape)
         self.dtype = as_dtype(dtype)
         self.name = name
         self.stop_gradient = stop_gradient
@@ -45,6 +53,11 @@ class InputSpec:
         """The type of the program's input."""
         return TensorType(self.dtype, tuple(None if size == -1 else size for size in self.shape))
 
+    @property
+    def named_shape(self) -> tuple[int | str, ...]:
+        """The shape, with its name in place of each -1 that has one."""
+        return tuple(name or size for name, size in zip(self.size_names, self.shape))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, InputSpec) and vars(self) == vars(other)
 
@@ -53,7 +66,7 @@ class InputSpec:
 
     def __repr__(self) -> str:
         return (
-            f"InputSpec(shape={self.shape}, dtype={self.dtype.name}, name={self.name}, "
+            f"InputSpec(shape={self.named_shape}, dtype={self.dtype.name}, name={self.name}, "
             f"stop_gradient={self.stop_gradient})"
         )
 

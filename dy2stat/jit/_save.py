@@ -116,7 +116,9 @@ def _saved_specs(layer: TranslatedLayer) -> list[Any]:
     values = layer.program().inputs
 
     def spec(_: str, position: int) -> InputSpec:
-        return InputSpec(values[position].shape, values[position].dtype, values[position].name)
+        value = values[position]
+        shape = [value.size_name(axis) or size for axis, size in enumerate(value.shape)]
+        return InputSpec(shape, value.dtype, value.name)
 
     return list(rebuild(layer._saved.model.inputs, spec).values())
 
@@ -145,6 +147,6 @@ def _unavailable(like: Method, error: Exception) -> Method:
     warnings.warn(message, stacklevel=4)
     with Builder() as builder:
         for value in like.arguments:
-            builder.block.add_param(value.type, value.name)
+            builder.block.add_param(value.type, value.name, value.size_names)
         emit(prim.raise_, [np.True_], prim.raise_attrs(RuntimeError(message)))
     return Method(Program(builder.block, like.program.name), [], [], {"constant": None})

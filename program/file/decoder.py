@@ -21,7 +21,7 @@ from dy2stat.program.file.fields import (
 from dy2stat.program.ir import Block, Independence, Op, Origin, Program, Value
 from dy2stat.program.location import Location
 from dy2stat.program.primitive import PRIMITIVES
-from dy2stat.program.types import DTYPES, Array, DType, TensorType
+from dy2stat.program.types import DTYPES, Array, DType, SizeNames, TensorType, is_size_name
 from dy2stat.program.verifier import verify
 
 
@@ -60,7 +60,7 @@ class Decoder:
         block = Block()
         for param in field(record, "params", list):
             type = pick(self._types, field(param, "type", int), "type")
-            block.add_param(type, label(param, "name"))
+            block.add_param(type, label(param, "name"), _size_names(param, type))
         values = list(block.params)
         for each in field(record, "ops", list):
             block.ops.append(self._op(each, block, values))
@@ -96,6 +96,16 @@ class Decoder:
         if "dtype" in value:
             return _dtype(field(value, "dtype", str))
         return self.array(field(value, "tensor", str))
+
+
+def _size_names(param: Json, type: TensorType) -> SizeNames:
+    names = field(param, "sizes", list, [])
+    if names and len(names) != type.ndim:
+        raise InvalidFile(f"a {type} cannot have {len(names)} names for its sizes")
+    for name, size in zip(names, type.shape):
+        if name is not None and (size is not None or not is_size_name(name)):
+            raise InvalidFile(f"{reprlib.repr(name)} cannot name a size of a {type}")
+    return tuple(names)
 
 
 def _check_extent(body: Json) -> None:

@@ -50,6 +50,7 @@ class Encoder:
         return {
             "params": [
                 {"name": value.name, "type": _number(self._types, value.type)}
+                | ({"sizes": list(value.size_names)} if value.size_names and not depth else {})
                 for value in block.params
             ],
             "ops": [self._op(op, numbers, depth) for op in block.ops],

@@ -75,7 +75,7 @@ class Method:
         """The program with `named_outputs` for its results, and no writes."""
         with Builder() as builder:
             block = builder.block
-            params = [block.add_param(value.type, value.name) for value in self.program.inputs]
+            params = block.add_params_like(self.program.inputs)
             results = Replay().block(self.program.body, params)
             sources = self.named_outputs.values()
             block.results = [results[x] if isinstance(x, int) else literal(x) for x in sources]

@@ -14,6 +14,16 @@ def format_block(block: Block, heading: str) -> str:
     return "\n".join(_Printer().block(block, heading, ""))
 
 
+def format_type(value: Value) -> str:
+    """With the names of its free sizes, as in `float32[atoms, 3]`."""
+    if not value.size_names:
+        return str(value.type)
+    sizes = [
+        name or ("?" if n is None else str(n)) for name, n in zip(value.size_names, value.shape)
+    ]
+    return f"{value.dtype.name}[{', '.join(sizes)}]"
+
+
 def format_attr(value: object) -> str:
     if isinstance(value, np.ndarray):
         return str(value.tolist()) if value.size <= _SHOWN_ELEMENTS else "[...]"
@@ -43,7 +53,7 @@ class _Printer:
                 name = f"{value.name}.{next(self.numbers)}"
             self.taken.add(name)
             self.names[value] = f"%{name}"
-        return ", ".join(f"{self.names[value]}: {value.type}" for value in values)
+        return ", ".join(f"{self.names[value]}: {format_type(value)}" for value in values)
 
     def use(self, values: Sequence[Value]) -> str:
         return ", ".join(self.names.get(value, "%undefined") for value in values)

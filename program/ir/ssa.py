@@ -28,7 +28,7 @@ from dy2stat.program.primitive import (
 )
 from dy2stat.program.sizes import Dim
 from dy2stat.program.sizes.ops import size_value
-from dy2stat.program.types import INT64, Array, DType, Shape, TensorType
+from dy2stat.program.types import INT64, Array, DType, Shape, SizeNames, TensorType
 
 _serials = itertools.count()
 
@@ -44,7 +44,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "V
 class Value:
     """The result of an op, or a parameter of a block. Compared by identity."""
 
-    __slots__ = ("block", "name", "producer", "type")
+    __slots__ = ("block", "name", "producer", "size_names", "type")
     __array_ufunc__ = None
 
     def __init__(
@@ -54,6 +54,8 @@ class Value:
         self.block = block
         self.producer = producer
         self.name = name
+        # Of a param, by axis. Free sizes of one name are equal, which each call checks.
+        self.size_names: SizeNames = ()
 
     @property
     def dtype(self) -> DType:
@@ -85,6 +87,9 @@ class Value:
         """The array, if a `constant` op made this value."""
         op = self.producer
         return op.attrs["value"] if op and op.primitive.name == "constant" else None
+
+    def size_name(self, axis: int) -> str | None:
+        return self.size_names[axis] if self.size_names else None
 
     def made_by(self, primitive: Primitive) -> "Op | None":
         op = self.producer
@@ -245,12 +250,13 @@ class Block:
     queries: list[GradientQuery] = field(default_factory=list)
     hooked: list[tuple[Value, Location]] = field(default_factory=list)  # tensors with a user's hook
 
-    def add_param(self, type: TensorType, name: str = "") -> Value:
+    def add_param(self, type: TensorType, name: str = "", size_names: SizeNames = ()) -> Value:
         self.params.append(Value(type, self, name=name))
+        self.params[-1].size_names = size_names if any(size_names) else ()
         return self.params[-1]
 
     def add_params_like(self, values: Sequence[Value]) -> list[Value]:
-        return [self.add_param(value.type, value.name) for value in values]
+        return [self.add_param(value.type, value.name, value.size_names) for value in values]
 
     def append(self, op: Op) -> list[Value]:
         op.results = [Value(type, self, op) for type in op.infer()]

@@ -23,8 +23,6 @@ class Program:
     body: Block = field(default_factory=Block)
     name: str = "main"
     assumptions: list[Independence] = field(default_factory=list)
-    size_names: dict[tuple[int, int], str] = field(default_factory=dict)
-    """By input and axis. Callers see to it that free sizes with one name are equal."""
 
     @property
     def inputs(self) -> list[Value]:

@@ -5,11 +5,13 @@ from onnx import helper
 
 from dy2stat.program.file.atomic import PathLike, write_atomically
 from dy2stat.program.file.model import Model, Variable, with_suffix
+from dy2stat.program.file.nest import distinct
 from dy2stat.program.ir import Program, Value
 from dy2stat.program.location import ConversionError
 from dy2stat.program.onnx.graph import Graph, Wire, element_type
 from dy2stat.program.onnx.lowering import RULES, lower_block
 from dy2stat.program.simplify import simplify
+from dy2stat.program.size_analysis import SizeAnalysis
 from dy2stat.program.types import FLOAT32, INT64
 
 OPSET = 18
@@ -51,8 +53,7 @@ def to_onnx(model: Model, opset: int = OPSET) -> onnx.ModelProto:
     proto = helper.make_graph(
         graph.nodes,
         program.name or "main",
-        [_declare(name, value) for name, value in zip(inputs, program.inputs)],
-        [_declare(name, value) for name, value in zip(outputs, program.outputs)],
+        *_declarations(program, inputs, outputs),
         [initializer for initializer in graph.initializers if initializer.name in used],
     )
     opsets = [helper.make_opsetid("", opset)]
@@ -88,10 +89,25 @@ def _variable(graph: Graph, variable: Variable, taken: set[str]) -> Wire:
     )
 
 
-def _declare(name: str, value: Value) -> onnx.ValueInfoProto:
-    # Each unknown size has a name of its own, since nothing says that two are equal.
-    shape = [f"{name}_dim{i}" if size is None else size for i, size in enumerate(value.shape)]
-    return helper.make_tensor_value_info(name, element_type(value.dtype), shape)
+def _declarations(
+    program: Program, inputs: list[str], outputs: list[str]
+) -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:
+    """An input's free size has the name from its InputSpec. An output's has that of its equal."""
+    sizes = SizeAnalysis(program.body)
+    for value in program.outputs:
+        sizes.shape(value)  # which learns the sizes that must be equal
+    taken = {name for value in program.inputs for name in value.size_names if name}
+    names: dict[int, str] = {}
+
+    def declare(name: str, value: Value) -> onnx.ValueInfoProto:
+        shape: list[int | str] = []
+        for axis, (size, found) in enumerate(zip(value.shape, sizes.shape(value))):
+            own = value.size_name(axis) or distinct(f"{name}_dim{axis}", taken)
+            first = names.setdefault(found, own)
+            shape.append(size if size is not None else own if value.producer is None else first)
+        return helper.make_tensor_value_info(name, element_type(value.dtype), shape)
+
+    return [*map(declare, inputs, program.inputs)], [*map(declare, outputs, program.outputs)]
 
 
 def _names_used(nodes: list[onnx.NodeProto]) -> set[str]:

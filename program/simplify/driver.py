@@ -32,7 +32,10 @@ def rebuilt(
 ) -> Program:
     with builder:
         block = builder.block
-        inputs = [block.add_param(type, value.name) for type, value in zip(types, program.inputs)]
+        inputs = [
+            block.add_param(type, value.name, value.size_names)
+            for type, value in zip(types, program.inputs)
+        ]
         block.results = replay.block(program.body, inputs)
     remove_dead_code(block)
     return Program(block, program.name)

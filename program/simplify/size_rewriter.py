@@ -12,6 +12,7 @@ from dy2stat.program.simplify.rewriter import IsLowered, Rewriter
 from dy2stat.program.simplify.size_values import as_size
 from dy2stat.program.sizes import (
     Dim,
+    Equations,
     SizeScope,
     SizeSymbol,
     UndecidedSize,
@@ -19,7 +20,6 @@ from dy2stat.program.sizes import (
     is_concrete,
     symbols_in,
     typical,
-    value_of,
 )
 from dy2stat.program.sizes.ops import (
     PlanPrimitive,
@@ -34,31 +34,6 @@ _COPYING = {prim.dim, prim.put, prim.concat, prim.slice_, prim.unslice, prim.res
 _WINDOWS = (prim.slice_, prim.unslice)
 _GUESSED_SIZE = 256
 _MASK_SPARSITY = 4
-
-
-class Equations:
-    """The input sizes that have turned out to follow from others."""
-
-    def __init__(self) -> None:
-        self.solved: dict[SizeSymbol, int] = {}
-
-    def applied(self, size: int) -> int:
-        return value_of(size, lambda symbol: self.solved.get(symbol, symbol.size))
-
-    def add(self, a: int, b: int) -> None:
-        """Guard that two sizes are equal, and solve for the latest symbol that can be."""
-        assume(a - b)
-        assume(b - a)
-        gap = self.applied(a - b)
-        if not isinstance(gap, Dim):
-            return
-        for symbol in sorted(gap.symbols, reverse=True):
-            sign = gap.terms.get((symbol,), 0)
-            rest = symbol.size - sign * gap
-            if abs(sign) == 1 and symbol not in symbols_in([rest]):
-                self.solved[symbol] = rest
-                self.solved = {each: self.applied(size) for each, size in self.solved.items()}
-                return
 
 
 class SizeRewriter(Rewriter):
@@ -176,6 +151,8 @@ class SizeRewriter(Rewriter):
         elif is_guarded and typical(a) != typical(b):
             raise ValueError(f"sizes {typical(a)} and {typical(b)} differ")
         elif is_guarded:
+            assume(a - b)
+            assume(b - a)
             self.equations.add(a, b)
         kept, dropped = sorted((a, b), key=_age)
 

@@ -11,6 +11,7 @@ from dy2stat.program.sizes import (
     Caution,
     Dim,
     UndecidedSize,
+    at_most,
     greatest,
     least,
     likely_at_least,
@@ -81,6 +82,8 @@ def _is_less(a: int, b: int) -> bool | None:
     gap = b - a
     if not isinstance(gap, Dim):
         return gap > 0
+    if gap.scope.caution is Caution.NONE:
+        return None
     with suppress(UndecidedSize), gap.scope.cautious(Caution.LOPSIDED):
         return a < b
     for size in (a, b):
@@ -103,6 +106,8 @@ def _equals(a: int, b: int) -> bool:
     gap = a - b
     if not isinstance(gap, Dim):
         return gap == 0
+    if at_most(1, gap) or at_most(gap, -1):
+        return False
     if typical(gap) == 0:
         return gap >= 0 and gap <= 0
     if (is_less := _is_less(*sorted((a, b), key=typical))) is not None:

@@ -7,8 +7,16 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Program, Value, current_builder, literal
 from dy2stat.program.simplify.driver import ForExecution, rebuilt, simplify
 from dy2stat.program.simplify.rewriter import IsLowered
-from dy2stat.program.simplify.size_rewriter import Equations, SizeRewriter
-from dy2stat.program.sizes import Caution, SizeScope, SizeSymbol, at_most, symbols_in, value_of
+from dy2stat.program.simplify.size_rewriter import SizeRewriter
+from dy2stat.program.sizes import (
+    Caution,
+    Equations,
+    SizeScope,
+    SizeSymbol,
+    at_most,
+    symbols_in,
+    value_of,
+)
 from dy2stat.program.sizes.ops import size_value
 from dy2stat.program.types import Array, TensorType
 
@@ -81,17 +89,17 @@ def _with_symbols(
 ) -> list[TensorType]:
     types = []
     named: dict[str, SizeSymbol] = {}
-    for position, (value, type) in enumerate(zip(program.inputs, seen)):
+    for value, type in zip(program.inputs, seen):
         shape = list(type.shape)
         for axis, size in enumerate(type.shape):
             if value.shape[axis] is None and size is not None:
-                name = program.size_names.get((position, axis))
+                name = value.size_name(axis)
                 label = name if name and name not in named else f"n{next(scope.bindings)}"
                 symbol = SizeSymbol(scope, label, size)
                 first = named.setdefault(name, symbol) if name else symbol
                 if exactly or size == 0:
                     equations.solved[symbol] = size
-                elif first is not symbol and first.hint == size:
+                elif first is not symbol:
                     equations.solved[symbol] = first.size
                 shape[axis] = symbol.size
         types.append(TensorType(type.dtype, tuple(shape)))

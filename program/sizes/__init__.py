@@ -16,12 +16,14 @@ from dy2stat.program.sizes.dim import (
     typical,
     value_of,
 )
+from dy2stat.program.sizes.equations import Equations
 from dy2stat.program.sizes.scope import Caution, SizeScope, UndecidedSize
 
 __all__ = [
     "Caution",
     "Derived",
     "Dim",
+    "Equations",
     "SizeScope",
     "SizeSymbol",
     "UndecidedSize",

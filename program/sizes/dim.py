@@ -275,7 +275,10 @@ def assume(size: int) -> None:
     """Tie the plan to calls in which `size` is not negative, as it is not in this one."""
     if isinstance(size, Dim) and not at_most(0, size):
         scope = size.scope
-        if not size.is_known_at_entry or (scope.caution is not Caution.ANY and not _grows(size)):
+        is_allowed = (
+            _grows(size) if scope.caution is Caution.LOPSIDED else scope.caution is Caution.ANY
+        )
+        if not (is_allowed and size.is_known_at_entry):
             raise UndecidedSize(f"{size} >= 0")
         scope.guards[size] = None
 

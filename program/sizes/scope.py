@@ -15,6 +15,7 @@ class Caution(Enum):
 
     ANY = auto()
     LOPSIDED = auto()  # only those that every size but the smallest passes, as `n >= 2`
+    NONE = auto()
 
 
 class SizeScope:
