@@ -13,17 +13,19 @@ from dy2stat.executor.native.step import OpStep, Schedule
 from dy2stat.executor.native.tapes import RaggedTape, Tape
 from dy2stat.program import ir
 from dy2stat.program import primitives as prim
+from dy2stat.program.sizes import at_most, least, symbols_in
 
 
 def estimate_work(block: ir.Block) -> int:
     """Roughly the elements that a block touches, up to a full tank of fuel."""
     work = 1
     for op in block.walk():
-        sizes = [value.type.size for value in (*op.operands, *op.results)]
-        work += sum(size if type(size) is int else frame.FULL_TANK for size in sizes)
-        if work >= frame.FULL_TANK:
+        for size in (value.type.size for value in (*op.operands, *op.results)):
+            is_known = size is not None and all(s.binder is None for s in symbols_in([size]))
+            work += size if size and is_known else 0 if is_known else frame.FULL_TANK
+        if at_most(frame.FULL_TANK, work):
             return frame.FULL_TANK
-    return work
+    return least(work, frame.FULL_TANK)
 
 
 class RegionStep(OpStep):

@@ -124,8 +124,9 @@ class _Compiled(Binding):
             Plan.CONSTANTS: memory.constants(),
             Plan.FRAME_BYTES: aligned(8 * memory.frame_words),
             Plan.ARENA_BYTES: min(memory.arena_bytes, 2**62),
-            Plan.KEEPS_GIL: estimate_work(program.body) < frame.FULL_TANK
-            and not any(op.regions for op in program.body.walk()),
+            Plan.KEEPS_GIL: free is None
+            and not any(op.regions for op in program.body.walk())
+            and estimate_work(program.body) < frame.FULL_TANK,
             Plan.INPUTS: len(program.inputs),
             Plan.OUTPUTS: len(program.outputs),
             Plan.GROWING_SLOTS: np.array(memory.growing_slots, np.int64),

@@ -178,7 +178,13 @@ class Site:
         yield part
         task = self.f.finish()
         self.f, self._words, self.frame = outer
-        parallel(self.f, task, outer[1:], count, self.unit.threads)
+        if not isinstance(parts, Dim):
+            return parallel(self.f, task, outer[1:], count, self.unit.threads)
+        is_alone = self.f.branch(count == 1)
+        with is_alone.then():
+            self.f.call(task, 0, 0, *outer[1:])
+        with is_alone.otherwise():
+            parallel(self.f, task, outer[1:], count, self.unit.threads)
 
     def spend_fuel(self, work: int) -> None:
         """Account for one trip of a loop, and stop if a signal's handler raises."""

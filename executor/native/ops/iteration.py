@@ -70,9 +70,17 @@ def share_of(f: Function, extent: Size, step: int, part: Size, parts: Size) -> t
     """Where one part of `range(0, extent, step)` starts and stops."""
     if isinstance(parts, int) and parts == 1:
         return 0, extent
-    trips = ceil_div(extent, step)
-    start, stop = (trips * edge // parts * step for edge in (part, part + 1))
-    return start, f.minimum(stop, extent)
+
+    def bounds() -> tuple[Numeric, Numeric]:
+        trips = ceil_div(extent, step)
+        start, stop = (trips * edge // parts * step for edge in (part, part + 1))
+        return start, f.minimum(stop, extent)
+
+    if isinstance(parts, int):
+        return bounds()
+    with f.when(parts > 1, default=[f.const(0), f.const(0) + extent], rare=True) as divided:
+        divided.give(*bounds())  # two divisions, which a short loop would feel
+    return divided.results[0], divided.results[1]
 
 
 @contextmanager
