@@ -11,6 +11,7 @@ from dy2stat.executor.native.fusion.views import StridedView
 from dy2stat.executor.native.ops.small_matmul import is_matvec
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
+from dy2stat.program.sizes import Dim
 
 REDUCTIONS = {prim.sum_: "add", prim.prod: "mul", prim.max_: "max", prim.min_: "min"}
 
@@ -75,6 +76,7 @@ def nest_for(op: Op, view_of: Callable[[Value], StridedView]) -> Nest | None:
     """A nest of just this op, if it can be in one. Its shapes are all known and none is empty."""
     primitive, reads = op.primitive, [view_of(operand) for operand in op.operands]
     if primitive.elementwise:
+        reads = [_cheapest_read(x, view, op.result) for x, view in zip(op.operands, reads)]
         dtypes = {value.dtype for value in (*op.operands, op.result)}
         return (
             Nest.around(op, op.result.static_shape, reads)
@@ -88,6 +90,13 @@ def nest_for(op: Op, view_of: Callable[[Value], StridedView]) -> Nest | None:
     if primitive is prim.matmul and is_matvec(op):
         return _matvec(op, *reads)
     return None
+
+
+def _cheapest_read(operand: Value, view: StridedView, result: Value) -> StridedView:
+    """A strided operand that is broadcast a free number of times is copied into order, once."""
+    is_strided = view.shape[-1:] not in ((), (1,)) and view.strides[-1] not in (0, 1)
+    is_repeated = is_strided and isinstance(result.static_size // operand.static_size, Dim)
+    return StridedView.of(operand) if is_repeated else view
 
 
 def _matvec(op: Op, a: StridedView, b: StridedView) -> Nest:

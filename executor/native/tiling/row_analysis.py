@@ -164,7 +164,7 @@ def _candidates(op: Op, found: dict[Op, Rowwise], certain: set[int]) -> Iterator
 
 def _is_narrow(op: Op, fit: Rowwise) -> bool:
     values = fit.streamed if fit.is_total else [*fit.streamed, *op.results]
-    return all(value.static_size <= fit.rows * _MOST_FEATURES for value in values)
+    return all(value.static_size // fit.rows <= _MOST_FEATURES for value in values)
 
 
 def _broadcast(op: Op, rows: int) -> Rowwise | None:

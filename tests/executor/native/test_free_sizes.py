@@ -122,6 +122,18 @@ def test_short_axes_where_masks_are_dear(target):
     assert len(free.executable.runners) == 1
 
 
+def test_pairs_of_points_keep_their_coordinates_first():
+    def potential(x, y):
+        n, m = prim.dim(x, axis=0), prim.dim(y, axis=0)
+        gaps = prim.reshape(x, sizes=(n, 1, 3)) - prim.reshape(y, sizes=(1, m, 3))
+        near = prim.exp(-prim.sum_(gaps * gaps, axes=(2,)))
+        return prim.reshape(near, sizes=(n, m, 1)) * gaps
+
+    assert (
+        "fused over [3, n0, n1]" in Free(with_gradients(potential), ("n", 3), ("m", 3)).check_all()
+    )
+
+
 def test_a_stencil_needs_a_second_plan_only_for_one_item():
     Free(with_gradients(last_less_first), ("n", 2)).check_all(plans=2)
 
