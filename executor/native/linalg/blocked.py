@@ -9,9 +9,12 @@ from dy2stat.executor.native.dense.matrix import Matrix, call_shared, copy_trans
 from dy2stat.executor.native.linalg.elimination import factor_lower_triangle
 from dy2stat.executor.native.linalg.grids import Grid, Loops
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.site import Size
+from dy2stat.executor.native.threads import parallel
 
 _HEIGHT = 4  # rows of a block
+_WORK_FOR_THREADS = 500_000  # the elements of a triangle's square, times its right-hand sides
 
 
 def panel_width(f: Function, data: Pointer) -> int:
@@ -80,13 +83,20 @@ def _subtract_block(
 def _finish_block(
     f: Function, x: Matrix, a: Matrix, height: Numeric, columns: Numeric, *, unit: bool
 ) -> None:
+    _solve_block(f, x, a, height, unit, columns)
+
+
+def _solve_block(
+    f: Function, x: Matrix, a: Matrix, height: Numeric, unit: bool, columns: Size = 1
+) -> None:
     """Forward substitution within one block of rows. A zero pivot counts as 1."""
-    lanes, rows = f.target.lanes(x.data.dtype), _block_rows(f, x, height)
+    lanes = f.target.lanes(x.data.dtype) if isinstance(columns, Numeric) else 1
+    rows = _block_rows(f, x, height)
     last = [row and f.minimum(height - 1, row) for row in range(_HEIGHT)]
     triangle = [[a.starting_at(i, k).data[0] for k in last[: n + 1]] for n, i in enumerate(last)]
     inverses = [None if unit else 1 / f.select(row[-1] == 0, 1, row[-1]) for row in triangle]
     with f.loop(columns, step=lanes) as column:
-        mask = f.first_lanes(columns - column.index, lanes)
+        mask = f.first_lanes(columns - column.index, lanes) if lanes > 1 else None
         solved: list[Numeric] = []
         for row, factors, inverse in zip(rows, triangle, inverses):
             rest = (row + column.index).load(lanes, mask)
@@ -114,17 +124,99 @@ def solve_triangular(
     f: Function, a: Matrix, x: Matrix, side: Size, columns: Size, lower: bool, unit: bool
 ) -> None:
     """`x` holds the right-hand sides, and then the solutions."""
-    if not lower:  # read from the other corner, it is a lower triangle
-        a, x = a.starting_at(side - 1, side - 1), x.starting_at(side - 1, 0)
-        a, x = (
-            Matrix(a.data, _negated(a.rows), _negated(a.columns)),
-            Matrix(x.data, _negated(x.rows)),
-        )
+    if not lower:
+        a, x = _backwards(a, x, side)
     call_shared(f, _substitute, x, _strided(f, a), side, columns, unit=unit)
+
+
+def _backwards(a: Matrix, x: Matrix, side: Size) -> tuple[Matrix, Matrix]:
+    """Read from its other corner, an upper triangle is a lower one."""
+    corner, last = a.starting_at(side - 1, side - 1).data, x.at(side - 1)
+    return Matrix(corner, _negated(a.rows), _negated(a.columns)), Matrix(last, _negated(x.rows))
 
 
 def _negated(stride: Size) -> Size:
     return -stride
+
+
+def solve_in_parts(
+    f: Function, a: Matrix, x: Matrix, side: Size, columns: Size, threads: int, **form: bool
+) -> None:
+    """`solve_triangular` for a whole matrix. Threads take whole panels of columns."""
+    task = f.module.function("solve_panel", ["int64", "int64", a.data.type, x.data.type])
+    part, _, triangle, right = task.params
+    row_stride, column_stride, height, count = (task.param("int64") for _ in range(4))
+    width = panel_width(f, x.data)
+    panel, span = Matrix(right + part * width, count), task.minimum(count - part * width, width)
+    solve_triangular(task, Matrix(triangle, row_stride, column_stride), panel, height, span, **form)
+    sizes = [f.const(0) + size for size in (a.rows, a.columns, side, columns)]
+    is_worth_threads = sizes[2] * side * columns >= _WORK_FOR_THREADS
+    helpers = f.select(is_worth_threads, f.const(threads), 1) if threads > 1 else 1
+    parallel(f, task.finish(), [a.data, x.data, *sizes], ceil_div(sizes[3], width), helpers)
+
+
+def solve_vector(
+    f: Function, a: Matrix, x: Pointer, side: Numeric, *, lower: bool, transpose: bool, unit: bool
+) -> None:
+    """`solve_triangular` for one right-hand side, with vectors along the rows as `a` is stored."""
+    with f.loop(side, step=_HEIGHT) as step:
+        height = f.minimum(side - step.index, _HEIGHT)
+        first = step.index if lower != transpose else side - step.index - height
+        rows, block = _block_rows(f, a.starting_at(first, 0), height), Matrix(x + first, 1)
+        unknowns = _block_rows(f, block, height)
+        span = (f.const(0), first) if lower else (first + height, side)
+        if not transpose:
+            _subtract_dot_products(f, unknowns, rows, x, *span)
+        corner = a.starting_at(first, first).transposed(transpose)
+        corner, block = (corner, block) if lower != transpose else _backwards(corner, block, height)
+        _solve_block(f, block, corner, height, unit)
+        if transpose:  # only the last block may be short, and it leaves nothing to update
+            _subtract_multiples(f, [unknown.load() for unknown in unknowns], rows, x, *span)
+
+
+def _subtract_dot_products(
+    f: Function,
+    goals: list[Pointer],
+    rows: list[Pointer],
+    x: Pointer,
+    start: Numeric,
+    stop: Numeric,
+) -> None:
+    lanes = f.target.lanes(x.dtype)
+    sums = [f.const(0, x.dtype, lanes)] * len(rows)
+    for begin, end, mask in _whole_vectors_then_rest(f, start, stop, lanes):
+        with f.loop(end, begin, lanes, carry=sums) as loop:
+            known = (x + loop.index).load(lanes, mask)
+            terms = ((row + loop.index).load(lanes, mask) * known for row in rows)
+            loop.next(*(total + term for total, term in zip(loop.carried, terms)))
+        sums = loop.results
+    rests = [goal.load() - total.reduce("add") for goal, total in zip(goals, sums)]
+    for goal, rest in zip(goals, rests):
+        goal.store(rest)
+
+
+def _subtract_multiples(
+    f: Function,
+    factors: list[Numeric],
+    rows: list[Pointer],
+    x: Pointer,
+    start: Numeric,
+    stop: Numeric,
+) -> None:
+    lanes = f.target.lanes(x.dtype)
+    for begin, end, mask in _whole_vectors_then_rest(f, start, stop, lanes):
+        with f.loop(end, begin, lanes) as loop:
+            rest = (x + loop.index).load(lanes, mask)
+            for factor, row in zip(factors, rows):
+                rest -= factor * (row + loop.index).load(lanes, mask)
+            (x + loop.index).store(rest, mask)
+
+
+def _whole_vectors_then_rest(
+    f: Function, start: Numeric, stop: Numeric, lanes: int
+) -> list[tuple[Numeric, Numeric, Numeric | None]]:
+    middle = start + ((stop - start) & -lanes)
+    return [(start, middle, None), (middle, stop, f.first_lanes(stop - middle, lanes))]
 
 
 def swap_rows(

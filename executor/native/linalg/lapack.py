@@ -18,7 +18,6 @@ MOST_ELEMENTS = 2**28  # of a matrix, so that every size and workspace fits LAPA
 
 Argument = Pointer | Numeric | int | float | str  # Fortran takes each by reference
 
-_BLAS = ("trsm", "trsv")
 _capsule_name = python_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)
 _capsule_pointer = python_function(
     "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
@@ -27,7 +26,7 @@ _capsule_pointer = python_function(
 
 @functools.cache
 def _address(name: str) -> int:
-    library = "blas" if name[1:] in _BLAS else "lapack"
+    library = "blas" if name.endswith("trsm") else "lapack"
     capsule = importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[name]
     address: int = _capsule_pointer(capsule, _capsule_name(capsule))
     return address
@@ -49,13 +48,8 @@ class Lapack:
         transpose: bool,
         unit: bool,
     ) -> None:
-        triangle, diagonal = "LU"[lower], "NU"[unit]
-        branch = self.f.branch(self.f.const(1) == columns)
-        with branch.then():
-            self._call("trsv", triangle, "TN"[transpose], diagonal, side, a, side, x, 1)
-        with branch.otherwise():
-            options = "R", triangle, "NT"[transpose], diagonal
-            self._call("trsm", *options, columns, side, 1.0, a, side, x, columns)
+        options = "R", "LU"[lower], "NT"[transpose], "NU"[unit]
+        self._call("trsm", *options, columns, side, 1.0, a, side, x, columns)
 
     def cholesky(self, a: Matrix, factor: Matrix, status: Pointer, side: Size) -> None:
         f = self.f

@@ -12,7 +12,7 @@ from dy2stat.executor.native.site import Condition
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Attrs, Primitive
 
-LARGEST_BLOCKED = 200  # columns; beyond, LAPACK's packed and threaded matmuls are faster
+LARGEST_BLOCKED = 500  # columns; beyond, LAPACK's packed and threaded matmuls are faster
 
 
 def either_way(f: Function, condition: Condition) -> Iterator[bool]:
@@ -38,6 +38,7 @@ class LargeKernels:
     loops: Loops
     fail_if: Callable[[Numeric], None]
     needs_vectors: bool
+    threads: int
 
     def emit(self, primitive: Primitive, grids: Sequence[Grid], attrs: Attrs) -> None:
         kernels: dict[Primitive, Callable[..., None]] = {
@@ -84,17 +85,27 @@ class LargeKernels:
         unit: bool,
         check: bool,
     ) -> None:
-        x, is_ours = self._copy(result, b), a.rows <= LARGEST_BLOCKED
+        f, x = self.f, self._copy(result, b)
         if check and not unit:
             self.fail_if(elimination.has_zero_pivot(self.loops, a))
-        elif not unit and is_ours is not True:  # to BLAS, a zero pivot does not count as 1
-            is_ours = elimination.has_zero_pivot(self.loops, a) | is_ours
-        for is_blocked in either_way(self.f, is_ours):
-            if is_blocked:
-                triangle = _matrix(a).transposed(transpose)
-                blocked.solve_triangular(self.f, triangle, x, *b.shape, lower != transpose, unit)
-            else:
-                self._lapack(a).solve_triangular(a.data, x.data, *b.shape, lower, transpose, unit)
+        for is_vector in either_way(f, b.columns == 1):
+            if is_vector:
+                form = {"lower": lower, "transpose": transpose, "unit": unit}
+                call_shared(f, blocked.solve_vector, _matrix(a), x.data, a.rows, **form)
+                continue
+            is_ours = a.rows <= LARGEST_BLOCKED
+            if not (unit or check or is_ours is True):  # to BLAS, a zero pivot does not count as 1
+                is_ours = elimination.has_zero_pivot(self.loops, a) | is_ours
+            for is_blocked in either_way(f, is_ours):
+                if is_blocked:
+                    triangle, form = _matrix(a).transposed(transpose), {"lower": lower != transpose}
+                    blocked.solve_in_parts(
+                        f, triangle, x, *b.shape, self.threads, **form, unit=unit
+                    )
+                else:
+                    self._lapack(a).solve_triangular(
+                        a.data, x.data, *b.shape, lower, transpose, unit
+                    )
 
     def cholesky(self, a: Grid, factor: Grid, status: Grid, *, check: bool) -> None:
         arguments = _matrix(a), _matrix(factor), status.data, a.rows

@@ -88,7 +88,8 @@ class MatrixStep(OpStep):
             if is_small:
                 fail_if(emit_routine(loops, op.primitive, grids, op.attrs, self.needs_vectors))
             else:
-                LargeKernels(loops, fail_if, self.needs_vectors).emit(op.primitive, grids, op.attrs)
+                kernels = LargeKernels(loops, fail_if, self.needs_vectors, site.unit.threads)
+                kernels.emit(op.primitive, grids, op.attrs)
 
     def _allocate(self, site: Site) -> None:
         """Check the sizes that the type rule has not seen, and make room for the results."""

@@ -18,6 +18,11 @@ from tests.program.support import build, total
 BOTH = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
+@pytest.fixture(autouse=True)
+def lapack_for_smaller_matrices(monkeypatch):
+    monkeypatch.setattr(large, "LARGEST_BLOCKED", 100)
+
+
 @pytest.fixture
 def no_faults(monkeypatch):
     """A step that faults is redone by the interpreter, which would hide a wrong kernel."""
@@ -84,7 +89,15 @@ def spectral_operands(shape, dtype):
 @BOTH
 @pytest.mark.parametrize(
     ("shape", "columns"),
-    [((1, 1), 1), ((3, 4, 4), 3), ((7, 7), 1), ((2, 18, 18), 5), ((71, 71), 75), ((203, 203), 2)],
+    [
+        ((1, 1), 1),
+        ((3, 4, 4), 3),
+        ((7, 7), 1),
+        ((2, 18, 18), 5),
+        ((43, 43), 1),
+        ((91, 91), 75),
+        ((103, 103), 2),
+    ],
 )
 def test_eliminations(no_faults, shape, columns, dtype):
     agree(eliminations, *systems(shape, columns, dtype), digits=shape[-1] ** 0.5)
@@ -125,7 +138,7 @@ def test_narrower_vectors(no_faults, name):
         agree(spectra, *spectral_operands((65, 3, 3), "float32"), digits=3)
 
 
-@pytest.mark.parametrize("shape", [(5, 2), (70, 5, 2), (40, 11), (260, 201)])
+@pytest.mark.parametrize("shape", [(5, 2), (70, 5, 2), (40, 11), (130, 101)])
 def test_lu_of_a_tall_matrix(no_faults, shape):
     agree(prim.lu, with_spectrum(shape, "float64"), digits=10)
 
@@ -171,7 +184,7 @@ def test_factors_stay_orthogonal_at_ties_zeros_and_extreme_scales(no_faults, rep
 
 
 FORMS = pytest.mark.parametrize(
-    "shape", [(2, 3, 3), (70, 3, 3), (70, 9, 9), (2, 22, 22), (2, 201, 201)]
+    "shape", [(2, 3, 3), (70, 3, 3), (70, 9, 9), (2, 22, 22), (2, 101, 101)]
 )
 
 
