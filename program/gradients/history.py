@@ -37,18 +37,24 @@ class OpHistory:
 
     def is_exposed(self, result: int) -> bool:
         whole = self.op.results[result]
-        # Each value that still has elements of `whole` apart, with the part that it holds.
-        parts = {whole: whole}
+        # For each value that has not combined them all, the pieces of `whole` that it is made of.
+        held = {whole: frozenset({whole})}
         for op in self.ops if self.boundary else ():
-            sources = {parts[x] for x in op.operands if x in parts}
-            if sources and not _combines(op, sources - {whole}):
-                kept = sources.pop() if op.primitive.elementwise and len(sources) == 1 else None
-                parts.update((value, kept or value) for value in op.results)
-        return any(value in parts for value in self.boundary)
+            sources = [x for x in op.operands if x in held]
+            if sources and not _reduces_last_axis(op):
+                pieces = frozenset().union(*(held[x] for x in sources))
+                held.update((y, kept) for y in op.results if (kept := _held(op, y, pieces, whole)))
+        return any(value in held for value in self.boundary)
 
 
-def _combines(op: Op, pieces: set[Value]) -> bool:
-    """Whether the op makes one number of the elements along the last axis, or of its pieces."""
-    if op.primitive.elementwise:
-        return len(pieces) > 1
+def _reduces_last_axis(op: Op) -> bool:
     return op.primitive is prim.matmul or op.operands[0].ndim - 1 in op.attrs.get("axes", ())
+
+
+def _held(op: Op, result: Value, pieces: frozenset[Value], whole: Value) -> frozenset[Value]:
+    """The pieces that a result holds apart. None, once as many have met as `whole` is long."""
+    if op.primitive in (prim.slice_, prim.take):
+        return frozenset({result})
+    if op.primitive.elementwise:
+        return frozenset() if len(pieces - {whole}) == whole.shape[-1] else pieces
+    return pieces if len(op.operands) - op.size_operands == 1 else frozenset({whole})
