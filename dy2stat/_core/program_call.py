@@ -13,6 +13,7 @@ from dy2stat._core.graph.node import (
     MultiOutputNode,
     Node,
     OutputNode,
+    as_tensor,
     released_error,
 )
 from dy2stat._core.graph.passes import first_in_pass
@@ -21,11 +22,12 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.tracing import Trace
 from dy2stat.executor.run import Executable, run_program
-from dy2stat.program.gradients import split_rules, vjp_program
+from dy2stat.program.gradients import masked_vjp_program, split_rules
 from dy2stat.program.gradients.dependence import ops_between, param_masks, positions, union
 from dy2stat.program.gradients.reached_inputs import decode_reach, with_reach
 from dy2stat.program.ir import GradientQuery, Independence, Program, current_builder
 from dy2stat.program.location import ConversionError, Location
+from dy2stat.program.masking import Mask, Masked, unmasked
 from dy2stat.program.primitives import custom_vjp, detach
 from dy2stat.program.regions import Replay
 from dy2stat.program.types import Array
@@ -42,13 +44,13 @@ class ProgramFunction:
         self._possible = param_masks(program.body)
         self._certain = param_masks(program.body, certain=True)
         self._forwards: dict[int, _Forward] = {}
-        self._backwards: dict[tuple[int, int], _Backward] = {}
+        self._backwards: dict[tuple[int, ...], _Backward] = {}
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Raises ConversionError, before anything runs, if the inputs break an assumption."""
         if state.trace is not None:
             return self._inline(state.trace, tensors)
-        arrays, tracked, bit, has_history = [], 0, 1, False
+        arrays, tracked, inner, bit = [], 0, 0, 1
         edges: list[Node | None] = []
         for tensor in tensors:
             arrays.append(tensor._data)
@@ -57,10 +59,10 @@ class ProgramFunction:
             if edge is not None:
                 tracked |= bit
                 if edge.edges:
-                    has_history = True
+                    inner |= bit
             bit <<= 1
         assumptions = self.program.assumptions
-        if assumptions and (has_history or len({None, *edges}) <= tracked.bit_count()):
+        if assumptions and (inner or len({None, *edges}) <= tracked.bit_count()):
             for assumption in assumptions:
                 _check_independent(assumption, edges)
         if not state.grad_enabled:
@@ -76,7 +78,7 @@ class ProgramFunction:
                 reach[position] = decode_reach(words)
         if not forward.records:
             return [*map(wrap, results)]
-        node = _ProgramNode(self, arrays, edges, reach)
+        node = _ProgramNode(self, arrays, edges, reach, inner)
         return [
             node.output(position, results[position]) if mask else wrap(results[position])
             for position, mask in enumerate(reach)
@@ -94,17 +96,24 @@ class ProgramFunction:
             tracked, _Forward(executable, reach, undecided, any(reach))
         )
 
-    def backward_function(self, wanted: int, seeded: int) -> "_Backward":
-        """The gradients of the inputs in one mask, given cotangents of the outputs in the other."""
-        if (wanted, seeded) not in self._backwards:
-            program = vjp_program(
+    def backward_function(self, wanted: int, seeded: int, masked: int, inner: int) -> "_Backward":
+        """The gradients of the `wanted` inputs, given cotangents of the `seeded` outputs.
+
+        Each argument is a set of bits. The `masked` cotangents come with their live elements, and
+        the `inner` inputs, which are not leaves, have a use for theirs.
+        """
+        key = wanted, seeded, masked, inner
+        if key not in self._backwards:
+            program, with_mask = masked_vjp_program(
                 self.program,
                 [bool(wanted >> i & 1) for i in range(len(self.program.inputs))],
                 [bool(seeded >> i & 1) for i in range(len(self.program.outputs))],
+                [*positions(masked)],
+                [*positions(inner)],
             )
             function = ProgramFunction(program, self.executable.backend)
-            self._backwards[wanted, seeded] = _Backward(function, [*positions(wanted)])
-        return self._backwards[wanted, seeded]
+            self._backwards[key] = _Backward(function, [*positions(wanted)], with_mask)
+        return self._backwards[key]
 
     def _inline(self, trace: Trace, tensors: Sequence[Tensor]) -> list[Tensor]:
         values = [trace.operand(tensor) for tensor in tensors]
@@ -136,30 +145,43 @@ class _Forward(NamedTuple):
 class _Backward(NamedTuple):
     function: ProgramFunction
     targets: list[int]  # the input whose gradient each of its results is
+    with_mask: list[int]  # the inputs whose gradients' live elements are its further results
 
 
 class _ProgramNode(MultiOutputNode):
     """Keeps the inputs alone: the gradient program recomputes the rest, tile by tile."""
 
-    __slots__ = ("arrays", "call", "function", "reach")
+    __slots__ = ("arrays", "call", "function", "inner", "reach")
+    takes_masks = True
 
     def __init__(
-        self, function: ProgramFunction, arrays: list[Array], edges: Edges, reach: list[int]
+        self,
+        function: ProgramFunction,
+        arrays: list[Array],
+        edges: Edges,
+        reach: list[int],
+        inner: int,
     ) -> None:
         super().__init__(edges)
         self.function = function
         self.arrays: list[Array] | None = arrays
         self.reach = reach
+        self.inner = inner  # a bit for each input that is no leaf
         self.call = self.serial  # for a node that recomputes another, that of the first
 
     def backward(self, grad: Cotangents, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
         if self.arrays is None:
             raise released_error()
-        seeded = sorted(grad)
-        seeded_mask = reached = 0
-        for position in seeded:
-            seeded_mask |= 1 << position
+        cotangents, lives = [], []
+        seeded = with_mask = reached = 0
+        for position in sorted(grad):
+            cotangent, mask = unmasked(grad[position])
+            cotangents.append(cotangent)
+            seeded |= 1 << position
             reached |= self.reach[position]
+            if mask:
+                lives.append(mask.spread_over(cotangent))
+                with_mask |= 1 << position
         needed = reached
         if wanted is not self.edges:
             needed &= union(1 << i for i, edge in enumerate(wanted) if edge is not None)
@@ -168,7 +190,8 @@ class _ProgramNode(MultiOutputNode):
         rules = self.function.nonlinear_rules
         if rules and first_in_pass(self.call, self.serial) != self.serial:
             raise ConversionError(split_rules.REASON, at=rules[0].location, hint=split_rules.HINT)
-        function, targets = self.function.backward_function(needed, seeded_mask)
+        backward = self.function.backward_function(needed, seeded, with_mask, needed & self.inner)
+        function, targets = backward.function, backward.targets
         grads: list[Gradient] = [None] * len(wanted)
         results: Sequence[Gradient]
         if create_graph:
@@ -178,14 +201,16 @@ class _ProgramNode(MultiOutputNode):
                 wrap(array, edge if linked >> i & 1 else None)
                 for i, (array, edge) in enumerate(zip(self.arrays, self.edges))
             ]
-            results = function([*inputs, *[grad[i] for i in seeded]])
+            results = function([*inputs, *cotangents, *map(as_tensor, lives)])
             for maker in {y._node.edges[0] for y in results if y._node is not None}:
                 cast(_ProgramNode, maker).call = self.call
         else:
-            cotangents = [np.asarray(grad[i]) for i in seeded]
-            results = run_program(function.executable, [*self.arrays, *cotangents])
+            given = map(np.asarray, cotangents + lives)
+            results = run_program(function.executable, [*self.arrays, *given])
         for position, result in zip(targets, results):
             grads[position] = result
+        for position, live in zip(backward.with_mask, results[len(targets) :]):
+            grads[position] = Masked(grads[position], Mask.of(live))
         return grads
 
     def check_observable(self, position: int, roots: Sequence[Node]) -> None:

@@ -15,6 +15,7 @@ from dy2stat._ops import (
     products,
     reductions,
     sampling,
+    scans,
     shapes,
     slicing,
     smooth,
@@ -32,6 +33,7 @@ from dy2stat._ops.matrices import *
 from dy2stat._ops.products import *
 from dy2stat._ops.reductions import *
 from dy2stat._ops.sampling import *
+from dy2stat._ops.scans import *
 from dy2stat._ops.shapes import *
 from dy2stat._ops.slicing import *
 from dy2stat._ops.smooth import *
@@ -49,6 +51,7 @@ EXPORTED = [
     *products.__all__,
     *reductions.__all__,
     *sampling.__all__,
+    *scans.__all__,
     *shapes.__all__,
     *slicing.__all__,
     *smooth.__all__,

@@ -218,14 +218,14 @@ def minimum(x: TensorLike, y: TensorLike) -> Tensor:
 def fmax(x: TensorLike, y: TensorLike) -> Tensor:
     """The larger of each pair, where NaN loses."""
     x, y = promote(x, y)
-    return apply(prim.where, (x >= y) | (y != y), x, y)
+    return apply(prim.select, (x >= y) | (y != y), x, y)
 
 
 @method
 def fmin(x: TensorLike, y: TensorLike) -> Tensor:
     """The smaller of each pair, where NaN loses."""
     x, y = promote(x, y)
-    return apply(prim.where, (x <= y) | (y != y), x, y)
+    return apply(prim.select, (x <= y) | (y != y), x, y)
 
 
 @method
@@ -262,6 +262,6 @@ def nan_to_num(
     if x.dtype.kind != "f":
         return distinct(x, x)
     limit = float(np.finfo(x.dtype).max)
-    result = prim.where(x == math.inf, limit if posinf is None else posinf, x)
-    result = prim.where(x == -math.inf, -limit if neginf is None else neginf, result)
-    return apply(prim.where, x != x, nan, result)
+    result = prim.select(x == math.inf, limit if posinf is None else posinf, x)
+    result = prim.select(x == -math.inf, -limit if neginf is None else neginf, result)
+    return apply(prim.select, x != x, nan, result)

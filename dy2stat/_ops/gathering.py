@@ -250,7 +250,10 @@ def index_put(
 
 @method
 def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None) -> TensorLike:
-    """`x` where the condition holds and `y` elsewhere. Without them, the places where it holds."""
+    """`x` where the condition holds and `y` elsewhere. Without them, the places where it holds.
+
+    What is not selected adds nothing to any derivative, even if it is NaN or has no slope.
+    """
     if x is None and y is None:
         return nonzero(condition, as_tuple=True)
     if x is None or y is None:
@@ -258,14 +261,14 @@ def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None) -> 
     condition = as_tensor(condition)
     if condition.dtype != BOOL:
         raise invalid(f"the condition must be bool, not {condition.dtype}", TypeError)
-    return apply(prim.where, condition, *alike(x, y))
+    return apply(prim.select, condition, *alike(x, y))
 
 
 @method
 def masked_fill(x: Tensor, mask: TensorLike, value: Scalar) -> Tensor:
     """`x` with `value` where the mask holds."""
     x = as_tensor(x)
-    return apply(prim.where, as_mask(mask), as_values(value, x.dtype), x)
+    return apply(prim.select, as_mask(mask), as_values(value, x.dtype), x)
 
 
 @method

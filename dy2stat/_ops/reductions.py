@@ -9,19 +9,18 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import Axes, as_axes, as_axis, as_float, as_mask, as_numeric, dtype_or
 from dy2stat._ops.calling import method
 from dy2stat._ops.extents import Size, greatest, is_exactly, product
-from dy2stat._ops.rearranging import flattened, reshaped
+from dy2stat._ops.rearranging import flattened
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Primitive
-from dy2stat.program.primitives.reductions import products_before
 from dy2stat.program.types import BOOL, FLOAT32, INT64
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum",
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero",
     "logsumexp", "max", "mean", "min", "nanmean", "nansum", "prod", "std", "sum", "var",
 ]  # fmt: skip
 
 
-def _reduced_axes(x: Tensor, axis: Axes) -> tuple[int, ...]:
+def reduced_axes(x: Tensor, axis: Axes) -> tuple[int, ...]:
     ndim = x.ndim
     if axis is None:
         return tuple(range(ndim))
@@ -34,7 +33,7 @@ def _kept(result: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 
 def _reduce(primitive: Primitive, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
-    axes = _reduced_axes(x, axis)
+    axes = reduced_axes(x, axis)
     if not axes:
         return bind(prim.copy, (x,), {})
     result = bind(primitive, (x,), {"axes": axes})
@@ -43,10 +42,10 @@ def _reduce(primitive: Primitive, x: Tensor, axis: Axes, keepdim: bool) -> Tenso
 
 def _count(x: Tensor, axis: Axes) -> Size:
     shape = sizes(x)
-    return product(shape if axis is None else [shape[each] for each in _reduced_axes(x, axis)])
+    return product(shape if axis is None else [shape[each] for each in reduced_axes(x, axis)])
 
 
-def _widened(x: Tensor, dtype: DTypeLike | None) -> Tensor:
+def widened(x: Tensor, dtype: DTypeLike | None) -> Tensor:
     """`x` in the dtype to add it up in: by default int64, unless it holds floats."""
     x = as_tensor(x)
     if dtype is None:
@@ -70,7 +69,7 @@ def sum(
         return total
     if isinstance(dtype, bool):  # PyTorch's order
         dtype, keepdim = None, dtype
-    return _reduce(prim.sum_, _widened(x, dtype), axis, keepdim)
+    return _reduce(prim.sum_, widened(x, dtype), axis, keepdim)
 
 
 @method
@@ -79,7 +78,7 @@ def prod(
 ) -> Tensor:
     """The product. Its derivatives are right at zeros too."""
     x = as_tensor(x)
-    return _reduce(prim.prod, _widened(x, dtype_or(dtype, x.dtype)), axis, keepdim)
+    return _reduce(prim.prod, widened(x, dtype_or(dtype, x.dtype)), axis, keepdim)
 
 
 @method
@@ -87,7 +86,7 @@ def mean(
     x: Tensor, axis: Axes = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
 ) -> Tensor:
     """The average, as a float."""
-    x = as_float(x if dtype is None else _widened(x, dtype))
+    x = as_float(x if dtype is None else widened(x, dtype))
     if x.dtype.itemsize < FLOAT32.itemsize:  # the sum would overflow
         return convert(mean(x, axis, keepdim, dtype=FLOAT32), x.dtype)
     if not keepdim and (total := _plain_sum(x, axis)) is not None and total._data.size:
@@ -185,7 +184,7 @@ def nansum(
 ) -> Tensor:
     """The sum of the elements that are not NaN."""
     x = as_tensor(x)
-    return sum(prim.where(x == x, x, 0), axis, dtype, keepdim)
+    return sum(prim.select(x == x, x, 0), axis, dtype, keepdim)
 
 
 @method
@@ -208,7 +207,7 @@ def _position(
     x = as_tensor(x)
     line, position = along(x, axis)
     result = convert(primitive(line, axis=position), as_dtype(dtype))
-    return _kept(result, x, _reduced_axes(x, axis)) if keepdim else result
+    return _kept(result, x, reduced_axes(x, axis)) if keepdim else result
 
 
 @method
@@ -225,20 +224,3 @@ def argmin(
 ) -> Tensor:
     """The position of the first smallest element, in the flattened tensor if `axis` is None."""
     return _position(prim.argmin, x, axis, keepdim, dtype)
-
-
-@method
-def cumsum(x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
-    """Running sums, of the flattened tensor if `axis` is None."""
-    x = _widened(x, dtype)
-    line, position = along(x, axis)
-    sums = apply(prim.cumsum, line, axis=position)
-    return sums if axis is None else reshaped(sums, sizes(x))
-
-
-@method
-def cumprod(x: Tensor, dim: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
-    """Running products, of the flattened tensor if `dim` is None."""
-    x = as_tensor(x)
-    x, axis = along(_widened(x, dtype_or(dtype, x.dtype)), dim)
-    return x * products_before(x, axis)

@@ -2,13 +2,14 @@
 
 import math
 
-from dy2stat._core.dispatch import apply, bind, is_eager_float, run_unary
+from dy2stat._core.dispatch import apply, apply_several, bind, is_eager_float, run_unary, sizes
 from dy2stat._core.operators import binary
 from dy2stat._core.promotion import promote
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import TensorLike, as_float, as_int, invalid
+from dy2stat._ops.arguments import TensorLike, as_float, as_int, common_shape, invalid
 from dy2stat._ops.arithmetic import clip
 from dy2stat._ops.calling import method
+from dy2stat._ops.rearranging import stretched
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Primitive
 
@@ -25,9 +26,15 @@ __all__ = [
     "deg2rad",
     "digamma",
     "erf",
+    "erfc",
+    "erfinv",
     "exp",
     "expm1",
     "hypot",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
     "lgamma",
     "log",
     "log1p",
@@ -169,6 +176,42 @@ def erf(x: Tensor) -> Tensor:
 
 
 @method
+def erfc(x: Tensor) -> Tensor:
+    """`1 - erf(x)`, accurate where that is small."""
+    return _smooth(prim.erfc, x)
+
+
+@method
+def erfinv(x: Tensor) -> Tensor:
+    """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
+    return _smooth(prim.erfinv, x)
+
+
+@method
+def i0(x: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
+    return apply(prim.bessel_i, as_float(x), order=0)
+
+
+@method
+def i1(x: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind and order 1."""
+    return apply(prim.bessel_i, as_float(x), order=1)
+
+
+@method
+def i0e(x: Tensor) -> Tensor:
+    """`exp(-abs(x)) * i0(x)`, without overflow."""
+    return apply(prim.bessel_ie, as_float(x), order=0)
+
+
+@method
+def i1e(x: Tensor) -> Tensor:
+    """`exp(-abs(x)) * i1(x)`, without overflow."""
+    return apply(prim.bessel_ie, as_float(x), order=1)
+
+
+@method
 def lgamma(x: Tensor) -> Tensor:
     """The logarithm of the gamma function's absolute value."""
     return _smooth(prim.lgamma, x)
@@ -239,9 +282,10 @@ def atan2(x: TensorLike, y: TensorLike) -> Tensor:
 
 @method
 def hypot(x: TensorLike, y: TensorLike) -> Tensor:
-    """`sqrt(x ** 2 + y ** 2)`, with derivatives of 0 at the origin."""
+    """`sqrt(x ** 2 + y ** 2)`, with the derivatives of a norm at the origin."""
     x, y = promote(x, y, floating=True)
-    return root(x * x + y * y, 2)
+    shape = common_shape(sizes(x), sizes(y))
+    return apply_several(prim.norm, stretched(x, shape), stretched(y, shape), axes=())[0]
 
 
 @method
@@ -252,10 +296,3 @@ def logaddexp(x: TensorLike, y: TensorLike) -> Tensor:
     high, low = prim.where(is_first, x, y), prim.where(is_first, y, x)
     is_infinite = abs(high) == math.inf
     return high + apply(prim.softplus, low - prim.where(is_infinite & (low == high), 0, high))
-
-
-def root(total: Tensor, degree: float) -> Tensor:
-    """`total ** (1 / degree)`, with every derivative 0 where it would be infinite."""
-    is_zero = apply(prim.eq, total, 0)
-    safe = apply(prim.where, is_zero, 1, total)
-    return apply(prim.where, is_zero, 0, sqrt(safe) if degree == 2 else safe ** (1 / degree))

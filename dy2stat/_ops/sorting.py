@@ -22,7 +22,6 @@ from dy2stat._ops.extents import Size, greatest, may_match, product, surely
 from dy2stat._ops.gathering import take_along_axis
 from dy2stat._ops.rearranging import flattened, positions, reshaped, window
 from dy2stat._ops.reductions import along
-from dy2stat._ops.shapes import flip
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import DTYPES, INT64, replace_axis
 
@@ -37,7 +36,7 @@ def argsort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = 
     if x.ndim == 0:
         return filled((), 0, INT64)
     if descending:
-        return flip(sizes(x)[axis] - 1 - argsort(flip(x, axis), axis), axis)
+        return apply(prim.argtopk, x, axis=axis, largest=True, sizes=(sizes(x)[axis],))
     return apply(prim.argsort, x, axis=axis)
 
 
@@ -59,7 +58,7 @@ def topk(
     axis = as_axis(-1 if axis is None else axis, x.ndim)
     if surely(k > sizes(x)[axis]):
         raise invalid(f"axis {axis} of shape {shown(x)} has fewer than {k} elements")
-    places = window(argsort(x, axis, descending=largest), axis, 0, k)
+    places = apply(prim.argtopk, x, axis=axis, largest=bool(largest), sizes=(k,))
     return take_along_axis(x, places, axis), places
 
 
@@ -103,18 +102,11 @@ def searchsorted(
     """Where each value would go in the last axis: before its equals, or with `right` after them."""
     bounds, values = promote(as_tensor(sorted_sequence), as_tensor(values))
     check_ndim(bounds, 1)
-    *batch, length = sizes(bounds)
+    batch = sizes(bounds)[:-1]
     if batch and not may_match(batch, sizes(values)[:-1]):
         raise invalid(f"shapes {shown(bounds)} and {shown(values)} differ before their last axis")
     queries = values if batch else flattened(values)
-    last, count = len(batch), sizes(queries)[-1]
-    # Sorted together, a value has as many bounds before it as its answer says.
-    if right or side == "right":
-        order, start = argsort(prim.concat(bounds, queries, axis=last)), length
-    else:
-        order, start = argsort(prim.concat(queries, bounds, axis=last)), 0
-    passed = ((order < start) | (order >= start + count)).cumsum(-1)
-    places = take_along_axis(passed, window(argsort(order), last, start, count), -1)
+    places = apply(prim.searchsorted, bounds, queries, right=bool(right or side == "right"))
     return convert(reshaped(places, sizes(values)), DTYPES["int32"] if out_int32 else INT64)
 
 

@@ -42,7 +42,7 @@ def with_items(x: Tensor, entries: Sequence[Any], value: Tensor) -> Tensor:
     if mask is not None and set(known(sizes(value))) <= {1}:
         covered = sizes(x)[: mask.ndim]
         mask = reshaped(mask, (*covered, *[1] * (x.ndim - mask.ndim)))
-        return apply(prim.where, mask, reshaped(value, ()), x)
+        return apply(prim.select, mask, reshaped(value, ()), x)
     selection = select(sizes(x), entries)
     return distinct(selection.write(x, spread(value, selection.shape)), value)
 

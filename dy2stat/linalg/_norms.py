@@ -1,9 +1,9 @@
-"""Norms and distances. Where one is 0, so are its derivatives."""
+"""Norms and distances. docs/derivatives.md says what their derivatives are at 0."""
 
 import math
 from collections.abc import Sequence
 
-from dy2stat._core.dispatch import sizes
+from dy2stat._core.dispatch import apply, apply_several, sizes
 from dy2stat._core.dtypes import DTypeLike
 from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
@@ -12,8 +12,8 @@ from dy2stat._ops.arithmetic import subtract
 from dy2stat._ops.calling import method, public
 from dy2stat._ops.extents import may_match
 from dy2stat._ops.rearranging import reshaped, with_axis
+from dy2stat._ops.reductions import reduced_axes
 from dy2stat._ops.shapes import moveaxis
-from dy2stat._ops.smooth import root
 from dy2stat.linalg._factors import svdvals
 from dy2stat.program import primitives as prim
 
@@ -34,7 +34,7 @@ def vector_norm(
     x = convert(x, dtype_or(dtype, x.dtype))
     result: Tensor
     if p == 2:
-        result = root(x.square().sum(axis, keepdim=keepdim), 2)
+        result = _euclidean(x, axis, keepdim)
     elif p in (0, 1):
         result = abs(x if p else prim.sign(x)).sum(axis, keepdim=keepdim)
     elif math.isinf(p):
@@ -42,14 +42,27 @@ def vector_norm(
     elif p < 0:
         result = (abs(x) ** p).sum(axis, keepdim=keepdim) ** (1 / p)
     else:
-        result = root(_powers(x, p).sum(axis, keepdim=keepdim), p)
+        result = _root(_powers(x, p).sum(axis, keepdim=keepdim), p)
     return result
+
+
+def _euclidean(x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
+    axes = reduced_axes(x, axis)
+    length = apply_several(prim.norm, x, axes=axes)[0]
+    remaining = [size for each, size in enumerate(sizes(x)) if each not in axes]
+    return length if keepdim else reshaped(length, remaining)
+
+
+def _root(total: Tensor, degree: float) -> Tensor:
+    """`total ** (1 / degree)`, with every derivative 0 where it would be infinite."""
+    is_zero = total == 0
+    return apply(prim.where, is_zero, 0, apply(prim.where, is_zero, 1, total) ** (1 / degree))
 
 
 def _powers(x: Tensor, p: float) -> Tensor:
     if p == int(p):
         return x**p if p % 2 == 0 else abs(x) ** p
-    return root(abs(x), 1 / p)
+    return _root(abs(x), 1 / p)
 
 
 @public

@@ -2,6 +2,12 @@
 
 from dy2stat.program.gradients.hidden_paths import check_hidden_paths
 from dy2stat.program.gradients.mode_choice import in_cheapest_mode
-from dy2stat.program.gradients.reverse import gradients, vjp_program
+from dy2stat.program.gradients.reverse import gradients, masked_vjp_program, vjp_program
 
-__all__ = ["check_hidden_paths", "gradients", "in_cheapest_mode", "vjp_program"]
+__all__ = [
+    "check_hidden_paths",
+    "gradients",
+    "in_cheapest_mode",
+    "masked_vjp_program",
+    "vjp_program",
+]

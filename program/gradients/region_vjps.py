@@ -11,14 +11,16 @@ from dy2stat.program.gradients.cotangent import (
     Gradient,
     Presence,
     computed_from,
+    live_elements,
     or_zeros,
     presence,
+    raw_value,
     spread,
-    unmasked,
 )
 from dy2stat.program.gradients.dependence import operand_masks, union
 from dy2stat.program.gradients.reversed_loop import ReversedLoop
 from dy2stat.program.ir import Op, Value, current_builder, current_origin, literal
+from dy2stat.program.masking import Mask
 
 
 def _reached(op: Op, cotangents: Sequence[Gradient], wanted: Sequence[bool]) -> list[bool]:
@@ -44,15 +46,19 @@ def _cond_vjp(
         (True, False): predicate,
     }
     computed = [pair for pair in dict.fromkeys(pairs) if pair not in known]
+    is_masked = [any(grad and grad.mask for grad in sides) for sides in zip(*arms)]
     for side, (builder, grads) in enumerate(zip(builders, arms)):
         with builder:
             flags = [literal(pair[side]) for pair in computed]
-            builder.block.results = [*map(unmasked, grads, targets), *flags]
+            masked = itertools.compress(zip(grads, targets), is_masked)
+            lives = itertools.starmap(live_elements, masked)
+            builder.block.results = [*map(raw_value, grads, targets), *flags, *lives]
     results = regions.append_cond(predicate, *(builder.block for builder in builders))
     known.update(zip(computed, results[len(targets) :]))
+    masks = spread(map(Mask.of, results[len(targets) + len(computed) :]), is_masked)
     merged = [
-        Cotangent(value, known[pair], all(grad.is_clean for grad in sides if grad))
-        for value, pair, *sides in zip(results, pairs, *arms)
+        Cotangent(value, known[pair], all(grad.is_clean for grad in sides if grad), mask=mask)
+        for value, pair, mask, *sides in zip(results, pairs, masks, *arms)
     ]
     return spread(merged, wanted)
 
@@ -63,7 +69,9 @@ def _custom_vjp(
     inputs = prim.custom_vjp_inputs(op)
     arguments = [*op.results, *map(or_zeros, cotangents, op.results), *op.operands[inputs.stop :]]
     grads = regions.Replay(order=current_origin().order).block(op.regions[0], arguments)
-    return [*[None] * inputs.start, *(computed_from(grad, cotangents) for grad in grads)]
+    mask = cotangents[0].mask if cotangents[0] and op.attrs["hook"] else None
+    found = [computed_from(grad, cotangents, mask and mask.including(grad)) for grad in grads]
+    return [*[None] * inputs.start, *found]
 
 
 def _loop_vjp(

@@ -1,8 +1,9 @@
 """Reverse mode: appends the ops that compute gradients. They can be differentiated in turn."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import cast
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.cotangent import (
@@ -10,6 +11,7 @@ from dy2stat.program.gradients.cotangent import (
     Gradient,
     computed_from,
     either,
+    live_elements,
     or_zeros,
     spread,
 )
@@ -29,10 +31,11 @@ from dy2stat.program.ir import (
     literal,
     originating,
 )
-from dy2stat.program.primitive import merge_sizes
-from dy2stat.program.pullback import pullback
+from dy2stat.program.masking import Mask, masked, masked_pullback, unmasked
+from dy2stat.program.primitive import Operand, merge_sizes
 from dy2stat.program.regions import Replay, append_cond, zeros_like
 from dy2stat.program.simplify.rewriter import Rewriter
+from dy2stat.program.types import BOOL, TensorType
 
 
 def gradients(
@@ -72,6 +75,20 @@ def vjp_program(program: Program, wanted: Sequence[bool], seeded: Sequence[bool]
 
     It recomputes what it needs from the inputs, so it is a function like any other.
     """
+    return masked_vjp_program(program, wanted, seeded, (), ())[0]
+
+
+def masked_vjp_program(
+    program: Program,
+    wanted: Sequence[bool],
+    seeded: Sequence[bool],
+    masked_outputs: Sequence[int],
+    masks_wanted: Collection[int],
+) -> tuple[Program, list[int]]:
+    """`vjp_program`, which last of all takes the live elements of some outputs' cotangents.
+
+    It also gives them for those inputs in `masks_wanted` that have a mask, and lists these.
+    """
     order = 1 + max((op.origin.order for op in program.body.walk()), default=0)
     origin = Origin(current_origin().location, order)
     # Merging equal values first lets them share one gradient computation too.
@@ -82,9 +99,14 @@ def vjp_program(program: Program, wanted: Sequence[bool], seeded: Sequence[bool]
             Cotangent(block.add_param(output.type, "grad")) if is_seeded else None
             for output, is_seeded in zip(program.outputs, seeded, strict=True)
         ]
-        grads = block_vjp(program.body, inputs, seeds, wanted)
-        block.results = [*map(or_zeros, grads, itertools.compress(inputs, wanted))]
-    return Program(block, f"{program.name}_grad")
+        for position in masked_outputs:
+            live = block.add_param(TensorType(BOOL, program.outputs[position].shape), "live")
+            seeds[position] = replace(cast("Cotangent", seeds[position]), mask=Mask.of(live))
+        grads = spread(block_vjp(program.body, inputs, seeds, wanted), wanted)
+        with_mask = [i for i in masks_wanted if (grad := grads[i]) and grad.mask]
+        block.results = [or_zeros(*pair) for pair in itertools.compress(zip(grads, inputs), wanted)]
+        block.results += [live_elements(grads[i], inputs[i]) for i in with_mask]
+    return Program(block, f"{program.name}_grad"), with_mask
 
 
 def block_vjp(
@@ -115,11 +137,17 @@ def _region_vjp(
 
 def _crop(cotangent: Cotangent, like: Value) -> Cotangent:
     """Drop the padding that a cotangent has if it comes from a stack of unequal outputs."""
-    grad = cotangent.value
-    for axis, size in enumerate(like.shape):
-        if size is None or grad.shape[axis] is None:
-            grad = prim.slice_(grad, axis=axis, step=1, sizes=(0, prim.size_of(like, axis)))
-    return replace(cotangent, value=grad)
+    padded, mask = cotangent.value, cotangent.mask
+    axes = [axis for axis, size in enumerate(like.shape) if None in (size, padded.shape[axis])]
+
+    def cropped(x: Value) -> Value:
+        for axis in axes:
+            x = prim.slice_(x, axis=axis, step=1, sizes=(0, prim.size_of(like, axis)))
+        return x
+
+    if mask and axes:
+        mask = Mask.of(cropped(mask.spread_over(padded)))
+    return replace(cotangent, value=cropped(padded), mask=mask)
 
 
 def before_hooks(value: Value) -> Value:
@@ -203,7 +231,17 @@ def _op_vjp(
     likes = [operand if is_wanted else None for operand, is_wanted in zip(operands, wanted)]
     # Beside a cotangent that is present, one that is absent must hold zeros.
     is_alike = len({each.present for each in cotangents if each}) == 1
-    seeds = [each and (each.value if is_alike else each.or_zeros()) for each in cotangents]
+    seeds = [
+        each and (masked(each.value, each.mask) if is_alike else _as_if_present(each))
+        for each in cotangents
+    ]
     seed, out = (seeds, op.results) if len(seeds) > 1 else (seeds[0], op.result)
-    grads = pullback(op.primitive, seed, out, operands, attrs, likes)
-    return [None if grad is None else computed_from(literal(grad), cotangents) for grad in grads]
+    grads = map(unmasked, masked_pullback(op.primitive, seed, out, operands, attrs, likes))
+    return [
+        None if grad is None else computed_from(literal(grad), cotangents, mask)
+        for grad, mask in grads
+    ]
+
+
+def _as_if_present(cotangent: Cotangent) -> Operand:
+    return masked(cotangent.or_zeros(), cotangent.mask and cotangent.present_mask)

@@ -1,7 +1,9 @@
 """The derivative of a `loop`."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
@@ -10,22 +12,29 @@ from dy2stat.program.gradients.cotangent import (
     Cotangent,
     Gradient,
     Presence,
+    live_elements,
     or_zeros,
     presence,
+    raw_value,
     spread,
-    unmasked,
 )
 from dy2stat.program.gradients.dependence import operand_masks, param_masks, positions, union
-from dy2stat.program.ir import Builder, Op, Value
+from dy2stat.program.ir import Builder, Op, Value, literal
+from dy2stat.program.masking import Mask
 from dy2stat.program.primitives import loop_inputs, loop_outputs
 from dy2stat.program.types import INT64
+
+
+class _MoreMasks(Exception):
+    """A trip masks a gradient for which the loop has no mask yet, so it must be built again."""
 
 
 class ReversedLoop:
     """A loop in the other direction, which recomputes each trip from a tape of the carries.
 
-    It carries the gradients of the carries and the running sums of those of the invariants, and
-    then a flag for each of them that a trip may leave absent.
+    It carries the gradients of the carries and the running sums of those of the invariants, then
+    a flag for each of them that a trip may leave absent, then the live elements of each that a
+    trip masks. Its stacks are the same three things for the sequences.
     """
 
     def __init__(
@@ -43,71 +52,102 @@ class ReversedLoop:
         certain = _always_reached(op, cotangents)
         self._flagged = [i for i in (*self._carries, *self._invariants) if not certain >> i & 1]
         self._flagged_items = [i for i in self._sequences if not certain >> i & 1]
+        self._masked = {i for i in self._carries if (final := self._finals[i]) and final.mask}
         self._tapes = [_Tape(op, carry) for carry in loop_inputs(op, op.regions[0].params).carries]
 
     def gradients(self) -> list[Gradient]:
         """A cotangent for each of the body's params."""
+        while True:
+            with contextlib.suppress(_MoreMasks):
+                return self._build()
+
+    def _build(self) -> list[Gradient]:
         op, operands = self._op, self._op.operands[2:]
         trips, results, _ = loop_outputs(op, op.results)
-        seeds = [x for grad in self._stacked if grad for x in (grad.value, grad.present_rows) if x]
+        seeds = [x for grad in self._stacked if grad for x in _stacks_of(grad)]
         _, state, stacks = regions.loop(
             self._trip,
             [
-                *(unmasked(self._finals[i], results[i]) for i in self._carries),
+                *(raw_value(self._finals[i], results[i]) for i in self._carries),
                 *(regions.zeros_like(operands[i]) for i in self._invariants),
                 *(i in self._carries and presence(self._finals[i]) for i in self._flagged),
+                *(live_elements(self._finals[i], results[i]) for i in self._among(self._carries)),
+                *(live_elements(None, operands[i]) for i in self._among(self._invariants)),
             ],
             [*(s for tape in self._tapes for s in tape.stacks), *self._operands.sequences, *seeds],
             limit=trips,
             reverse=not op.attrs["reverse"],
         )
-        values, flags = self._by_param(state)
+        values, flags, lives = self._by_param(state)
         has_run = trips > 0
         grads = {i: Cotangent(values[i], flags.get(i), i not in flags) for i in self._carries}
         grads |= {i: Cotangent(values[i], flags.get(i, has_run)) for i in self._invariants}
-        rows = dict(zip(self._flagged_items, stacks[len(self._sequences) :]))
+        unread = iter(stacks[len(self._sequences) :])
+        rows = {i: next(unread) for i in self._flagged_items}
+        lives |= {i: _pad(next(unread), operands[i]) for i in self._among(self._sequences)}
         for i, stack in zip(self._sequences, stacks):
             grads[i] = Cotangent(_pad(stack, operands[i]), has_run)
             if i in rows:
                 count = prim.sum_(prim.cast(rows[i], dtype=INT64), axes=(0,))
                 grads[i] = Cotangent(grads[i].value, count > 0, True, _pad(rows[i], operands[i]))
+        grads |= {i: replace(grads[i], mask=Mask.of(live)) for i, live in lives.items()}
         return [grads.get(i) for i in range(len(operands))]
 
-    def _by_param(self, state: list[Value]) -> tuple[dict[int, Value], dict[int, Value]]:
-        carried = [*self._carries, *self._invariants]
-        return dict(zip(carried, state)), dict(zip(self._flagged, state[len(carried) :]))
+    def _among(self, params: list[int]) -> list[int]:
+        """Those of the params whose gradients are masked."""
+        return [i for i in params if i in self._masked]
+
+    def _by_param(self, state: list[Value]) -> list[dict[int, Value]]:
+        """The gradients, the flags and the live elements."""
+        carried, unread = [*self._carries, *self._invariants], iter(state)
+        groups = carried, self._flagged, self._among(carried)
+        return [{i: next(unread) for i in params} for params in groups]
 
     def _trip(
         self, state: list[Value], items: list[Value]
     ) -> tuple[bool, list[Presence], list[Presence]]:
-        (values, flags), unread = self._by_param(state), iter(items)
+        (values, flags, lives), unread = self._by_param(state), iter(items)
         _, sequences, invariants = self._operands
         carries = [tape.read(unread) for tape in self._tapes]
         arguments = [*carries, *[next(unread) for _ in sequences], *invariants]
         seeds: list[Gradient] = [None] * (1 + len(carries))
         for i in self._carries:
-            seeds[1 + i] = Cotangent(values[i], flags.get(i), i not in flags)
+            mask = Mask.of(lives[i]) if i in lives else None
+            seeds[1 + i] = Cotangent(values[i], flags.get(i), i not in flags, mask=mask)
         for stack in self._stacked:
             seeds.append(stack and _item_of(stack, unread))
         found = self._block_vjp(self._op.regions[0], arguments, seeds, self._moving)
         grads = spread(found, self._moving)
+        if more := {i for i, grad in enumerate(grads) if grad and grad.mask} - self._masked:
+            self._masked |= more
+            raise _MoreMasks
 
         for i in self._carries:
-            values[i] = (unmasked if i in flags else or_zeros)(grads[i], arguments[i])
+            values[i] = (raw_value if i in flags else or_zeros)(grads[i], arguments[i])
         for i in self._invariants:
             values[i] = values[i] + or_zeros(grads[i], arguments[i])
         following = [
             presence(grads[i]) if i in self._carries else flags[i] | presence(grads[i])
             for i in flags
         ]
-        outputs = [or_zeros(grads[i], arguments[i]) for i in self._sequences]
-        item_flags = [presence(grads[i]) for i in self._flagged_items]
-        return True, [*values.values(), *following], [*outputs, *item_flags]
+        for i, before in lives.items():
+            live = live_elements(grads[i], arguments[i])
+            following.append(live if i in self._carries else before | live)
+        outputs: list[Presence] = [or_zeros(grads[i], arguments[i]) for i in self._sequences]
+        outputs += [presence(grads[i]) for i in self._flagged_items]
+        outputs += [live_elements(grads[i], arguments[i]) for i in self._among(self._sequences)]
+        return True, [*values.values(), *following], outputs
+
+
+def _stacks_of(stack: Cotangent) -> list[Value]:
+    """What `_item_of` reads an item of."""
+    live = stack.mask and literal(stack.mask.spread_over(stack.value))
+    return [x for x in (stack.value, stack.present_rows, live) if x]
 
 
 def _item_of(stack: Cotangent, items: Iterator[Value]) -> Cotangent:
-    value = next(items)
-    return Cotangent(value, next(items) if stack.present_rows else stack.present, stack.is_clean)
+    value, present = next(items), next(items) if stack.present_rows else stack.present
+    return Cotangent(value, present, stack.is_clean, mask=stack.mask and Mask.of(next(items)))
 
 
 def _always_reached(op: Op, cotangents: Sequence[Gradient]) -> int:

@@ -29,7 +29,8 @@ Step = Generator[list[Call], list[Any], Any]
 # Nonlinear primitives whose derivatives are finite everywhere. With others, forward mode could
 # meet 0 * inf where reverse mode does not.
 _SAFE = {
-    *(prim.tanh, prim.sin, prim.cos, prim.sigmoid, prim.softplus, prim.erf, prim.exp, prim.expm1),
+    *(prim.tanh, prim.sin, prim.cos, prim.sigmoid, prim.softplus, prim.exp, prim.expm1),
+    *(prim.erf, prim.erfc, prim.bessel_i, prim.bessel_ie),
     *(prim.mul, prim.atan, prim.abs_, prim.sign, prim.maximum, prim.minimum),
 }
 
@@ -147,7 +148,7 @@ class Taylor:
         if value in self._targets or value in self._derived_from:
             return value
         op = self._checked_producer(value, targets)
-        if not op.primitive.elementwise or op.primitive is prim.cast:
+        if not op.primitive.elementwise or op.primitive in (prim.cast, prim.select):
             return value
         roots = yield [(self._root, x, targets) for x in op.operands if self._varies(x, targets)]
         return roots[0] if len(set(roots)) == 1 else value

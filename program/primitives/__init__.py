@@ -7,6 +7,9 @@ from dy2stat.program.primitives.elementwise import *
 from dy2stat.program.primitives.indexing import *
 from dy2stat.program.primitives.linalg import *
 from dy2stat.program.primitives.matmuls import *
+from dy2stat.program.primitives.norms import *
 from dy2stat.program.primitives.random import *
 from dy2stat.program.primitives.reductions import *
 from dy2stat.program.primitives.shapes import *
+from dy2stat.program.primitives.sorting import *
+from dy2stat.program.primitives.special import *

@@ -4,8 +4,8 @@ A rule multiplies `grad` by a factor that does not involve it, so that every pas
 shares that factor.
 """
 
-import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,13 +41,6 @@ def elementwise_primitive(
         samples.append(sample(*_INTEGER_SAMPLES[: len(vjp)]))
     options.setdefault("samples", samples)
     return Primitive(name, infer, numpy, vjp, elementwise=True, **options)
-
-
-def _special(name: str, *arguments: Any) -> Array:
-    """Call a function of scipy whose last argument is the array."""
-    import scipy.special  # slow to import, and most programs never get here
-
-    return np.asarray(getattr(scipy.special, name)(*arguments), arguments[-1].dtype)
 
 
 def _checked_division(divide: np.ufunc) -> Callable[[Array, Array], Any]:
@@ -209,11 +202,6 @@ acosh = elementwise_primitive(
 atanh = elementwise_primitive(
     "atanh", np.arctanh, lambda grad, _, x: grad / (1 - x * x), domain=_INSIDE_ONE
 )
-erf = elementwise_primitive(
-    "erf",
-    lambda x: _special("erf", x),
-    lambda grad, _, x: grad * (2 / math.sqrt(math.pi) * exp(-(x * x))),
-)
 
 
 def _sigmoid(x: Array) -> Any:
@@ -224,30 +212,6 @@ def _sigmoid(x: Array) -> Any:
 sigmoid = elementwise_primitive("sigmoid", _sigmoid, lambda grad, out, _x: grad * (out * (1 - out)))
 softplus = elementwise_primitive(
     "softplus", lambda x: np.logaddexp(x, 0), lambda grad, _, x: grad * sigmoid(x)
-)
-
-
-def _polygamma_type(x: TensorType, *, order: int) -> TensorType:
-    common_dtype(x, kinds=FLOATS)
-    if order < 0:
-        raise ValueError(f"the order cannot be {order}")
-    return x
-
-
-polygamma: Primitive = Primitive(
-    "polygamma",
-    _polygamma_type,
-    lambda x, *, order: _special("polygamma", order, x),
-    vjp=[lambda grad, _, x, order: grad * polygamma(x, order=order + 1)],
-    elementwise=True,
-    samples=[sample((2, 3), order=1)],
-    domain=_POSITIVE,
-)
-lgamma = elementwise_primitive(
-    "lgamma",
-    lambda x: _special("gammaln", x),
-    lambda grad, _, x: grad * polygamma(x, order=0),
-    domain=_POSITIVE,
 )
 
 # Comparison, logic and selection
@@ -280,6 +244,20 @@ where: Primitive = Primitive(
     elementwise=True,
     linear=JOINTLY,
     samples=[sample(np.array([True, False, True]), (2, 3), (2, 1))],
+)
+
+
+# `where`, and what it does not select takes no part in any derivative: see `program/masking`.
+# That has a cost, so rules and kinks such as relu keep to `where`.
+select: Primitive = replace(
+    where,
+    name="select",
+    vjp=[
+        None,
+        lambda grad, _, condition, _x, _y: select(condition, grad, 0),
+        lambda grad, _, condition, _x, _y: select(condition, 0, grad),
+    ],
+    decomposition=where,
 )
 
 

@@ -183,17 +183,3 @@ def _nonzero_type(mask: TensorType) -> TensorType:
 nonzero = Primitive(
     "nonzero", _nonzero_type, np.flatnonzero, samples=[sample(np.array([True, False, True]))]
 )
-
-
-def _argsort_type(x: TensorType, *, axis: int) -> TensorType:
-    check_axes(x, axis)
-    return TensorType(INT64, x.shape)
-
-
-argsort = Primitive(
-    "argsort",
-    _argsort_type,
-    lambda x, *, axis: np.argsort(x, axis, kind="stable"),
-    rows=before_axis,
-    samples=[sample((3, 4), axis=1)],
-)

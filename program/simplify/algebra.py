@@ -44,6 +44,8 @@ def drop_neutral_right_operand(op: Op) -> Value | None:
 @rewrite(prim.where, erases=True)
 def choose_known_side(op: Op) -> Value | None:
     condition, x, y = op.operands
+    if x is y:
+        return _as_result(x, op)
     if _equals(condition, 1) or _equals(condition, 0):
         return _as_result(x if _equals(condition, 1) else y, op)
     return None

@@ -17,11 +17,12 @@ NOISY_RUNS = 24
 # Their results are not rounded, so a tie stays a tie.
 EXACT = {
     *(prim.constant, prim.copy, prim.detach, prim.neg, prim.abs_, prim.sign, prim.where),
+    *(prim.select, prim.norm_probe),
     *(prim.floor, prim.ceil, prim.round_, prim.cast, prim.random, prim.take, prim.put),
     *(prim.reshape, prim.broadcast, prim.transpose, prim.concat, prim.slice_, prim.unslice),
 }
 # Their sign of zero is open, and nothing else.
-CHOICES = {prim.maximum, prim.minimum, prim.max_, prim.min_}
+CHOICES = {prim.maximum, prim.minimum, prim.max_, prim.min_, prim.cummax}
 # They add in any order, so their error grows with the terms and not with the result.
 SUMS = {
     *(prim.sum_, prim.sum_to, prim.cumsum, prim.recurrence, prim.scatter_add),

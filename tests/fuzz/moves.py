@@ -95,8 +95,9 @@ def binary(g, x):
 @move(2)
 def power(g, x):
     x = g.as_number(x)
-    if x.is_float and g.chance(0.1):
-        return prim.polygamma(_in_domain(g, prim.polygamma, x), order=g.pick([0, 1]))
+    if x.is_float and g.chance(0.25):
+        primitive = g.pick([prim.polygamma, prim.bessel_i, prim.bessel_ie])
+        return primitive(_in_domain(g, primitive, x), order=g.pick([0, 1]))
     return prim.integer_pow(x, exponent=g.pick([0, 1, 2, 2, 3, 4, 5, *[-1, -2] * x.is_float]))
 
 
@@ -104,7 +105,8 @@ def power(g, x):
 def select(g, x):
     sides = [x, g.like(x.shape, x.dtype, broadcasts=True)][:: g.pick([1, -1])]
     condition = x < g.like(x.shape, x.dtype, broadcasts=True)
-    return prim.where(condition if g.chance(0.6) else g.like(x.shape, BOOL, True), *sides)
+    choose = g.pick([prim.where, prim.select])
+    return choose(condition if g.chance(0.6) else g.like(x.shape, BOOL, True), *sides)
 
 
 @move(2)
@@ -210,7 +212,9 @@ def scan(g, x):
     if x.ndim and x.dtype != np.float16:
         x = g.as_number(x)
         if g.chance(0.7):
-            return prim.cumsum(x, axis=_axis(g, x))
+            return g.pick([*[prim.cumsum] * 3, prim.cumsum if g.smooth else prim.cummax])(
+                x, axis=_axis(g, x)
+            )
         x = g.as_float(x)
         factor, term = prim.sin(g.like(x.shape, x.dtype)), prim.tanh(x)
         return prim.recurrence(factor, term, axis=_axis(g, x))
@@ -220,8 +224,26 @@ def scan(g, x):
 def rank(g, x):
     if x.type.size and x.ndim:
         axis = _axis(g, x)
+        if g.chance(0.25):
+            k = _size(g, g.random.randint(1, x.shape[axis]))
+            return prim.argtopk(x, axis=axis, largest=g.chance(0.5), sizes=(k,))
         index = g.pick([prim.argmax, prim.argmin, prim.argsort])(x, axis=axis)
         return prim.take(x, index, axis=axis) if x.type.size < 200 and x.ndim < 3 else index
+
+
+@move(1)
+def search(g, x):
+    if x.type.size and x.ndim and not g.smooth:
+        bounds = prim.cummax(g.like((*x.shape[:-1], 5), x.dtype), axis=x.ndim - 1)
+        return prim.searchsorted(bounds, x, right=g.chance(0.5))
+
+
+@move(2)
+def length(g, x):
+    x, axes = g.as_float(x), tuple(axis for axis in range(x.ndim) if g.chance(0.5))
+    if x.dtype != np.float16:
+        norm, *ports = prim.norm(x, axes=axes)
+        return norm if g.chance(0.7) else x + prim.norm_probe(norm < 0, norm, *ports)
 
 
 # Indexing

@@ -1,5 +1,7 @@
 """A call of every function that computes on tensors, with what numpy or scipy gives for it."""
 
+import functools
+
 import numpy as np
 import scipy.linalg
 import scipy.spatial
@@ -56,6 +58,13 @@ def with_nan(xp, x):
     return xp.where(x > 1, np.nan, x)
 
 
+def running(choose, x, axis):
+    places = np.stack(
+        [choose(x.take(range(n + 1), axis), axis) for n in range(x.shape[axis])], axis
+    )
+    return np.take_along_axis(x, places, axis), places
+
+
 def gram(x):
     return x @ x.mT
 
@@ -83,6 +92,9 @@ ELEMENTWISE = [
     like("sigmoid", scipy.special.expit, MATRIX),
     like("logit", scipy.special.logit, MATRIX, domain=(0.2, 0.8)),
     like("erf", scipy.special.erf, MATRIX),
+    like("erfc", scipy.special.erfc, MATRIX),
+    like("erfinv", scipy.special.erfinv, MATRIX, domain=INSIDE_ONE),
+    *[like(name, getattr(scipy.special, name), MATRIX) for name in ("i0", "i1", "i0e", "i1e")],
     like("lgamma", scipy.special.gammaln, MATRIX, domain=POSITIVE),
     like("digamma", scipy.special.digamma, MATRIX, domain=POSITIVE),
     like("polygamma", lambda x, n: scipy.special.polygamma(n, x), MATRIX, args=(1,), domain=(1, 3)),
@@ -120,6 +132,9 @@ REDUCTIONS = [
     on_both("max", lambda xp, x: xp.max(x, 1, keepdims=True), CUBE),
     on_both("nansum", lambda xp, x: xp.nansum(with_nan(xp, x), 1), CUBE),
     on_both("nanmean", lambda xp, x: xp.nanmean(with_nan(xp, x), 2), CUBE),
+    like("cummax", functools.partial(running, np.argmax), CUBE, args=(1,)),
+    like("cummin", functools.partial(running, np.argmin), CUBE, args=(1,)),
+    like("logcumsumexp", np.logaddexp.accumulate, CUBE, args=(1,)),
     like("topk", lambda x, k: (-np.sort(-x)[..., :k], np.argsort(-x)[..., :k]), CUBE, args=(2,)),
     like("unique", np.unique, COUNTS, args=(True, True, True)),
     like("searchsorted", np.searchsorted, np.sort(COUNTS), ALONG),

@@ -24,6 +24,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*exported in float32")
 REFUSED = {
     "lgamma",
     "polygamma",
+    "erfc",
+    "erfinv",
+    "bessel_i",
+    "bessel_ie",
+    "cummax",
     "eigh",
     "qr",
     "svd",
@@ -68,9 +73,9 @@ def check(program, *input_sets, rtol=None, atol=None):
 
 
 def test_every_primitive_is_exported_or_known_not_to_be():
-    assert PRIMITIVES.keys() - {primitive.name for primitive in RULES} == REFUSED | ERASED | {
-        "matrix_exp"
-    }
+    decomposed = {"matrix_exp", "select", "norm", "norm_probe", "argtopk", "searchsorted"}
+    lacking = PRIMITIVES.keys() - {primitive.name for primitive in RULES}
+    assert lacking == REFUSED | ERASED | decomposed
 
 
 @pytest.mark.parametrize(("primitive", "sample"), SAMPLES)

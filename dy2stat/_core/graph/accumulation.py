@@ -8,6 +8,7 @@ import numpy as np
 from dy2stat._core.graph.hooks import Hooks
 from dy2stat._core.graph.node import Edges, Gradient, Node
 from dy2stat._core.tensor import Tensor, wrap
+from dy2stat.program.masking import unmasked
 
 
 class AccumulationNode(Node):
@@ -23,6 +24,7 @@ class AccumulationNode(Node):
     def backward(self, grad: Gradient, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
         leaf = self.leaf()
         if leaf is not None:
+            grad, _ = unmasked(grad)
             array = grad._data if create_graph else grad
             if leaf._grad is not None:
                 array = leaf._grad._data + array

@@ -2,16 +2,17 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from dy2stat._core.graph.hooks import Hooks
 from dy2stat._core.tensor import Tensor, wrap
-from dy2stat.program.primitives import cast
+from dy2stat.program import primitives as prim
+from dy2stat.program.masking import unmasked
 from dy2stat.program.types import Array, DType
 
-# An array in a plain pass, and a Tensor under `create_graph`.
+# An array in a plain pass, and a Tensor under `create_graph`. Either may be `Masked`.
 Gradient = Any
 Edges = Sequence["Node | None"]
 
@@ -54,13 +55,16 @@ class OutputNode(Node):
     position: int
 
     def backward(self, grad: Gradient, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
+        if not cast("MultiOutputNode", self.edges[0]).takes_masks:
+            grad, _ = unmasked(grad)
         return [Cotangents({self.position: grad})]
 
 
 class MultiOutputNode(Node):
-    """Its `backward` gets `Cotangents`."""
+    """Its `backward` gets `Cotangents`, which may be `Masked` only if it `takes_masks`."""
 
     __slots__ = ()
+    takes_masks = False
 
     def output(self, position: int, array: Array) -> Tensor:
         node = OutputNode((self,), array.shape)
@@ -83,7 +87,7 @@ def checked_gradient(
         raise TypeError(f"{source} must return a Tensor or None, not {type(grad).__name__}")
     if grad._data.shape != shape:
         raise ValueError(f"{source} returned shape {grad.shape} for a tensor of {list(shape)}")
-    result = cast(grad, dtype=dtype)
+    result = prim.cast(grad, dtype=dtype)
     return result if create_graph else result._data
 
 

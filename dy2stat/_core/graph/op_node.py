@@ -23,8 +23,8 @@ from dy2stat._core.graph.node import (
 from dy2stat._core.graph.traversal import propagate
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
+from dy2stat.program.masking import masked_pullback
 from dy2stat.program.primitive import Attrs, Primitive
-from dy2stat.program.pullback import pullback
 from dy2stat.program.types import Array, type_of
 
 
@@ -88,7 +88,7 @@ class OpNode(Node):
             output = None if output is None else wrap(output, self)
             operands = _as_tensors(operands, self.edges)
         attrs = _with_history(self) if self.primitive.reads_history else self.attrs
-        return pullback(self.primitive, grad, output, operands, attrs, wanted)
+        return masked_pullback(self.primitive, grad, output, operands, attrs, wanted)
 
     def release(self) -> None:
         self.operands = self.output = None
@@ -98,6 +98,7 @@ class SeveralResultsNode(MultiOutputNode):
     """The node of a primitive with several results, each of which has a node that leads here."""
 
     __slots__ = ("attrs", "operands", "outputs", "primitive", "result_nodes", "stamps")
+    takes_masks = True
 
     def __init__(self, primitive: Primitive, attrs: Attrs, edges: Edges, count: int) -> None:
         super().__init__(edges)
@@ -129,7 +130,7 @@ class SeveralResultsNode(MultiOutputNode):
             operands = _as_tensors(operands, self.edges)
         grads = [grad.get(position) for position in range(len(outputs))]
         attrs = _with_history(self) if self.primitive.reads_history else self.attrs
-        return pullback(self.primitive, grads, outputs, operands, attrs, wanted)
+        return masked_pullback(self.primitive, grads, outputs, operands, attrs, wanted)
 
     def release(self) -> None:
         self.operands, self.outputs = None, ()
@@ -156,8 +157,9 @@ def _with_history(node: OpNode | SeveralResultsNode) -> Attrs:
 
 
 def _as_tensors(operands: Sequence[Any], edges: Edges) -> list[Any]:
+    """Conditions stay arrays, since masks tell by identity that two of them are the same."""
     return [
-        wrap(kept, edge) if isinstance(kept, np.ndarray) else kept
+        wrap(kept, edge) if isinstance(kept, np.ndarray) and kept.dtype.kind != "b" else kept
         for kept, edge in zip(operands, edges)
     ]
 

@@ -16,6 +16,7 @@ from dy2stat._core.graph.node import (
 from dy2stat._core.graph.passes import backward_pass
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
+from dy2stat.program.masking import masked, unmasked
 from dy2stat.program.primitives import copy
 
 _by_age = attrgetter("serial")
@@ -75,7 +76,7 @@ def propagate(
                 if targets is not None and on_path is not None:
                     wanted = [edge if edge in on_path else None for edge in wanted]
                     if node in targets:
-                        found[node] = as_tensor(grad)
+                        found[node] = as_tensor(unmasked(grad)[0])
                         if not any(wanted):
                             continue
                 passed_on = node.backward(grad, wanted, create_graph)
@@ -110,10 +111,11 @@ def _check_observable(node: Node, roots: Sequence[Node]) -> None:
 
 
 def _run_hooks(node: Node, grad: Gradient, create_graph: bool) -> Gradient:
+    grad, mask = unmasked(grad)
     for hook in node.hooks or ():
         # A tensor of its own, so that writing to it cannot touch the caller's cotangent.
         given = copy(as_tensor(grad))
         returned = hook(given)
         replacement = given if returned is None else returned
         grad = checked_gradient(replacement, node.shape, grad.dtype, "a hook", create_graph)
-    return grad
+    return masked(grad, mask and mask.including(grad))

@@ -31,7 +31,7 @@ def floor_divmod(f: Function, x: Numeric, y: Numeric, fault: Fault) -> tuple[Num
     if x.dtype.kind == "u":
         y = f.maximum(y, 1)
         return x // y, x % y
-    # The processor traps on a zero divisor, and on the least integer over -1.
+    # The processor traps on a zero divisor, and on the most negative integer divided by -1.
     divisor = f.select((y == 0) | (y == -1), 1, y)
     quotient, remainder = f.select(y == -1, -x, x // divisor), x % divisor
     overshot = _overshot(remainder, y)

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from dy2stat.executor.native.llvm import Function, Numeric
-from dy2stat.executor.native.math import arithmetic, exponential, logarithm, trigonometric
+from dy2stat.executor.native.math import (
+    arithmetic,
+    bessel,
+    error_function,
+    exponential,
+    gamma,
+    logarithm,
+    trigonometric,
+)
 from dy2stat.executor.native.math.arithmetic import Fault
 from dy2stat.program.primitive import Primitive, merge_sizes
 
@@ -78,12 +86,18 @@ _RULES: dict[str, Rule] = {
     "expm1": exponential.expm1,
     "tanh": exponential.tanh,
     "sigmoid": exponential.sigmoid,
-    "erf": exponential.erf,
     "log": logarithm.log,
     "log1p": logarithm.log1p,
     "softplus": logarithm.softplus,
     "sin": trigonometric.sin,
     "cos": trigonometric.cos,
+    "erf": error_function.erf,
+    "erfc": error_function.erfc,
+    "erfinv": error_function.erfinv,
+    "lgamma": gamma.lgamma,
+    "polygamma": gamma.polygamma,
+    "bessel_i": bessel.bessel_i,
+    "bessel_ie": bessel.bessel_ie,
     **{name: _libm(name) for name in _FROM_LIBM},
     "eq": _plain(operator.eq),
     "ne": _plain(operator.ne),

@@ -15,9 +15,9 @@ from dy2stat.executor.native.math.floats import (
     subtract_multiple,
 )
 
-# Outside these, exp is zero or infinite.
+# Outside this range of arguments, exp is zero or infinite.
 _EXP_RANGE = {"float32": (-104.0, 89.0), "float64": (-746.0, 710.0)}
-# The first part is short enough that its product with any exponent is exact.
+# ln(2) is split into parts of these many bits, so that the first times any exponent is exact.
 LN2_WIDTHS = {"float32": (15, 24), "float64": (40, 53)}
 
 
@@ -38,7 +38,7 @@ def expm1(f: Function, x: Numeric) -> Numeric:
 
 
 def tanh(f: Function, x: Numeric) -> Numeric:
-    """The addition theorem on x = n ln(2) / 2 + r. The first tanh is (2^n - 1) / (2^n + 1)."""
+    """The addition theorem on x = a + r, where a = n ln(2) / 2 has tanh (2^n - 1) / (2^n + 1)."""
     x = clamp(f, x, -20, 20)
     n, biased = nearest_multiple(f, x, LN2 / 2, offset=exponent_bias(x))
     r = f.fma(n, -float(LN2 / 2), x)  # tanh flattens faster than this rounding error grows
@@ -52,13 +52,6 @@ def tanh(f: Function, x: Numeric) -> Numeric:
 def sigmoid(f: Function, x: Numeric) -> Numeric:
     decay = exp(f, -abs(x))
     return f.select(x < 0, decay, 1) / (1 + decay)
-
-
-def erf(f: Function, x: Numeric) -> Numeric:
-    size = f.minimum(abs(x), 4 if x.dtype == "float32" else 6)
-    small = f.fma(polynomial(f, size * size, coefficients.ERF_SMALL), size, size)
-    large = 1 - exp(f, polynomial(f, size - 1, coefficients.ERF_LARGE))
-    return f.intrinsic("copysign", f.select(size > 1, large, small), x)
 
 
 def _reduce(f: Function, x: Numeric) -> tuple[Numeric, Numeric, Numeric]:

@@ -1,6 +1,6 @@
 """What the vector functions are built from: polynomials, bit tricks and exact arithmetic."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import cache
 from math import frexp
@@ -11,6 +11,7 @@ LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944")
 
 Pair = tuple[Numeric, Numeric]  # a number held as a rounded value and the remainder
+Table = Mapping[str, Sequence[float]]  # by dtype, a polynomial's coefficients from degree 0 up
 
 
 def mantissa_bits(x: Numeric) -> int:
@@ -25,12 +26,33 @@ def bits_of(x: Numeric) -> Numeric:
     return x.bitcast(f"int{8 * x.dtype.itemsize}")
 
 
-def polynomial(f: Function, x: Numeric, table: Mapping[str, Sequence[float]]) -> Numeric:
+def outlined(
+    f: Function, emit: Callable[..., Numeric], *operands: Numeric, **options: int
+) -> Numeric:
+    """`emit(f, *operands, **options)` as a call, so that a module compiles a long formula once."""
+    shared = f.module.function(emit.__name__.strip("_"), [operand.type for operand in operands])
+    result: Numeric = f.call(shared.finish(emit(shared, *shared.params, **options)), *operands)
+    return result
+
+
+def patched(f: Function, usual: Numeric, is_rare: Numeric, rare: Callable[[], Numeric]) -> Numeric:
+    """`usual`, with `rare()` in the lanes where `is_rare` holds. It runs only if there are any."""
+    with f.when(is_rare.reduce("or"), default=[usual], rare=True) as branch:
+        branch.give(f.select(is_rare, rare(), usual))
+    result: Numeric = branch.results[0]
+    return result
+
+
+def polynomial(f: Function, x: Numeric, table: Table) -> Numeric:
     *lower, highest = table[x.dtype.name]
     total = x.like(highest)
     for coefficient in reversed(lower):
         total = f.fma(total, x, coefficient)
     return total
+
+
+def rational(f: Function, x: Numeric, numerator: Table, denominator: Table) -> Numeric:
+    return polynomial(f, x, numerator) / polynomial(f, x, denominator)
 
 
 def nearest_multiple(f: Function, x: Numeric, unit: Fraction, offset: int = 0) -> Pair:
@@ -68,7 +90,7 @@ def power_of_two(biased: Numeric, like: Numeric) -> Numeric:
 
 
 def clamp(f: Function, x: Numeric, low: float, high: float) -> Numeric:
-    """NaN passes through."""
+    """`x` kept between the bounds. NaN stays NaN."""
     return f.minimum(f.maximum(x, low), high)
 
 
@@ -79,7 +101,7 @@ def two_sum(a: Numeric, b: Numeric) -> Pair:
 
 
 def two_product(f: Function, a: Numeric, b: Operand) -> Pair:
-    """`a * b` in float64 to twice the precision. Emit under `Function.exact`."""
+    """`a * b` to twice the precision. Emit under `Function.exact`."""
     product = a * b
     if f.target.has_fma:
         return product, f.fma(a, b, -product)
@@ -91,5 +113,6 @@ def two_product(f: Function, a: Numeric, b: Operand) -> Pair:
 
 
 def _halves(x: Numeric) -> Pair:
-    high = (bits_of(x) & -(1 << 27)).bitcast("float64")
+    """Two parts of `x` that are short enough to multiply without rounding."""
+    high = (bits_of(x) & -(1 << mantissa_bits(x) // 2 + 1)).bitcast(x.dtype)
     return high, x - high

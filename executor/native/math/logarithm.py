@@ -12,6 +12,7 @@ from dy2stat.executor.native.math.floats import (
     bits_of,
     exponent_bias,
     mantissa_bits,
+    outlined,
     polynomial,
     split,
     two_product,
@@ -41,20 +42,19 @@ def softplus(f: Function, x: Numeric) -> Numeric:
 
 
 def power(f: Function, x: Numeric, y: Numeric) -> Numeric:
-    """C's pow. It is long, so a module holds one copy for each type."""
-    shared = f.module.function("pow", [x.type, y.type])
-    with shared.exact():
-        return f.call(shared.finish(_power(shared, *shared.params)), x, y)
+    """C's pow."""
+    return outlined(f, _power, x, y)
 
 
 def _power(f: Function, x: Numeric, y: Numeric) -> Numeric:
     size = abs(x)
-    if x.dtype == "float32":
-        result = exp(f, y.cast("float64") * log(f, size.cast("float64"))).cast("float32")
-    else:
-        high, low = _precise_log(f, size)
-        product, error = two_product(f, y, _with_log_limits(f, size, high))
-        result = exp(f, product, f.select(abs(product) < 1000, f.fma(y, low, error), 0))
+    with f.exact():
+        if x.dtype == "float32":
+            result = exp(f, y.cast("float64") * log(f, size.cast("float64"))).cast("float32")
+        else:
+            high, low = _precise_log(f, size)
+            product, error = two_product(f, y, _with_log_limits(f, size, high))
+            result = exp(f, product, f.select(abs(product) < 1000, f.fma(y, low, error), 0))
     whole = f.intrinsic("floor", y) == y
     odd = whole & (f.intrinsic("floor", y * 0.5) != y * 0.5)
     result = f.select(odd, f.intrinsic("copysign", result, x), result)

@@ -6,13 +6,14 @@ from dy2stat.executor.native.math.floats import (
     PI,
     bits_of,
     nearest_multiple,
+    patched,
     polynomial,
     split,
     subtract_multiple,
 )
 
-# By dtype and FMA: the widths of the parts of pi / 2, and the largest argument that they serve.
-# Without FMA, a part must leave room for the bits of its multiplier.
+# By dtype and FMA: the widths of the parts of pi / 2, and the largest argument that they
+# reduce accurately. Without FMA, a part must leave room for the bits of its multiplier.
 _REDUCTION = {
     ("float32", True): ((24, 24, 24), 2.0**15),
     ("float32", False): ((13, 13, 13, 24), 2.0**11),
@@ -22,14 +23,14 @@ _REDUCTION = {
 
 
 def sin(f: Function, x: Numeric) -> Numeric:
-    return _wave(f, x, "sin", quarter_turns=0)
+    return _shifted_sine(f, x, "sin", quarter_turns=0)
 
 
 def cos(f: Function, x: Numeric) -> Numeric:
-    return _wave(f, x, "cos", quarter_turns=1)
+    return _shifted_sine(f, x, "cos", quarter_turns=1)
 
 
-def _wave(f: Function, x: Numeric, name: str, quarter_turns: int) -> Numeric:
+def _shifted_sine(f: Function, x: Numeric, name: str, quarter_turns: int) -> Numeric:
     """sin(x + quarter_turns * pi / 2), from x = n pi / 2 + r."""
     widths, limit = _REDUCTION[x.dtype.name, f.target.has_fma]
     n, quadrant = nearest_multiple(f, x, PI / 2)
@@ -42,8 +43,4 @@ def _wave(f: Function, x: Numeric, name: str, quarter_turns: int) -> Numeric:
         quadrant += quarter_turns
     sign = (quadrant & 2) << (8 * x.dtype.itemsize - 2)
     result = (bits_of(f.select(quadrant & 1 == 0, sine, cosine)) ^ sign).bitcast(x.dtype)
-
-    huge = abs(x) > limit
-    with f.when(huge.reduce("or"), default=[result], rare=True) as branch:
-        branch.give(f.select(huge, f.libm(name, x), result))
-    return branch.results[0]
+    return patched(f, result, abs(x) > limit, lambda: f.libm(name, x))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from dy2stat.executor.native import dense, math
 from dy2stat.executor.native.fallback import Interpreted
-from dy2stat.executor.native.ops import free_sizes, indexing, scans, unsized, windows
+from dy2stat.executor.native.ops import free_sizes, indexing, scans, sorting, unsized, windows
 from dy2stat.executor.native.ops.small_matmul import SmallMatmul
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep, Step
@@ -27,9 +27,13 @@ _KERNELS: dict[Primitive, Kernel] = {
     prim.nonzero: indexing.nonzero,
     prim.iota: indexing.iota,
     prim.cumsum: scans.cumsum,
+    prim.cummax: scans.cummax,
     prim.recurrence: scans.recurrence,
     prim.argmax: scans.position_of_extreme,
     prim.argmin: scans.position_of_extreme,
+    prim.argsort: sorting.argsort,
+    prim.argtopk: sorting.argsort,
+    prim.searchsorted: sorting.searchsorted,
     prim.broadcast: unsized.broadcast,
     prim.transpose: unsized.transpose,
     prim.sum_to: unsized.sum_to,

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from dy2stat.executor.native.llvm import Numeric
+from dy2stat.executor.native.math import arithmetic
 from dy2stat.executor.native.ops.iteration import around_axis, each_index, each_vector
 from dy2stat.executor.native.site import Site
 from dy2stat.program import primitives as prim
@@ -14,6 +17,12 @@ def cumsum(site: Site, op: Op) -> None:
     _scan(site, op, lambda total, term: total + term)
 
 
+def cummax(site: Site, op: Op) -> None:
+    dtype = op.result.dtype
+    least = -np.inf if dtype.kind == "f" else dtype.kind == "i" and np.iinfo(dtype).min
+    _scan(site, op, lambda peak, item: arithmetic.maximum(site.f, peak, item), least)
+
+
 def recurrence(site: Site, op: Op) -> None:
     def advance(total: Numeric, factor: Numeric, term: Numeric) -> Numeric:
         product: Numeric = site.f.select(total == 0, total, factor * total)  # even if factor is inf
@@ -22,7 +31,7 @@ def recurrence(site: Site, op: Op) -> None:
     _scan(site, op, advance)
 
 
-def _scan(site: Site, op: Op, advance: Callable[..., Numeric]) -> None:
+def _scan(site: Site, op: Op, advance: Callable[..., Numeric], start: float = -0.0) -> None:
     f, operands = site.f, [site.buffer(value) for value in op.operands]
     shape, sources = operands[-1].shape(), [operand.data() for operand in operands]
     for operand in operands[:-1]:
@@ -31,7 +40,7 @@ def _scan(site: Site, op: Op, advance: Callable[..., Numeric]) -> None:
     goal = site.buffer(op.result).allocate(shape)
     with f.loop(outer) as block:
         for offset, lanes in each_vector(f, inner, f.target.lanes(goal.dtype)):
-            with f.loop(length, carry=[f.const(-0.0, goal.dtype, lanes)]) as item:
+            with f.loop(length, carry=[f.const(start, goal.dtype, lanes)]) as item:
                 position = (block.index * length + item.index) * inner + offset
                 total = advance(*item.carried, *((x + position).load(lanes) for x in sources))
                 (goal + position).store(total)

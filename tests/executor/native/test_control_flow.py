@@ -5,6 +5,7 @@ import pytest
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
+from dy2stat.program.primitive import PRIMITIVES
 from dy2stat.program.regions import cond, loop
 from tests.executor.native.support import agree, randoms
 from tests.program.support import total
@@ -116,12 +117,15 @@ def test_run_time_sizes_broadcast():
 
 
 def test_an_op_with_no_native_form_is_interpreted_in_a_native_loop():
+    cube_root = prim.elementwise_primitive("cube_root", np.cbrt, None)
+    del PRIMITIVES["cube_root"]
+
     def f(x, n):
-        return repeat(n, lambda y: [prim.lgamma(y * y + 1) + x], x)
+        return repeat(n, lambda y: [cube_root(y * y + 1) + x], x)
 
     text = agree_for_each_count(f, X, interpreted=True)[0].explain()
     assert "native loop" in text
-    assert "interpreted lgamma(float64[3]): it has no native form" in text
+    assert "interpreted cube_root(float64[3]): it has no native form" in text
 
 
 def test_float16_passes_through_loops():
