@@ -6,6 +6,7 @@ drift in the machine's speed touches all alike. The first engine named is the on
 
 import argparse
 import importlib
+import itertools
 import json
 import multiprocessing
 import os
@@ -15,8 +16,8 @@ import time
 
 import numpy as np
 from engines import ENGINES
-from workloads import suite
 
+SUITES = ("workloads", "field")  # each is a module here
 DEFAULT_ENGINES = "dy2stat,dy2stat-backward,jax,jax-forward,torch-eager,torch-compile"
 ROUND_SECONDS = 0.25
 # glibc's defaults hand large arrays back to the kernel after every step, which halves the speed
@@ -28,11 +29,15 @@ ALLOCATOR = {
 }
 
 
+def load(suite, **settings):
+    return importlib.import_module(suite).suite(**settings)
+
+
 def serve(pipe, engine, name, settings):
     module, build = ENGINES[engine]
     try:
         importlib.import_module(module)
-        workload = suite(**settings)[name]
+        workload = load(**settings)[name]
         start = time.perf_counter()
         call = build(workload)
         first = [np.array(a) for a in call(0)]
@@ -40,11 +45,12 @@ def serve(pipe, engine, name, settings):
     except Exception as error:
         pipe.send(f"{type(error).__name__}: {' '.join(str(error).split())[-110:]}")
         return
+    turn = itertools.count(2)
     while pipe.recv():
         times, deadline = [], time.perf_counter() + ROUND_SECONDS
         while len(times) < 3 or time.perf_counter() < deadline:
             start = time.perf_counter()
-            call(len(times) % 2)
+            call(next(turn))
             times.append(time.perf_counter() - start)
         pipe.send((statistics.median(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
 
@@ -103,25 +109,32 @@ def speedup(rows, judged):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(suite()))
+    parser.add_argument("workloads", nargs="*")
+    parser.add_argument("--suite", default=SUITES[0], choices=SUITES)
     parser.add_argument("--engines", default=DEFAULT_ENGINES)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--patience", type=int, default=300, help="seconds for a first call")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--activation", default="tanh", choices=["tanh", "sin", "silu", "gelu"])
-    parser.add_argument("--dtype", default="float32", choices=["float32", "float64"])
+    parser.add_argument("--dtype", choices=["float32", "float64"], help="in place of their own")
     parser.add_argument("--json", help="also write the figures to this file")
     args = parser.parse_args()
     os.environ.update(ALLOCATOR)
     engines = args.engines.split(",")
-    settings = {name: getattr(args, name) for name in ("seed", "scale", "activation", "dtype")}
+    settings = {key: vars(args)[key] for key in ("suite", "seed", "scale", "activation", "dtype")}
+    suite = load(**settings)
+    if unknown := [name for name in args.workloads if name not in suite]:
+        parser.error(f"the suite {args.suite} has no {unknown[0]}; it has {', '.join(suite)}")
 
     report = {}
-    for name in args.workloads:
-        rows = measure(name, engines, settings, args.rounds, args.patience)
+    for name in args.workloads or suite:
+        able = [engine for engine in engines if engine not in suite[name].skip]
+        rows = measure(name, able, settings, args.rounds, args.patience)
         report[name] = {"engines": rows, "speedup": speedup(rows, engines[0])}
-        print(f"{name}: {engines[0]} runs at {report[name]['speedup']:.2f}x the fastest peer")
+        ratio = report[name]["speedup"]
+        verdict = f"runs at {ratio:.2f}x the fastest peer" if ratio else "could not be compared"
+        print(f"{name}: {engines[0]} {verdict}")
         for engine, row in rows.items():
             figures = row.get("error") or (
                 f"step {row['step_s'] * 1e3:9.3f} ms   first call {row['first_s']:6.2f} s"
@@ -131,8 +144,10 @@ def main():
     if args.json:
         with open(args.json, "w") as file:
             json.dump(report, file, indent=1)
-    mean = np.prod([row["speedup"] for row in report.values()]) ** (1 / len(report))
-    print(f"geometric mean: {mean:.2f}x the fastest peer")
+    ratios = [row["speedup"] for row in report.values() if row["speedup"]]
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        print(f"geometric mean of {len(ratios)} out of {len(report)}: {mean:.2f}x the fastest peer")
 
 
 if __name__ == "__main__":
