@@ -14,6 +14,7 @@ from dy2stat.program.sizes import likely_at_least
 Users = dict[Value, list[Op | None]]  # None stands for the results of the block
 
 _NARROW = 16  # features; row-major code leaves the lanes of its vectors idle below this
+_WIDE = 128  # features; above this, as for all pairs of points, a tile outgrows the nearest cache
 
 
 class Chains:
@@ -130,6 +131,6 @@ def _saving(op: Op, fit: Rowwise) -> int:
         return sum(max(width, _NARROW) for width in widths)
     if op.primitive is prim.reshape or op.result.ndim == 0 or max(widths) == 1:
         return 0
-    if op.primitive.elementwise and min(widths) == max(widths):
+    if max(widths) > _WIDE or (op.primitive.elementwise and min(widths) == max(widths)):
         return 0
     return _NARROW if max(widths) < _NARROW else max(widths) // 2
