@@ -1,12 +1,13 @@
 """Specialises a Program to the types of its inputs, and simplifies it."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
-from dy2stat.program.ir import Op, Program, Value, literal
+from dy2stat.program.ir import Op, Program, Value, current_builder, literal
 from dy2stat.program.primitives import LoopOutputs, loop_inputs, loop_outputs
 from dy2stat.program.simplify.dead_code import remove_dead_code
 from dy2stat.program.simplify.rewriter import IsLowered, Rewriter
@@ -68,8 +69,10 @@ class ForExecution(regions.Replay):
         initial, sequences, invariants = loop_inputs(op, rest)
         repeated = [self._repeated_item(sequence, limit) for sequence in sequences]
         passes: list[LoopOutputs[Value]] = []  # the last is the one that the loop keeps
+        is_entered = None if op.has_effect else proceed & (limit > 0)
 
         def body(carries: list[Value], items: list[Value]) -> LoopOutputs[Value]:
+            cast("Rewriter", current_builder()).is_entered = is_entered
             items = [same or item for same, item in zip(repeated, items)]
             results = self.block(op.regions[0], [*carries, *items, *invariants])
             passes.append(loop_outputs(op, results))

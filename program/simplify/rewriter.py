@@ -57,6 +57,8 @@ class Rewriter(Builder):
         self.differentiable: bool = parent.differentiable if parent else differentiable
         self.known: dict[Hashable, list[Value]] = {}
         self.repeated = False
+        # In the body of a loop without effects: an outer value that says whether it runs at all.
+        self.is_entered: Value | None = None
 
     def region(self, repeated: bool = False) -> Self:
         inner = super().region()
@@ -76,7 +78,7 @@ class Rewriter(Builder):
         op.results = [Value(type, home.block, op) for type in op.infer()]
         if replacement := _fold(op) or _apply_rules(op, self.differentiable):
             self.known[key] = listed(replacement)
-        elif parts := home._decompose(op):
+        elif parts := home._decompose(op) or self._factorise_ahead(op):
             self.known[key] = home.known[key] = parts
         else:
             home.block.ops.append(op)
@@ -90,6 +92,19 @@ class Rewriter(Builder):
         operands, attrs = merge_sizes(op.operands, op.attrs)
         with self:
             return [literal(result) for result in listed(rule(*operands, **attrs))]
+
+    def _factorise_ahead(self, op: Op) -> list[Value] | None:
+        """Hoist a factorisation that may raise. If no trip runs, it gets a harmless matrix."""
+        if not (self.is_entered and self.parent and op.raises and len(op.results) > 1):
+            return None
+        (matrix,) = op.operands
+        if matrix.block is self.block or not matrix.type.is_static:
+            return None
+        with self.parent:
+            rows, columns = (prim.iota(sizes=(size,)) for size in matrix.shape[-2:])
+            is_diagonal = prim.eq(prim.reshape(rows, sizes=(matrix.shape[-2], 1)), columns)
+            harmless = prim.cast(literal(is_diagonal), dtype=matrix.dtype)
+            return listed(op.primitive(prim.where(self.is_entered, matrix, harmless), **op.attrs))
 
     def _home(self, op: Op) -> "Rewriter":
         """The block for an op: outside every loop whose trips would all compute the same."""

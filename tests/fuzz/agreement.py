@@ -32,7 +32,7 @@ SUMS = {
 FACTORISATIONS = {
     *(prim.solve, prim.solve_triangular, prim.slogdet, prim.cofactors, prim.matrix_exp),
     *(prim.cholesky, prim.lu, prim.eigh, prim.qr, prim.svd),
-    *(prim.from_eigenvalues, prim.from_singular_values, prim.pinv),
+    *(prim.from_eigenvalues, prim.from_singular_values, prim.pinv, prim.matrix_exp_slope),
 }
 
 

@@ -3,12 +3,20 @@
 A routine takes the op's operands and then its results, and returns the lanes that fail, if any can.
 """
 
+from dataclasses import replace
+
 from dy2stat.executor.native.linalg.grids import Grid, Loops
 from dy2stat.executor.native.llvm import Numeric
 from dy2stat.executor.native.site import Size
+from dy2stat.program.types import FLOAT64
+
+_MOST_DOUBTED_COLUMNS = 16  # beyond, LAPACK too finds a zero pivot only where any method does
 
 
-def lu(loops: Loops, a: Grid, factors: Grid, pivots: Grid) -> None:
+def lu(loops: Loops, a: Grid, factors: Grid, pivots: Grid) -> Numeric | None:
+    if loops.is_unrolled:  # float64 costs little in registers, and it is what eager mode uses
+        loops = replace(loops, dtype=FLOAT64)
+        a, factors = (replace(grid, dtype=FLOAT64) for grid in (a, factors))
     with loops.in_registers(factors) as x:
         loops.copy(x, a)
         for k in loops.each(0, a.columns):
@@ -19,6 +27,26 @@ def lu(loops: Loops, a: Grid, factors: Grid, pivots: Grid) -> None:
                 x[i, k] = factor = x[i, k] / pivot
                 for j in loops.each(k + 1, a.columns):
                     x[i, j] -= factor * x[k, j]
+        # Among many float32 matrices some pivot is in doubt by chance, and a fault redoes them all.
+        return has_doubtful_pivot(loops, x) if loops.dtype == FLOAT64 else None
+
+
+def has_doubtful_pivot(loops: Loops, factors: Grid) -> Numeric:
+    """Whether a pivot is nothing but rounding error, which other roundings might have made 0.
+
+    The step then faults, so that eager mode's own kernel decides whether the matrix is singular.
+    """
+    tolerance = loops.eps * (256 if loops.dtype == FLOAT64 else 8)
+
+    def check(k: Size, found: Numeric) -> list[Numeric]:
+        terms = loops.sum(0, k, lambda i: abs(factors[k, i] * factors[i, k]))
+        pivot = abs(factors[k, k])
+        return [found | ((pivot > 0) & (pivot < tolerance * terms))]
+
+    none, side = loops.f.const(False, "bool", loops.lanes), factors.columns
+    if not loops.is_unrolled:
+        side = loops.f.select(loops.f.const(_MOST_DOUBTED_COLUMNS) < side, loops.f.const(0), side)
+    return loops.fold(1, side, check, none)[0]
 
 
 def nonzero(loops: Loops, pivot: Numeric) -> Numeric:

@@ -67,6 +67,7 @@ class LargeKernels:
         for is_blocked in either_way(self.f, a.columns <= LARGEST_BLOCKED):
             if is_blocked:
                 call_shared(self.f, blocked.lu, self._copy(factors, a), pivots.data, *a.shape)
+                self.fail_if(elimination.has_doubtful_pivot(self.loops, factors))
             else:
                 self._lapack(a).lu(_matrix(a), _matrix(factors), pivots.data, *a.shape)
 

@@ -5,7 +5,7 @@ those, so merging equal ops leaves one factorisation for all results and derivat
 """
 
 from dy2stat.program.primitives.linalg.determinants import cofactors, det, slogdet
-from dy2stat.program.primitives.linalg.exponential import matrix_exp
+from dy2stat.program.primitives.linalg.exponential import matrix_exp, matrix_exp_slope
 from dy2stat.program.primitives.linalg.factorisations import cholesky, lu, qr
 from dy2stat.program.primitives.linalg.spectra import (
     eigh,
@@ -26,6 +26,7 @@ __all__ = [
     "from_singular_values",
     "lu",
     "matrix_exp",
+    "matrix_exp_slope",
     "pinv",
     "qr",
     "slogdet",

@@ -1,5 +1,7 @@
 """Each form of native linear algebra against the interpreter: unrolled, looped, blocked, LAPACK."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -273,3 +275,47 @@ def test_a_loop_factorises_an_unchanging_matrix_once():
     loop = agree(function, a, b, digits=5).program.body.ops[-1]
     assert count_of(prim.solve_triangular, loop.regions[0]) == 2
     assert count_of(prim.lu, loop.regions[0]) == 0
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_a_factorisation_that_may_raise_leaves_its_loop_and_raises_only_if_that_runs(trips):
+    def function(a, x, count):
+        def trip(state, _):
+            factor, vectors = prim.cholesky(a, check=True)[0], prim.eigh(a, oriented=True)[1]
+            return True, [prim.tanh(state[0] * factor + vectors)], []
+
+        return regions.loop(trip, [x], limit=count).carries
+
+    x, _, a = systems((4, 4), 1, "float64")
+    runner = agree(function, a, x, np.array(trips), digits=5)
+    (body,) = runner.program.body.ops[-1].regions
+    assert (count_of(prim.cholesky, body), count_of(prim.eigh, body)) == (0, 0)
+    with pytest.raises(ValueError, match="definite") if trips else contextlib.nullcontext():
+        np.testing.assert_array_equal(runner(-a, x, np.array(trips))[0], x)
+
+
+@BOTH
+@pytest.mark.parametrize("side", [2, 3, 4, 8])
+def test_a_matrix_that_eager_mode_finds_singular_is_singular(side, dtype):
+    rng = np.random.default_rng(0)
+    narrow, wide = (
+        rng.integers(-4, 5, (200, side, side - 1)),
+        rng.integers(-3, 4, (200, side - 1, side)),
+    )
+    matrices = (narrow @ wide).astype(dtype)
+    singular = [a for a in matrices if not prim.lu(a)[0].diagonal().all()]
+    runner = Executable(build(prim.lu, singular[0]), "native").runner(singular[:1])
+    assert not any(runner(a)[0].diagonal().all() for a in singular)
+
+
+def test_float32_cholesky_succeeds_where_eager_modes_float64_does():
+    matrices = [np.float32([[k, 1], [1, 1 / k]]) for k in range(3, 100)]
+    definite = [a for a in matrices if not prim.cholesky(a, check=False)[1]]
+    runners = [
+        Executable(build(lambda x, c=check: prim.cholesky(x, check=c), a), "native").runner([a])
+        for check in (True, False)
+        for a in definite[:1]
+    ]
+    checked, unchecked = ([int(runner(a)[1]) for a in definite] for runner in runners)
+    assert any(unchecked)
+    assert not any(checked)
