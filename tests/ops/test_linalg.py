@@ -350,5 +350,5 @@ def test_each_result_of_an_op_has_hooks_and_a_gradient_of_its_own():
 def test_the_gradient_of_matrix_exp_at_every_scale_of_the_loss(mode, scale):
     a = np.array([[1, 1e4, 0], [0, -1, 2], [0, 0, 0.5]])
     weighted = mode(lambda a, w: ds.grad((linalg.matrix_exp(a) * w).sum(), a)[0])
-    expected = scipy.linalg.expm_frechet(a.T, DIRECTION)[1]
+    expected = scipy.linalg.expm(np.block([[a.T, DIRECTION], [0 * a, a.T]]))[:3, 3:]
     close(weighted(leaf(a), leaf(DIRECTION * scale)) / scale, expected, 1e-10)

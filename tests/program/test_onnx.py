@@ -73,7 +73,15 @@ def check(program, *input_sets, rtol=None, atol=None):
 
 
 def test_every_primitive_is_exported_or_known_not_to_be():
-    decomposed = {"matrix_exp", "matrix_exp_slope", "select", "norm", "norm_probe", "argtopk", "searchsorted"}
+    decomposed = {
+        "matrix_exp",
+        "matrix_exp_slope",
+        "select",
+        "norm",
+        "norm_probe",
+        "argtopk",
+        "searchsorted",
+    }
     lacking = PRIMITIVES.keys() - {primitive.name for primitive in RULES}
     assert lacking == REFUSED | ERASED | decomposed
 

@@ -149,7 +149,8 @@ def solve_in_parts(
     width = panel_width(f, x.data)
     panel, span = Matrix(right + part * width, count), task.minimum(count - part * width, width)
     solve_triangular(task, Matrix(triangle, row_stride, column_stride), panel, height, span, **form)
-    sizes = [f.const(0) + size for size in (a.rows, a.columns, side, columns)]
+    given: list[Size] = [a.rows, a.columns, side, columns]
+    sizes = [f.const(0) + size for size in given]
     is_worth_threads = sizes[2] * side * columns >= _WORK_FOR_THREADS
     helpers = f.select(is_worth_threads, f.const(threads), 1) if threads > 1 else 1
     parallel(f, task.finish(), [a.data, x.data, *sizes], ceil_div(sizes[3], width), helpers)
