@@ -1,5 +1,6 @@
 """The reference back end: one numpy call per op."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -80,7 +81,9 @@ def run_kernel(op: Op, operands: Sequence[Array], attrs: Attrs | None = None) ->
     if attrs is not op.attrs or not all(value.type.is_static for value in op.operands):
         # The type rule has not seen these shapes yet, and numpy accepts more than it does.
         primitive.infer(*map(type_of, operands), **attrs)
-    result: Any = quiet_context().run(primitive.numpy, *operands, **attrs)
+    # An effect may run the user's code, which must see the caller's context variables.
+    run = operator.call if primitive.effect else quiet_context().run
+    result: Any = run(primitive.numpy, *operands, **attrs)
     return [np.asarray(each) for each in listed(result)] if op.results else []
 
 

@@ -58,6 +58,9 @@ def locate(error: Error, location: Location) -> Error:
 class ConversionError(Exception):
     """No static program can give eager mode's answer for this code."""
 
+    is_final = False
+    """Whether it stands even where the code around it could be left to Python as a whole."""
+
     def __init__(self, reason: str, *, at: Location | None = None, hint: str = "") -> None:
         self.reason, self.hint = reason, hint
         self.location = at or user_location()

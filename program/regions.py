@@ -151,7 +151,7 @@ class Replay:
     def block(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
         new = dict(zip(block.params, arguments, strict=True))
         for op in block.ops:
-            if op.primitive.effect and not self.keep_effects:
+            if op.primitive.effect and not self.keep_effects and not op.results:
                 continue
             is_raised = op.origin.order < self.order
             with originating(Origin(op.location, self.order) if is_raised else op.origin):
@@ -166,6 +166,8 @@ class Replay:
         if op.regions:
             results: list[Value] = getattr(self, op.primitive.name)(op, operands)
             return results
+        if op.primitive is prim.host_call and not self.keep_effects:
+            return listed(emit(prim.host_recall, operands, op.attrs))
         return emit_like(op, operands)
 
     def cond(self, op: Op, operands: list[Value]) -> list[Value]:

@@ -40,10 +40,23 @@ def test_lower_layers_do_not_import_higher_ones(folder):
     assert [pair for pair in ours if not pair[1].startswith(ALLOWED[folder])] == []
 
 
+def test_the_transpiler_knows_only_syntax():
+    ours = {
+        target
+        for name, tree in modules("dy2stat")
+        if name.startswith("dy2stat._transpiler")
+        for target in imported(ast.walk(tree))
+        if target.startswith("dy2stat")
+    }
+    assert ours
+    assert [target for target in ours if not target.startswith("dy2stat._transpiler")] == []
+
+
 def test_no_import_cycles():
+    """Imports inside functions and under TYPE_CHECKING count too."""
     trees = dict(pair for folder in ("dy2stat", *ALLOWED) for pair in modules(folder))
     graph = {
-        name: {t if t in trees else t.rpartition(".")[0] for t in imported(tree.body)} - {name}
+        name: {t if t in trees else t.rpartition(".")[0] for t in imported(ast.walk(tree))} - {name}
         for name, tree in trees.items()
     }
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(trees)

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.graph.accumulation import edge_to
-from dy2stat._core.graph.node import Node, stamp_of
+from dy2stat._core.graph.node import Node
 from dy2stat._core.graph.op_node import OpNode, needs_of, record, record_several
 from dy2stat._core.state import state
-from dy2stat._core.tensor import Tensor, wrap
+from dy2stat._core.tensor import Tensor, stamp_of, wrap
 from dy2stat.program.location import is_library_file
 from dy2stat.program.primitive import Attrs, Primitive, as_array, listed, quiet_context
 from dy2stat.program.types import Array, type_of
@@ -146,5 +146,6 @@ def named(error: Exception) -> Exception:
 def _is_public(frame: FrameType) -> bool:
     """Whether a user may have called this by name. A decorator's wrapper is not ours."""
     name = frame.f_code.co_name
-    is_ours = frame.f_globals.get("__name__", "").startswith("dy2stat.")
+    module = frame.f_globals.get("__name__", "")
+    is_ours = module.startswith("dy2stat.") and not module.startswith("dy2stat._tracer")
     return is_ours and (not name.startswith(("_", "<")) or name.endswith("__"))

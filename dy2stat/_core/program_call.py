@@ -1,22 +1,15 @@
 """A Program as a function of tensors: one node of the eager graph, differentiable to any order."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
+from dy2stat._core.call_node import CallNode, Derivation
 from dy2stat._core.graph.accumulation import edge_to
-from dy2stat._core.graph.node import (
-    Cotangents,
-    Edges,
-    Gradient,
-    MultiOutputNode,
-    Node,
-    OutputNode,
-    as_tensor,
-    released_error,
-)
-from dy2stat._core.graph.passes import first_in_pass
+from dy2stat._core.graph.cotangents import as_tensor
+from dy2stat._core.graph.node import Edges, Gradient, Node, released_error
+from dy2stat._core.graph.outputs import Cotangents
 from dy2stat._core.graph.traversal import ancestors
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
@@ -25,6 +18,7 @@ from dy2stat.executor.run import Executable, run_program
 from dy2stat.program.gradients import masked_vjp_program, split_rules
 from dy2stat.program.gradients.dependence import ops_between, param_masks, positions, union
 from dy2stat.program.gradients.reached_inputs import decode_reach, with_reach
+from dy2stat.program.host_calls import HOST_OPS
 from dy2stat.program.ir import GradientQuery, Independence, Program, current_builder
 from dy2stat.program.location import ConversionError, Location
 from dy2stat.program.masking import Mask, Masked, unmasked
@@ -34,13 +28,20 @@ from dy2stat.program.types import Array
 
 
 class ProgramFunction:
-    def __init__(self, program: Program, backend: str | None = None) -> None:
+    def __init__(
+        self, program: Program, backend: str | None = None, traced: Program | None = None
+    ) -> None:
         self.program = program
+        self.traced = traced or program  # before its gradients were taken in a cheaper way
         self.executable = Executable(program, backend)
         # The executable that ran last: a call that records may need one with more results.
         self.latest = self.executable
         self.has_custom_rules = any(op.primitive is custom_vjp for op in program.body.walk())
-        self.nonlinear_rules = split_rules.nonlinear_rules(program.body.walk())
+        hosts = [op.attrs["host"] for op in program.body.walk() if op.primitive in HOST_OPS]
+        self.calls_python = bool(hosts)
+        self.needs_whole_cotangents = any(
+            host.differentiable and not host.is_discarded for host in hosts
+        ) or bool(split_rules.nonlinear_rules(program.body.walk()))
         self._possible = param_masks(program.body)
         self._certain = param_masks(program.body, certain=True)
         self._forwards: dict[int, _Forward] = {}
@@ -79,6 +80,8 @@ class ProgramFunction:
         if not forward.records:
             return [*map(wrap, results)]
         node = _ProgramNode(self, arrays, edges, reach, inner)
+        if self.calls_python:
+            node.kept = [tensor._keeps for tensor in tensors]
         return [
             node.output(position, results[position]) if mask else wrap(results[position])
             for position, mask in enumerate(reach)
@@ -148,10 +151,10 @@ class _Backward(NamedTuple):
     with_mask: list[int]  # the inputs whose gradients' live elements are its further results
 
 
-class _ProgramNode(MultiOutputNode):
+class _ProgramNode(CallNode):
     """Keeps the inputs alone: the gradient program recomputes the rest, tile by tile."""
 
-    __slots__ = ("arrays", "call", "function", "inner", "reach")
+    __slots__ = ("function", "inner", "reach")
     takes_masks = True
 
     def __init__(
@@ -164,10 +167,18 @@ class _ProgramNode(MultiOutputNode):
     ) -> None:
         super().__init__(edges)
         self.function = function
-        self.arrays: list[Array] | None = arrays
+        self.arrays = arrays
         self.reach = reach
         self.inner = inner  # a bit for each input that is no leaf
-        self.call = self.serial  # for a node that recomputes another, that of the first
+        self.derivation = self.expansion = self.kept = None
+
+    @property
+    def traced(self) -> Program:
+        return self.function.traced
+
+    @property
+    def needs_whole_cotangents(self) -> bool:
+        return self.function.needs_whole_cotangents
 
     def backward(self, grad: Cotangents, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
         if self.arrays is None:
@@ -187,9 +198,6 @@ class _ProgramNode(MultiOutputNode):
             needed &= union(1 << i for i, edge in enumerate(wanted) if edge is not None)
         if not needed:
             return ()
-        rules = self.function.nonlinear_rules
-        if rules and first_in_pass(self.call, self.serial) != self.serial:
-            raise ConversionError(split_rules.REASON, at=rules[0].location, hint=split_rules.HINT)
         backward = self.function.backward_function(needed, seeded, with_mask, needed & self.inner)
         function, targets = backward.function, backward.targets
         grads: list[Gradient] = [None] * len(wanted)
@@ -203,7 +211,8 @@ class _ProgramNode(MultiOutputNode):
             ]
             results = function([*inputs, *cotangents, *map(as_tensor, lives)])
             for maker in {y._node.edges[0] for y in results if y._node is not None}:
-                cast(_ProgramNode, maker).call = self.call
+                assert isinstance(maker, CallNode)
+                maker.derivation, maker.kept = Derivation(self, sorted(grad), targets), self.kept
         else:
             given = map(np.asarray, cotangents + lives)
             results = run_program(function.executable, [*self.arrays, *given])
@@ -212,20 +221,6 @@ class _ProgramNode(MultiOutputNode):
         for position, live in zip(backward.with_mask, results[len(targets) :]):
             grads[position] = Masked(grads[position], Mask.of(live))
         return grads
-
-    def check_observable(self, position: int, roots: Sequence[Node]) -> None:
-        outputs = self.function.program.outputs
-        others = [
-            outputs[node.position]
-            for node in ancestors(roots, self.serial)
-            if isinstance(node, OutputNode) and node.edges[0] is self and node.position != position
-        ]
-        if others and ops_between(others, [outputs[position]])[1]:
-            raise ConversionError(
-                "this needs the gradient of one result of a compiled function, from which "
-                "another of its results was computed inside it",
-                hint="call grad() or register the hook inside the function, or split it in two",
-            )
 
     def release(self) -> None:
         self.arrays = None

@@ -27,7 +27,7 @@ def as_tensor(x: Any) -> Tensor:
     if type(x) is Tensor:
         return x
     if isinstance(x, TracedNumber):
-        return promote(x)[0]
+        return promote(x)[0] if x._numpy_dtype is None else convert(x, x._numpy_dtype)
     if isinstance(x, Tensor):
         return x
     if not isinstance(x, (*_SCALARS, np.ndarray, list, tuple, range)):

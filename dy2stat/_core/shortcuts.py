@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.graph.accumulation import edge_to
-from dy2stat._core.graph.node import stamp_of
 from dy2stat._core.graph.op_node import OpNode, needs_of
 from dy2stat._core.state import state
-from dy2stat._core.tensor import Tensor, wrap
+from dy2stat._core.tensor import Tensor, stamp_of, wrap
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Attrs, Primitive, quiet_context
 from dy2stat.program.types import FLOAT32, FLOAT64

@@ -3,17 +3,17 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from dy2stat._core.tracing import Trace
+from typing import Any
 
 
 class _State(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
-        # While this is set, every op on a tensor joins the trace's program instead of running.
-        self.trace: Trace | None = None
+        # While this is set, every op on a tensor joins its program instead of running. It is a
+        # `Trace`, a class that is built on this module and so cannot be named here.
+        self.trace: Any = None
+        # While this is set, ops run, but the user's code is still converted: see `Rerun`.
+        self.rerun: Any = None
 
 
 state = _State()
@@ -26,6 +26,16 @@ def recording(enabled: bool) -> Iterator[None]:
         yield
     finally:
         state.grad_enabled = previous
+
+
+@contextmanager
+def eagerly() -> Iterator[None]:
+    """Around code that is to run as plain Python on real tensors, in the middle of a trace."""
+    trace, rerun, state.trace, state.rerun = state.trace, state.rerun, None, None
+    try:
+        yield
+    finally:
+        state.trace, state.rerun = trace, rerun
 
 
 @contextmanager
@@ -42,6 +52,5 @@ def at_once() -> Iterator[None]:
 
 def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call code that may be the user's: a trace converts it first."""
-    if state.trace is None:
-        return function(*args, **kwargs)
-    return state.trace.call(function, *args, **kwargs)
+    caller = state.trace or state.rerun
+    return function(*args, **kwargs) if caller is None else caller.call(function, *args, **kwargs)

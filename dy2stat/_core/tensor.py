@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 from dy2stat._core.dtypes import as_dtype, default_float
+from dy2stat._core.graph.node import Node
 from dy2stat._core.state import state
 from dy2stat.program.types import FLOAT64, Array, DType
-
-if TYPE_CHECKING:
-    from dy2stat._core.graph.node import Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,13 +40,14 @@ class Tensor:
     # an array (a graph node, a gradient, an earlier result) may keep it without a copy.
     __slots__ = ("__dict__", "__weakref__", "_data", "_node", "_stamp", "_stopped")
     _data: Array
-    _node: "Node | None"
+    _node: Node | None
     _stopped: bool
     _stamp: list[int] | None  # when it was last written, shared with the nodes that saved it
     _grad: "Tensor | None" = None
     _view: Any = None  # see writes.py
     _views: Any = None
     _name = ""
+    _keeps: object = None  # what must live as long as the graph of a program that reads this
 
     __array_priority__ = 100  # so that `array * tensor` is a tensor
 
@@ -153,7 +152,7 @@ class Tensor:
         def __float__(self) -> float: ...
 
 
-def wrap(array: Array, node: "Node | None" = None) -> Tensor:
+def wrap(array: Array, node: Node | None = None) -> Tensor:
     """A tensor on an array that nobody will write to, tracked if a node made it."""
     tensor = _new(Tensor)
     tensor._data = array
@@ -164,6 +163,12 @@ def wrap(array: Array, node: "Node | None" = None) -> Tensor:
 
 
 _new = object.__new__
+
+
+def stamp_of(tensor: Tensor) -> list[int]:
+    if tensor._stamp is None:
+        tensor._stamp = [0]
+    return tensor._stamp
 
 
 def as_supported_array(value: Any) -> Array:

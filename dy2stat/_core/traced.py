@@ -70,6 +70,9 @@ class TracedNumber(TracedTensor):
     Among themselves these follow Python's arithmetic; beside a tensor they take its float type.
     """
 
+    _numpy_dtype: DType | None = None
+    """Set if it stands for a numpy scalar, which has a dtype of its own."""
+
     def __hash__(self) -> int:
         raise ConversionError(
             "a number that depends on a tensor cannot be a key or a member of a set",

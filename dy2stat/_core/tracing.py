@@ -5,19 +5,31 @@ Tensors from outside are never touched: each gets a stand-in, which is an input 
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from dy2stat._core.dispatch import named
-from dy2stat._core.state import recording, state
-from dy2stat._core.tensor import Shape, Tensor
+from dy2stat._core.state import eagerly, recording, state
+from dy2stat._core.tensor import Shape, Tensor, wrap
 from dy2stat._core.traced import Symbol, TracedNumber, TracedTensor, tracked_symbol
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import check_hidden_paths, in_cheapest_mode
+from dy2stat.program.gradients.reverse import HookRunner
 from dy2stat.program.ir import Builder, Program, Value, current_builder, emit, literal
 from dy2stat.program.location import ConversionError
 from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.regions import custom_vjp
 from dy2stat.program.types import COUNT, INT64, Array, TensorType, type_of
+
+T = TypeVar("T")
+
+
+class DataNeeded(ConversionError):
+    def __init__(self, operation: str) -> None:
+        super().__init__(
+            f"{operation} needs the data of a tensor, which does not exist until the call runs",
+            hint="keep computing with tensors, and do this outside the compiled function",
+        )
+        self.operation = operation
 
 
 class Input(NamedTuple):
@@ -101,6 +113,9 @@ class Trace:
             hint="make it outside the compiled function, as in the layer's __init__",
         )
 
+    def has_stand_in(self, tensor: Tensor) -> bool:
+        return tensor in self._stand_ins
+
     def outside(self, stand_in: TracedTensor) -> Tensor | None:
         return self._outside.get(stand_in)
 
@@ -110,8 +125,13 @@ class Trace:
     def check_query(self, outputs: Sequence[Value], targets: Sequence[Value]) -> None:
         """Refuse a gradient that the program would get wrong."""
 
-    def check_hook(self, value: Value) -> None:
-        """Refuse a hook that would see only a part of its tensor's gradient."""
+    def may_lack_history(self, outputs: Sequence[Value]) -> bool:
+        """Whether a gradient that finds no path may find one when its loop is traced again."""
+        return False
+
+    def hook_runners(self, on_leaves: bool) -> dict[Value, HookRunner]:
+        """The hooks that a gradient must run, besides those that are ops of the program."""
+        return {}
 
     # Ops
 
@@ -168,11 +188,14 @@ class Trace:
     def read(self, tensor: Tensor, operation: str) -> Array:
         array = self.stand_in(tensor)._symbol.value.constant
         if array is None:
-            raise ConversionError(
-                f"{operation} needs the data of a tensor, which does not exist until the call runs",
-                hint="keep computing with tensors, and do this outside the compiled function",
-            )
+            raise DataNeeded(operation)
         return array
+
+    def in_python(self, method: Callable[..., Any], tensor: Tensor, *args: Any) -> Any:
+        """Call a method, such as `numpy`, that hands a tensor's data to Python."""
+        array = self.read(tensor, f"{method.__name__}()")
+        with eagerly():
+            return method(wrap(array), *args)
 
     def raise_if(self, failed: Tensor, error: Exception) -> None:
         """Raise a builtin exception at run time, if a bool scalar is true."""
@@ -224,7 +247,23 @@ class Trace:
 
     def write_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
         self.read_grad(tensor)
-        self.store(self.stand_in(tensor), "_grad", None if grad is None else self.stand_in(grad))
+        held = self.stand_in(grad) if isinstance(grad, Tensor) else grad
+        self.store(self.stand_in(tensor), "_grad", held)
+
+    # A gradient that the path taken may leave as None
+
+    def if_reached(self, reached: Value, grad: Tensor) -> Any:
+        """What stands for `grad` if a bool scalar is true, and otherwise for None."""
+        raise ConversionError(
+            "the path taken decides whether backward() gives a tensor a gradient",
+            hint="use static.gradients, which gives zeros",
+        )
+
+    def with_grad(self, tensor: Tensor, use: Callable[[Tensor | None], T]) -> T:
+        return use(self.read_grad(tensor))
+
+    def dense_grad(self, tensor: Tensor) -> Tensor | None:
+        return self.read_grad(tensor)
 
     def gradients_to_apply(
         self, loss: Tensor, parameters: Sequence[Tensor], skipped: Collection[Tensor]
@@ -236,6 +275,12 @@ class Trace:
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
+
+    def call_whole(
+        self, function: Any, attempt: Callable[[], T], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> T:
+        """`attempt()` traces a call. If that is refused, Python may run all of the function."""
+        return attempt()
 
     @contextmanager
     def deferred(self, what: str) -> Iterator[None]:

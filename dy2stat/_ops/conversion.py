@@ -125,13 +125,13 @@ def __contains__(x: Tensor, value: TensorLike) -> bool:
 @tensor_method
 def numpy(x: Tensor) -> Array:
     """A copy of the elements as a numpy array."""
-    return np.array(x._read("numpy()"), order="C")
+    return np.array(x._data, order="C") if state.trace is None else state.trace.in_python(numpy, x)
 
 
 @method
 def tolist(x: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
-    return x._read("tolist()").tolist()
+    return x._data.tolist() if state.trace is None else state.trace.in_python(tolist, x)
 
 
 def _only_element(x: Tensor, operation: str) -> Any:
@@ -144,7 +144,9 @@ def _only_element(x: Tensor, operation: str) -> Any:
 @tensor_method
 def item(x: Tensor, *position: int) -> Any:
     """The only element as a Python number; or the one at a flat position or at coordinates."""
-    return x._read("item()").item(*position) if position else _only_element(x, "item()")
+    if state.trace is not None:
+        return state.trace.in_python(item, x, *position)
+    return x._data.item(*position) if position else _only_element(x, "item()")
 
 
 @tensor_method

@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from dy2stat._core import writes
 from dy2stat._core.dispatch import apply, constant, sizes
 from dy2stat._core.dtypes import DTypeLike, default_float
 from dy2stat._core.promotion import as_tensor, convert, result_dtype
-from dy2stat._core.state import at_once
+from dy2stat._core.state import at_once, state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._ops.arguments import (
     Scalar,
@@ -47,7 +47,39 @@ def _key_for(seed: int) -> Array:
 
 
 generator_key = wrap(_key_for(int.from_bytes(os.urandom(8))))
-_drawing = threading.Lock()
+_lease = threading.RLock()
+
+Run = Callable[[Sequence[Tensor]], list[Tensor]]
+
+
+def with_leased_key(run: Run, position: int) -> Run:
+    """For a program that reads the generator's key, and gives the next as result `position`.
+
+    One thread at a time draws from that key. Others do not wait: they start from a random one.
+    """
+
+    def leased(tensors: Sequence[Tensor]) -> list[Tensor]:
+        is_ours = _lease.acquire(blocking=False)
+        try:
+            if not is_ours:
+                fresh = wrap(_key_for(int.from_bytes(os.urandom(8))))
+                tensors = [fresh if x is generator_key else x for x in tensors]
+            results = run(tensors)
+            generator_key._data = results[position]._data
+            return results
+        finally:
+            if is_ours:
+                _lease.release()
+
+    return leased
+
+
+def _advance(keys: Sequence[Tensor]) -> list[Tensor]:
+    key = prim.copy(keys[0])
+    return [key, prim.add(key, 1)]
+
+
+_next_key = with_leased_key(_advance, 1)
 
 
 @at_once()
@@ -74,10 +106,11 @@ def _fractions(shape: tuple[Size, ...], dtype: DType, seed: int = 0) -> Tensor:
         raise invalid(f"draws floats, not {dtype}", TypeError)
     if seed:
         key = constant(_key_for(seed))
+    elif state.trace is None:
+        key, _ = _next_key([generator_key])
     else:
-        with _drawing:
-            key = prim.copy(generator_key)
-            writes.overwrite(generator_key, prim.add(key, 1))
+        key, following = _advance([generator_key])
+        writes.overwrite(generator_key, following)
     return apply(prim.random, key, sizes=shape, dtype=FLOAT64 if dtype == FLOAT64 else FLOAT32)
 
 

@@ -1,6 +1,7 @@
 """What a function that is not converted may touch, as far as its bytecode tells."""
 
 import dis
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
@@ -24,6 +25,9 @@ class Mentions:
     strings: list[str] = field(default_factory=list)
     stored_cells: set[str] = field(default_factory=set)
     stores_globals: bool = False
+    global_uses: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """For each global, how it is used: "called", as the "base" of an attribute, or as a "value"."""
+    has_class_body: bool = False
     reflects: bool = False
     """Whether it may reach an attribute that it does not name."""
     catches: bool = False
@@ -45,6 +49,8 @@ def mentions_of(code: CodeType) -> Mentions:
             elif step.opname.endswith("_GLOBAL") or step.opname == "LOAD_NAME":
                 found.globals.append(step.argval)
                 found.stores_globals |= not step.opname.startswith("LOAD")
+                found.has_class_body |= step.opname == "LOAD_NAME"
+                found.global_uses[step.argval].add(_use_of_global(step, steps[position + 1]))
             elif step.opname == "MATCH_CLASS":
                 found.reflects = True
                 found.attributes.add("__match_args__")
@@ -55,6 +61,13 @@ def mentions_of(code: CodeType) -> Mentions:
             elif step.opname == "PUSH_EXC_INFO":
                 found.catches = True
     return found
+
+
+def _use_of_global(load: dis.Instruction, following: dis.Instruction) -> str:
+    if following.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        return "base"
+    # The low bit of the argument pushes the NULL that a call needs.
+    return "called" if load.opname == "LOAD_GLOBAL" and (load.arg or 0) & 1 else "value"
 
 
 def _strings_in(constant: object) -> Iterator[str]:

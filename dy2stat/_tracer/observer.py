@@ -13,8 +13,9 @@ from typing import Any
 
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
-from dy2stat._tracer.library import CONVERTING, is_users
 from dy2stat._tracer.operators.branches import defined
+from dy2stat._tracer.policy import is_users
+from dy2stat._tracer.policy.marks import CONVERTING
 from dy2stat._tracer.state.attributes import (
     guard_attribute,
     guard_class_attribute,
@@ -28,7 +29,7 @@ from dy2stat._tracer.state.session import Session
 _BINARY = "add sub mul truediv floordiv mod divmod pow matmul and or xor lshift rshift"
 _OTHERS = """neg pos abs invert lt le gt ge eq ne round floor ceil trunc bool int float complex
     index array str repr format bytes len iter next reversed contains getitem missing enter exit
-    copy deepcopy instancecheck subclasscheck"""
+    call copy deepcopy instancecheck subclasscheck"""
 _IMPLICIT_METHODS = {
     *(f"__{side}{name}__" for name in _BINARY.split() for side in ("", "r", "i")),
     *(f"__{name}__" for name in _OTHERS.split()),
@@ -75,12 +76,18 @@ class Observer:
         def method(*args: Any, **kwargs: Any) -> Any:
             if state.trace is not self._session or self._is_busy:
                 return original(*args, **kwargs)
-            return self._session.call(original, *args, **kwargs)
+            return self._call(original, *args, **kwargs)
 
         if isinstance(original, FunctionType) and is_users(original):
             setattr(method, CONVERTING, True)
             guard_class_attribute(self._session, (kind,), name)
             self._replace(Member(kind, name), method)
+
+    def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = self._session.call(function, *args, **kwargs)
+        for include in self._session.unconverted[-1:]:  # That code may go on to read the result.
+            include(result)
+        return result
 
     def _report_reads(self, kind: Any) -> None:
         def get(owner: Any, name: str) -> Any:
@@ -129,5 +136,5 @@ class Observer:
                 note_contents(session, value, at_once=True)
         function = getattr(value, "__func__", None) if type(value) is MethodType else value
         if type(function) is FunctionType and is_users(function):
-            return functools.partial(session.call, value)
+            return functools.partial(self._call, value)
         return defined(value, AttributeError)

@@ -2,22 +2,31 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from dy2stat._core.tensor import Tensor
-from dy2stat._tracer import operators
+from dy2stat._tracer import hooks, operators
+from dy2stat._tracer.callbacks.recording import record_call, traced_if_possible
+from dy2stat._tracer.callbacks.request import Request
 from dy2stat._tracer.merging.padding import drop_needless_checks
 from dy2stat._tracer.merging.raising import defer
+from dy2stat._tracer.merging.values import Choice, TracedHandle
 from dy2stat._tracer.observer import Observer
+from dy2stat._tracer.operators import arrays, numbers
 from dy2stat._tracer.operators.branches import dispatch
-from dy2stat._tracer.state.aliases import variables_in_use
-from dy2stat._tracer.state.places import TensorState
+from dy2stat._tracer.operators.opaque import call_python
+from dy2stat._tracer.state.records import Callbacks, Strategy
 from dy2stat._tracer.state.session import Session
+from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import ops_between
-from dy2stat.program.ir import Program, Value, current_builder
+from dy2stat.program.gradients.reverse import HookRunner
+from dy2stat.program.ir import Op, Program, Value
 from dy2stat.program.location import ConversionError
+from dy2stat.program.types import INT64
+
+T = TypeVar("T")
 
 
 class _Lock:
@@ -36,8 +45,9 @@ TRACING = _Lock()
 
 
 class Tracer(Session):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, strategy: Strategy, python: Callbacks) -> None:
         super().__init__(name)
+        self.strategy, self.python = strategy, python
         self._observer = Observer(self)
 
     @contextmanager
@@ -50,6 +60,9 @@ class Tracer(Session):
             self._observer.close()
             self.journal.undo()
 
+    def converts(self) -> bool:
+        return True
+
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return operators.call(function)(*args, **kwargs)
 
@@ -60,20 +73,77 @@ class Tracer(Session):
         defer(self, error, self.cut(failed))
 
     def check_query(self, outputs: Sequence[Value], targets: Sequence[Value]) -> None:
-        for target in filter(self.taken_from.__contains__, targets):
-            others = _same_tensors(self.taken_from[target])
+        for target in filter(self.stacks.taken_from.__contains__, targets):
+            others = _same_tensors(self.stacks.taken_from[target])
             if ops_between(outputs, others, frozenset([target]))[1]:
                 raise ConversionError(
                     "an input of this grad() is an item of a list whose length a tensor decides",
                     hint="call grad() inside the loop that builds the list",
                 )
 
-    def check_hook(self, value: Value) -> None:
-        if value in self.taken_from:
+    def may_lack_history(self, outputs: Sequence[Value]) -> bool:
+        drafts = [
+            loop
+            for loop in self.iteration.loops
+            if loop.is_draft and ops_between(outputs, loop.body.params)[1]
+        ]
+        for loop in drafts:
+            loop.has_guessed = True
+        return bool(drafts)
+
+    def call_python(self, request: Request) -> Any:
+        return record_call(self, request)
+
+    def traced_if_possible(
+        self, key: Hashable, attempt: Callable[[], T], whole: Request, may_call: bool = False
+    ) -> T:
+        return traced_if_possible(self, key, attempt, whole, may_call)
+
+    def in_python(self, method: Callable[..., Any], tensor: Tensor, *args: Any) -> Any:
+        if self.stand_in(tensor)._symbol.value.constant is not None:
+            return super().in_python(method, tensor, *args)
+        if method.__name__ == "item" and not args:
+            return numbers.item(tensor)
+        array = arrays.array_of(tensor, "numpy") if method.__name__ == "numpy" else None
+        return call_python(method, [prim.detach(tensor), *args]) if array is None else array
+
+    def register_hook(self, tensor: Tensor, hook: Callable[[Tensor], Any]) -> TracedHandle:
+        return hooks.register(self, tensor, hook)
+
+    def hook_runners(self, on_leaves: bool) -> dict[Value, HookRunner]:
+        return hooks.runners(self, on_leaves)
+
+    def seal_hooks(self) -> list[Op]:
+        return hooks.seal_block(self)
+
+    def if_reached(self, reached: Value, grad: Tensor) -> Any:
+        self.has_merged = True
+        return Choice(prim.cast(reached, dtype=INT64), [None, grad], "this gradient")
+
+    def read_grad(self, tensor: Tensor) -> Any:
+        grad: Any = super().read_grad(tensor)
+        if not isinstance(grad, Tensor | Choice | None):
             raise ConversionError(
-                "this hook is on an item of a list whose length a tensor decides",
-                hint="register it before the tensor goes into the list",
+                "a tensor decides which gradient this tensor has",
+                hint="read `.grad` inside the branch or the loop",
             )
+        return grad
+
+    def write_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
+        target = self.stand_in(tensor)
+        if not isinstance(target._grad, Tensor | None):
+            self.store(target, "_grad", None)
+        super().write_grad(tensor, grad)
+
+    def dense_grad(self, tensor: Tensor) -> Tensor | None:
+        grad: Any = self.read_grad(tensor)
+        options = grad.options if type(grad) is Choice else [grad]
+        return next((option for option in options if option is not None), None)
+
+    def with_grad(self, tensor: Tensor, use: Callable[[Any], T]) -> T:
+        grad: Any = self.read_grad(tensor)
+        result: T = dispatch(grad, use) if type(grad) is Choice else use(grad)
+        return result
 
     def finish(self, outputs: Sequence[Value]) -> Program:
         self.program.body.results = list(outputs)
@@ -85,20 +155,14 @@ class Tracer(Session):
 
     @contextmanager
     def deferred(self, what: str) -> Iterator[None]:
-        self.journal.open()
-        try:
+        with self.journal.scratch():
             with super().deferred(what):
                 yield
-            rule = current_builder().block
-            for place in self.changes(variables_in_use()):
-                if isinstance(place, TensorState) and self.home_of(place.owner) is rule:
-                    continue
+            for place in self.changes_of_rule(()):
                 raise ConversionError(
-                    f"{what} changes {place.label}, which a compiled gradient cannot do",
+                    f"{what} changes {place.label}, which a saved gradient cannot do",
                     hint="return the value from the function, or use grad() to look at it",
                 )
-        finally:
-            self.journal.undo()
 
 
 def _same_tensors(stack: Value) -> list[Value]:

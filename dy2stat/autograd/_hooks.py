@@ -1,5 +1,6 @@
 """The Tensor methods that watch, change and clear gradients."""
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -22,23 +23,17 @@ def _refuse(what: str) -> NoReturn:
     )
 
 
-class _CompiledHookHandle(HookHandle):
-    def remove(self) -> bool:
-        _refuse("removing a hook")
-
-
 @tensor_method
 def register_hook(self: Tensor, hook: Callable[[Tensor], Any]) -> HookHandle:
     """Call `hook(grad)` with this tensor's summed gradient. A tensor it returns replaces that."""
     if self.stop_gradient or self.dtype.kind != "f":
         raise RuntimeError("register_hook: this tensor takes no gradient; set stop_gradient=False")
     if state.trace is not None:
-        from dy2stat.autograd._traced import traced_hook  # eager mode needs no compiler
-
-        traced_hook(state.trace, self, hook)
-        return _CompiledHookHandle(Hooks())
+        handle: HookHandle = state.trace.register_hook(self, hook)
+        return handle
     node = edge_to(self)
     assert node is not None
+    node.prepare_for_hook()
     if node.hooks is None:
         node.hooks = Hooks()
     return node.hooks.add(hook)
@@ -63,7 +58,8 @@ def retain_grads(self: Tensor) -> None:
     if self.is_leaf or self.stop_gradient:
         return
     if state.trace is not None:
-        _refuse("retain_grads()")
+        register_hook(self, functools.partial(_keep_gradient, self))
+        return
     reference = weakref.ref(self)
 
     def keep(grad: Tensor) -> None:
@@ -71,6 +67,10 @@ def retain_grads(self: Tensor) -> None:
             tensor._grad = wrap(grad._data)
 
     register_hook(self, keep)
+
+
+def _keep_gradient(tensor: Tensor, grad: Tensor) -> None:
+    tensor.grad = grad.detach()
 
 
 @tensor_method
@@ -81,14 +81,29 @@ def clear_gradient(self: Tensor, set_to_zero: bool = True) -> None:
             like = self._data
             self._grad = wrap(np.zeros(like.shape, like.dtype)) if set_to_zero else None
     elif self.grad is not None:
-        zero = np.zeros((), self.dtype)
-        self.grad = apply(prim.broadcast, zero, sizes=sizes(self)) if set_to_zero else None
+        zeros = _zeros(self) if set_to_zero else None
+        cleared = state.trace.with_grad(self, lambda grad: None if grad is None else zeros)
+        state.trace.write_grad(self, cleared)
 
 
 tensor_method(clear_gradient, "clear_grad")
 
 
+def _zeros(tensor: Tensor) -> Tensor:
+    return apply(prim.broadcast, np.zeros((), tensor.dtype), sizes=sizes(tensor))
+
+
+def dense_grad(tensor: Tensor) -> Any:
+    """`tensor.grad`, but zeros where the path that a compiled call takes makes that None."""
+    return tensor._grad if state.trace is None else state.trace.dense_grad(tensor)
+
+
+def if_it_has_grad(tensor: Tensor, act: Callable[[], None]) -> None:
+    """Under a trace: act on those paths on which the tensor's `.grad` is not None."""
+    state.trace.with_grad(tensor, lambda grad: None if grad is None else act())
+
+
 @tensor_method
 def gradient(self: Tensor) -> Array | None:
     """`.grad` as a numpy array, or None."""
-    return None if self.grad is None else np.array(self.grad._read("gradient()"))
+    return None if self.grad is None else self.grad.numpy()

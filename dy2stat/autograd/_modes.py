@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any
 
-from dy2stat._core.state import recording, state
+from dy2stat._core.state import call_user, recording, state
 
 
 class _Outer(threading.local):
@@ -35,9 +35,7 @@ class _GradMode:
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
             with recording(self._enabled):
-                if state.trace is not None:
-                    return state.trace.call(function, *args, **kwargs)
-                return function(*args, **kwargs)
+                return call_user(function, *args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             generator, sent = function(*args, **kwargs), None

@@ -7,20 +7,11 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.graph.accumulation import edge_to
-from dy2stat._core.graph.node import (
-    Cotangents,
-    Edges,
-    Gradient,
-    MultiOutputNode,
-    Node,
-    as_tensor,
-    check_unwritten,
-    checked_gradient,
-    released_error,
-    stamp_of,
-)
-from dy2stat._core.state import recording, state
-from dy2stat._core.tensor import Tensor, wrap
+from dy2stat._core.graph.cotangents import as_tensor, checked_gradient
+from dy2stat._core.graph.node import Edges, Gradient, Node, check_unwritten, released_error
+from dy2stat._core.graph.outputs import Cotangents, MultiOutputNode
+from dy2stat._core.state import call_user, recording, state
+from dy2stat._core.tensor import Tensor, stamp_of, wrap
 from dy2stat._core.traced import TracedTensor, tracked_symbol
 from dy2stat._core.tracing import Trace
 from dy2stat.autograd._traced import gradient_value
@@ -67,21 +58,24 @@ class PyLayer:
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward` unrecorded, and record `backward` as its derivative."""
-        context, trace = PyLayerContext(), state.trace
-        inputs = _tensors([*args, *kwargs.values()])
-        with recording(False):
-            if trace is None:
-                returned = cls.forward(context, *args, **kwargs)
-            else:
-                returned = trace.call(cls.forward, context, *args, **kwargs)
-        if not state.grad_enabled or all(x.stop_gradient for x in inputs):
-            return returned
-        outputs = _tensors([returned])
-        if trace is None:
-            results = _PyLayerNode(cls, context, inputs, outputs).results()
-        else:
-            results = _traced_results(trace, cls, context, inputs, outputs)
-        return _with_tensors(returned, iter(results))
+        caller = state.trace or state.rerun
+        if caller is None:
+            return _applied(cls, args, kwargs)
+        return caller.call_whole(cls.apply, lambda: _applied(cls, args, kwargs), args, kwargs)
+
+
+def _applied(layer: type[PyLayer], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    context, inputs = PyLayerContext(), _tensors([*args, *kwargs.values()])
+    with recording(False):
+        returned = call_user(layer.forward, context, *args, **kwargs)
+    if not state.grad_enabled or all(x.stop_gradient for x in inputs):
+        return returned
+    outputs = _tensors([returned])
+    if state.trace is None:
+        results = _PyLayerNode(layer, context, inputs, outputs).results()
+    else:
+        results = _traced_results(state.trace, layer, context, inputs, outputs)
+    return _with_tensors(returned, iter(results))
 
 
 def _tensors(items: Sequence[Any]) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """`grad`, `backward` and hooks under a trace, where they append to the Program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from dy2stat._core.graph.accumulation import AccumulationNode
@@ -8,17 +8,18 @@ from dy2stat._core.graph.traversal import ancestors
 from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
-from dy2stat._core.traced import Symbol, TracedTensor, tracked_symbol
+from dy2stat._core.traced import Symbol, TracedTensor
 from dy2stat._core.tracing import Trace
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
+from dy2stat.program.gradients.companions import link_companions
 from dy2stat.program.gradients.dependence import depends_on_every_path
 from dy2stat.program.gradients.hidden_paths import check_companions
-from dy2stat.program.gradients.reached_inputs import is_reached
+from dy2stat.program.gradients.reached_inputs import are_reached
 from dy2stat.program.gradients.reverse import before_hooks
 from dy2stat.program.ir import Value, current_builder
-from dy2stat.program.location import ConversionError, user_location
-from dy2stat.program.regions import Replay, custom_vjp
+from dy2stat.program.location import ConversionError
+from dy2stat.program.regions import zeros_like
 from dy2stat.program.types import may_equal
 
 
@@ -32,7 +33,9 @@ def traced_grad(
     allow_unused: bool,
 ) -> list[Tensor | None]:
     grads: list[Tensor | None] = []
-    for tensor, value in zip(inputs, _gradients(trace, outputs, inputs, cotangents, blocked)):
+    for tensor, value in zip(
+        inputs, _gradients(trace, outputs, inputs, cotangents, blocked, False)
+    ):
         if value is None:
             _check_unreached(trace, tensor)
             target = _target(trace, tensor)
@@ -55,7 +58,7 @@ def reached_on_this_path(
     constants = [_value(trace, x) for x in blocked]
     if depends_on_every_path(values, target, constants):
         return None
-    return is_reached(values, target, constants)
+    return are_reached(values, [target], constants)[0]
 
 
 def traced_backward(
@@ -67,20 +70,33 @@ def traced_backward(
     leaves = [leaf for leaf in trace.leaves if leaf._symbol.value.block in visible]
     outputs = [_value(trace, root) for root in roots]
     with recording(False):
-        for leaf, value in zip(leaves, _gradients(trace, roots, leaves, cotangents, ())):
-            if value is None:
-                continue
+        values = _gradients(trace, roots, leaves, cotangents, (), on_leaves=True)
+        grads = {leaf: value for leaf, value in zip(leaves, values) if value is not None}
+        for leaf in grads:
             _check_ends_here(trace, leaf)
-            if not leaf.is_leaf:
-                continue
-            grad: Tensor = TracedTensor(Symbol(prim.detach(value)))
-            if leaf.grad is None and not depends_on_every_path(outputs, _target(trace, leaf)):
-                raise ConversionError(
-                    f"the path taken decides whether backward() gives {leaf.name} a gradient",
-                    hint="give it a gradient of zeros before the first call, as clear_grad() "
-                    "leaves one, or call backward() outside the compiled function",
+        # A leaf without a gradient keeps None if the path taken does not reach it.
+        unsure = [
+            leaf
+            for leaf in grads
+            if leaf.is_leaf
+            and not isinstance(leaf.grad, Tensor)
+            and not depends_on_every_path(outputs, _target(trace, leaf))
+        ]
+        reached = dict(zip(unsure, are_reached(outputs, [_target(trace, x) for x in unsure])))
+        for leaf, value in grads.items():
+            if leaf.is_leaf:
+                _accumulate(
+                    trace, leaf, TracedTensor(Symbol(prim.detach(value))), reached.get(leaf)
                 )
-            trace.write_grad(leaf, grad if leaf.grad is None else leaf.grad + grad)
+
+
+def _accumulate(trace: Trace, leaf: Tensor, grad: Tensor, reached: Value | None) -> None:
+    def added_to(old: Tensor | None) -> Any:
+        if old is not None:
+            return old + grad
+        return grad if reached is None else trace.if_reached(reached, grad)
+
+    trace.write_grad(leaf, trace.with_grad(leaf, added_to))
 
 
 def _is_tracked(tensor: Tensor) -> bool:
@@ -101,6 +117,7 @@ def _gradients(
     inputs: Sequence[Tensor],
     cotangents: Sequence[Tensor | None],
     blocked: Sequence[Tensor],
+    on_leaves: bool,
 ) -> list[Value | None]:
     seeds = [(y, given) for y, given in zip(outputs, cotangents) if _is_tracked(y)]
     targets = [_value(trace, x) for x in inputs if _is_tracked(x)]
@@ -108,14 +125,15 @@ def _gradients(
         return [None] * len(inputs)
     constants = [_value(trace, x) for x in blocked]
     trace.check_query([_value(trace, y) for y, _ in seeds], [*targets, *constants])
-    grads = iter(
-        gradients(
-            [_value(trace, y) for y, _ in seeds],
-            targets,
-            [None if given is None else trace.operand(given) for _, given in seeds],
-            constants,
-        )
-    )
+    values = [_value(trace, y) for y, _ in seeds]
+    for target in targets:
+        values = link_companions(values, before_hooks(target))
+    weights = [None if given is None else trace.operand(given) for _, given in seeds]
+    found = gradients(values, targets, weights, constants, trace.hook_runners(on_leaves))
+    if any(grad is None for grad in found) and not on_leaves and trace.may_lack_history(values):
+        # In place, since this list is also the query's record of its results.
+        found[:] = [grad or prim.copy(zeros_like(x)) for grad, x in zip(found, targets)]
+    grads = iter(found)
     return [next(grads) if _is_tracked(x) else None for x in inputs]
 
 
@@ -144,57 +162,11 @@ def _check_ends_here(trace: Trace, leaf: TracedTensor) -> None:
             "this backward() goes on through ops that ran before the compiled function was called",
             hint="detach() that tensor, or call backward() outside the compiled function",
         )
-    if node.hooks or node.reduce_hooks:
+    if node.reduce_hooks or (node.hooks and trace.is_static_mode):
         raise ConversionError(
             f"this backward() would have to run the hooks of {leaf.name}",
             hint="call backward() outside the compiled function",
         )
-
-
-def traced_hook(trace: Trace, tensor: Tensor, hook: Callable[[Tensor], Any]) -> None:
-    target = trace.stand_in(tensor)
-    symbol = target._symbol
-    if symbol.is_leaf or trace.outside(target) is not None:
-        raise ConversionError(
-            "a hook on a leaf or an argument outlives the call, and would be added again each time",
-            hint="register it once, outside the compiled function",
-        )
-    block = current_builder().block
-    if symbol.value.block is not block or _is_used(symbol.value):
-        raise ConversionError(
-            "this hook is registered after its tensor was used, or in another block than made it",
-            hint="register it on the line after the one that computes the tensor",
-        )
-
-    def rule(_: list[Value], grads: list[Value]) -> list[Value | None]:
-        given = TracedTensor(tracked_symbol(grads[0]))
-        with trace.deferred("a hook"):
-            returned = trace.call(hook, given)
-            return [
-                gradient_value(trace, given if returned is None else returned, tensor, "a hook")
-            ]
-
-    # Hooks run in the order of registration, so each new one goes under those before it.
-    earlier = []
-    value = symbol.value
-    while (op := value.made_by(prim.custom_vjp)) and op.attrs["hook"]:
-        earlier.append(op)
-        value = op.operands[1]
-    trace.check_hook(value)
-    block.hooked.append((value, user_location()))
-    (value,) = custom_vjp([symbol.value], [value], rule, hook=True)
-    for op in reversed(earlier):
-        (value,) = Replay().custom_vjp(op, [value, value, *op.operands[2:]])
-    trace.store(target, "_symbol", symbol._replace(value=value))
-
-
-def _is_used(value: Value) -> bool:
-    for op in reversed(value.block.ops):
-        if op is value.producer:
-            break
-        if value in op.operands and op.primitive is not prim.detach:
-            return True
-    return False
 
 
 def gradient_value(trace: Trace, grad: object, like: Tensor, source: str) -> Value:

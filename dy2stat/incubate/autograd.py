@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dy2stat._core.state import recording, state
+from dy2stat._core.state import call_user, recording
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.creation import clone, zeros_like
 from dy2stat.autograd._grad import Tensors, grad
@@ -43,7 +43,7 @@ def _like(given: Any, tensors: list[Tensor]) -> Any:
 def _evaluated(func: Callable[..., Any], xs: Tensors) -> tuple[list[Tensor], Any]:
     # Copies, so that each argument's derivative is its own even if they depend on each other.
     inputs = [clone(x).requires_grad_() for x in _listed(xs)]
-    return inputs, func(*inputs) if state.trace is None else state.trace.call(func, *inputs)
+    return inputs, call_user(func, *inputs)
 
 
 def _pulled_back(ys: list[Tensor], xs: list[Tensor], seeds: Tensors | None) -> list[Tensor]:

@@ -1,11 +1,12 @@
 """The decorators."""
 
+import functools
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
 from dy2stat._core.state import state
-from dy2stat._tracer.library import NOT_TO_STATIC
+from dy2stat._tracer.policy.marks import CONSTANT, NOT_TO_STATIC
 from dy2stat.jit._function import Options, StaticFunction
 
 
@@ -45,7 +46,8 @@ def to_static(
 def not_to_static(func: Callable[..., Any] | None = None) -> Any:
     """Leave a function's code as it is when a compiled function calls it.
 
-    Its tensor ops still join the program, so it cannot branch or loop on a tensor.
+    Its tensor ops still join the program if they can. If it branches on a tensor, reads one's data
+    or calls a library, Python runs all of it on every call, and gradients flow through it.
     """
     if func is None:
         return not_to_static
@@ -54,6 +56,23 @@ def not_to_static(func: Callable[..., Any] | None = None) -> Any:
         raise TypeError(f"not_to_static takes a function or a method, not {func!r}")
     setattr(inner, NOT_TO_STATIC, True)
     return func
+
+
+def constant(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Vouch that a callable has no effect, and that its result depends on its arguments alone.
+
+    A compiled function then calls it once, while compiling, if no argument is a tensor or an opaque
+    object. Its result is a constant of the program, which can therefore be saved.
+    """
+    if not callable(func):
+        raise TypeError(f"constant takes a function, not {func!r}")
+
+    @functools.wraps(func, updated=())
+    def vouched(*args: Any, **kwargs: Any) -> Any:
+        return func(*args, **kwargs)
+
+    setattr(vouched, CONSTANT, True)
+    return vouched
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:

@@ -2,29 +2,33 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn, TypeVar, cast
 
 from dy2stat._core import dtypes
-from dy2stat._core.program_call import ProgramFunction
 from dy2stat._core.state import recording, state
-from dy2stat._core.tensor import Tensor, wrap
-from dy2stat._tracer.merging.forms import Form, Freezer, rebuild
+from dy2stat._core.tensor import Tensor
+from dy2stat._tracer.callbacks.lessons import Lessons, Retrace, Unlearnt
+from dy2stat._tracer.callbacks.log import CallLog
+from dy2stat._tracer.callbacks.steps import LoggedHost
+from dy2stat._tracer.merging.forms import Form, Freezer
 from dy2stat._tracer.merging.raising import defer, may_be_ours, traced_leaves, unexpected
+from dy2stat._tracer.state.records import Callbacks, Strategy
 from dy2stat._tracer.tracer import Tracer
+from dy2stat.executor.run import choose_backend
+from dy2stat.jit._entry import EAGER, Entry
 from dy2stat.jit._epilogue import Epilogue
 from dy2stat.jit._input_spec import InputSpec, described, map_nest
 from dy2stat.program.collector import collector_paused
-from dy2stat.program.location import ConversionError, Location, locate, user_location
+from dy2stat.program.gradients.split_rules import check_further_derivatives
+from dy2stat.program.host_calls import hosts_in
+from dy2stat.program.location import ConversionError, Location, user_location
 
-EAGER = object()
-"""What an entry returns for a call that is known not to convert."""
+T = TypeVar("T")
 
 OPAQUE = object()
 """Stands in a signature for an argument that is neither a tensor nor plain data."""
-
-_LONGEST_UNROLLED = 1000
 
 
 @dataclass
@@ -78,36 +82,25 @@ class Call:
         return map_nest(spec, self.args), map_nest(spec, self.kwargs)
 
 
-@dataclass(eq=False)
-class Entry:
-    call: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
-    """Checks the guards, and returns the result, a `Miss` or `EAGER`."""
-    signature: tuple[Any, Any]
-    compiled: ProgramFunction | None = None
-    refusal: ConversionError | None = None
-    may_be_mistake: bool = False
-    """Whether the trace failed in a way that eager mode may fail too."""
-    exceptions: dict[str, Form] = field(default_factory=dict)
-
-    def users_exception(self, error: Exception) -> BaseException:
-        """The exception that the user's `raise` made, for the builtin one that its op raised."""
-        site, arrays = vars(error).pop("raised_by", (None, ()))
-        if site not in self.exceptions:
-            return error
-        own: BaseException = rebuild(self.exceptions[site], map(wrap, arrays))
-        return locate(own, error.location) if hasattr(error, "location") else own
-
-
 @collector_paused()
-def compile_call(call: Call, backend: str | None, full_graph: bool) -> Entry:
+def compile_call(
+    call: Call, backend: str | None, full_graph: bool, log: CallLog, lessons: Lessons
+) -> Entry:
     """An entry for calls like this one. Without `full_graph` it may hold a refusal."""
-    signature, tracer = call.signature(), Tracer(call.location.function)
+    signature, backend = call.signature(), choose_backend(backend)
+    tracers: list[Tracer] = []
+
+    def new_tracer(strategy: Strategy) -> Tracer:
+        log.restart()
+        tracers[:] = [Tracer(call.location.function, strategy, Callbacks(log, lessons))]
+        return tracers[0]
+
     try:
-        return with_fewest_unrolled(tracer, lambda each: _entry(each, call, backend))
+        return until_traced(new_tracer, lambda tracer: _entry(tracer, call, backend, full_graph))
     except Exception as error:
-        if full_graph or tracer.is_deliberate(error):
+        if full_graph or tracers[0].exceptions.is_deliberate(error):
             raise
-        script = tracer.guards.script
+        script = tracers[0].guards.script
         script.cancel()
         script.do(f"return {script.constant(EAGER)}")
         cause = error if isinstance(error, ConversionError) else unexpected(error)
@@ -116,34 +109,82 @@ def compile_call(call: Call, backend: str | None, full_graph: bool) -> Entry:
         return Entry(script.compile(), signature, None, refusal, cause is not error)
 
 
-def with_fewest_unrolled(tracer: Tracer, attempt: Callable[[Tracer], Any]) -> Any:
-    """A Python range that a tensor may cut short becomes a loop, unless its body cannot."""
-    try:
-        return attempt(tracer)
-    except ConversionError:
-        if not tracer.has_rolled:
-            raise
-    unrolling = Tracer(tracer.program.name)
-    unrolling.unroll_limit = _LONGEST_UNROLLED
-    return attempt(unrolling)
+def until_traced(new_tracer: Callable[[Strategy], Tracer], trace: Callable[[Tracer], T]) -> T:
+    """Trace again after each lesson; and after a refusal, with each other strategy that matters."""
+    strategies = [Strategy()]
+    while True:
+        tracer = new_tracer(strategies[0])
+        try:
+            return trace(tracer)
+        except Retrace:
+            pass
+        except ConversionError:
+            if (failed := strategies.pop(0)) == Strategy():
+                strategies = [replace(failed, **{k: v}) for k, v in tracer.fallbacks.items()]
+            if not strategies:
+                raise
 
 
-def _entry(tracer: Tracer, call: Call, backend: str | None) -> Entry:
+def _entry(tracer: Tracer, call: Call, backend: str, full_graph: bool) -> Entry:
     script, was_recording = tracer.guards.script, state.grad_enabled
     with tracer.running(), recording(was_recording):
         admit_call(tracer, call)
         epilogue = Epilogue(tracer, call.location)
-        result, has_returned = run_converted(tracer, call)
-        returned = epilogue.render(epilogue.freeze(result), "the result")
-        if has_returned:
-            epilogue.add_writes()
+        try:
+            returned = _trace_call(tracer, call, epilogue)
+        except (Unlearnt, Exception) as error:
+            # What follows a call whose result is unknown may fail for that very reason.
+            if not tracer.python.has_unlearnt or isinstance(error, Retrace):
+                raise
+            script.drop_actions()
+            epilogue, backend = Epilogue(tracer, call.location), "interpreter"
+            returned = f"{script.constant(_failing(error))}()"
         if state.grad_enabled != was_recording:
             script.do(f"{script.constant(state)}.grad_enabled = {state.grad_enabled}")
             state.grad_enabled = was_recording
         compiled = epilogue.finish(returned, backend)
         tracer.guards.finish()
-    forms = {site: _stripped(form) for site, form in tracer.exceptions.items()}
-    return Entry(script.compile(), call.signature(), compiled, exceptions=forms)
+    if not full_graph:  # Eager mode can stand in now, but not in a later backward pass.
+        check_further_derivatives(compiled.program)
+    errors = tracer.exceptions
+    return Entry(
+        script.compile(),
+        call.signature(),
+        compiled,
+        users_raises={site for site, x in errors.forms.items() if errors.is_deliberate(x.value)},
+        exceptions={site: _stripped(form) for site, form in errors.forms.items()},
+        calls_python=script.calls_python,
+        callbacks={
+            "before the program": tracer.python.prelude,
+            "from the program": [cast(LoggedHost, x).key for x in hosts_in(compiled.program)],
+            "after the program": [site.key for site in epilogue.trailing],
+        },
+    )
+
+
+def _trace_call(tracer: Tracer, call: Call, epilogue: Epilogue) -> str:
+    """Returns the code for the result."""
+    result, has_returned = run_converted(tracer, call)
+    returned = epilogue.render(result, "the result")
+    if has_returned:
+        epilogue.add_writes()
+        epilogue.add_hooks()
+    return returned
+
+
+def _failing(error: BaseException) -> Callable[[], NoReturn]:
+    """The end of a program that is run only to learn, for the case that it learns nothing."""
+    cause = error if isinstance(error, ConversionError) else unexpected(error)
+    reason, location, hint = cause.reason, cause.location, cause.hint
+    is_refusal = cause is error
+
+    def fail() -> NoReturn:
+        # Any other error has eager mode repeat the call, and so raise it, if it is the user's.
+        raise (
+            ConversionError(reason, at=location, hint=hint) if is_refusal else RuntimeError(reason)
+        )
+
+    return fail
 
 
 def _stripped(form: Form) -> Form:
@@ -188,17 +229,17 @@ def run_converted(tracer: Tracer, call: Call) -> tuple[Any, bool]:
     except ConversionError:
         raise
     except Exception as error:
-        if tracer.refusal is not None:
-            raise tracer.refusal from None
+        if tracer.exceptions.refusal is not None:
+            raise tracer.exceptions.refusal from None
         if may_be_ours(tracer, error):
             raise unexpected(error) from error
-        if not tracer.is_deliberate(error):
+        if not tracer.exceptions.is_deliberate(error):
             raise
         is_early = any(op.has_effect for op in tracer.program.body.ops)
         if not is_early and not traced_leaves(Freezer(tracer)(error)):
             raise
         defer(tracer, error)
         return None, False
-    if tracer.refusal is not None:
-        raise tracer.refusal
+    if tracer.exceptions.refusal is not None:
+        raise tracer.exceptions.refusal
     return result, True

@@ -9,11 +9,14 @@ import numpy as np
 
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
+from dy2stat._tracer.callbacks.lessons import Lessons
 from dy2stat._tracer.merging.forms import Form, Freezer, Leaf, Stack, Tree, Union, describe
+from dy2stat._tracer.merging.live import Live
 from dy2stat._tracer.merging.values import Text
 from dy2stat._tracer.state.places import TensorState
+from dy2stat._tracer.state.records import Callbacks
 from dy2stat._tracer.tracer import TRACING, Tracer
-from dy2stat.jit._compile import OPAQUE, Call, admit_call, run_converted, with_fewest_unrolled
+from dy2stat.jit._compile import OPAQUE, Call, admit_call, run_converted, until_traced
 from dy2stat.jit._epilogue import Epilogue
 from dy2stat.jit._errors import without_our_frames
 from dy2stat.jit._function import StaticFunction
@@ -112,15 +115,15 @@ def _export(target: Any, specs: tuple[Any, ...], all_trainable: bool) -> Exporte
         return value
 
     call = Call(target, map_nest(make, specs), {}, specs)
-    name = call.location.function
-    exported: Exported = with_fewest_unrolled(
-        Tracer(name), lambda each: _trace(each, call, all_trainable)
+    name, lessons = call.location.function, Lessons()
+    return until_traced(
+        lambda strategy: Tracer(name, strategy, Callbacks(None, lessons)),
+        lambda tracer: _trace(tracer, call, all_trainable),
     )
-    return exported
 
 
 def _trace(tracer: Tracer, call: Call, all_trainable: bool) -> Exported:
-    tracer.trains_frozen = all_trainable
+    tracer.tensors.trains_frozen = all_trainable
     typed = call.typed_tensors()
     with tracer.running(), recording(True):
         admit_call(tracer, call)
@@ -128,6 +131,7 @@ def _trace(tracer: Tracer, call: Call, all_trainable: bool) -> Exported:
         epilogue = Epilogue(tracer, call.location)
         outputs = _output_nest(epilogue, Freezer(tracer)(result), call)
         epilogue.add_tensor_writes()
+        epilogue.add_hooks()
         _check_forgets_nothing(tracer, call)
         program = tracer.finish(epilogue.outputs)
     tensors = [given.tensor for given in tracer.inputs if given.tensor is not None]
@@ -200,7 +204,7 @@ def _output_nest(
         if issubclass(layout.kind, list | tuple):
             return {"list" if issubclass(layout.kind, list) else "tuple": parts}
         keys = layout.fields if layout.keys is None else layout.keys
-        if layout.kind is not Text and all(isinstance(key, SCALARS) for key in keys):
+        if layout.kind not in (Text, Live) and all(isinstance(key, SCALARS) for key in keys):
             return {"dict": [[key, part] for key, part in zip(keys, parts)]}
     value = form.value.item() if isinstance(form.value, np.generic) else form.value
     if type(value) in SCALARS:

@@ -12,11 +12,15 @@ from typing import Any, ClassVar
 
 from dy2stat._core.program_call import ProgramFunction
 from dy2stat._core.state import state
+from dy2stat._tracer.callbacks.lessons import Lessons, Retrace
+from dy2stat._tracer.callbacks.log import CallLog
+from dy2stat._tracer.rerun import Rerun
 from dy2stat._tracer.state.script import Miss
 from dy2stat._tracer.tracer import TRACING
 from dy2stat._transpiler.convert import as_text, conversion_of, keep_source
 from dy2stat.executor.run import choose_backend
-from dy2stat.jit._compile import EAGER, Call, Entry, compile_call
+from dy2stat.jit._compile import Call, compile_call
+from dy2stat.jit._entry import EAGER, Entry
 from dy2stat.jit._errors import ConversionWarning, without_our_frames
 from dy2stat.jit._input_spec import example, map_nest
 from dy2stat.program.ir import Program
@@ -33,8 +37,7 @@ class Options:
     full_graph: bool = False
 
     def __post_init__(self) -> None:
-        if self.backend is not None:
-            choose_backend(self.backend)
+        choose_backend(self.backend)
         if not isinstance(self.input_spec, list | tuple | None):
             kind = type(self.input_spec).__name__
             raise TypeError(f"input_spec must be a list with one entry per argument, not {kind}")
@@ -54,6 +57,8 @@ class StaticFunction:
         self._latest: Entry | None = None
         self._retraces: Counter[str] = Counter()
         self._warned: set[Any] = set()
+        self._lessons = Lessons()
+        self._calls_python = False  # whether any entry does
         self._is_method = False
         plain = getattr(function, "__func__", function)
         self._plain = plain if isinstance(plain, FunctionType) else None
@@ -79,41 +84,68 @@ class StaticFunction:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self._function
-        if state.trace is not None:
-            return state.trace.call(function, *args, **kwargs)
+        if (caller := state.trace or state.rerun) is not None:
+            return caller.call(function, *args, **kwargs)
         if not self.enabled:
             return function(*args, **kwargs)
         entries, miss, entry = self._entries, None, None
+        log = CallLog() if self._calls_python else None
         try:
-            for entry in entries:
-                result = entry.call(function, args, kwargs)
-                if type(result) is not Miss:
+            while True:
+                try:
+                    for entry in entries:
+                        result = entry.call(function, args, kwargs, log)
+                        if type(result) is not Miss:
+                            break
+                        miss = result if miss is None or result.passed > miss.passed else miss
+                    else:
+                        entry, log = None, log or CallLog()
+                        entry = self._new_entry(entries, miss, Call(function, args, kwargs), log)
+                        result = entry and entry.call(function, args, kwargs, log)
+                except Retrace:
+                    self._drop(entry)
+                    entry = miss = None
+                except Exception as error:
+                    failure = self._failure(entry, error, log)
                     break
-                miss = result if miss is None or result.passed > miss.passed else miss
-            else:
-                entry = None
-                entry = self._new_entry(entries, miss, args, kwargs)
-                result = entry.call(function, args, kwargs) if entry else None
-        except Exception as error:
-            failure = entry.users_exception(error) if entry else error
-        else:
-            if entry is None:
-                return self(*args, **kwargs)
-            if result is EAGER or type(result) is Miss:  # Or another thread has changed something.
-                return self._run_eagerly(entry, args, kwargs)
-            if entry is not self._latest:
-                self._promote(entry)
-            return result
-        try:
-            if self._options.full_graph or not isinstance(failure, ConversionError):
-                raise without_our_frames(failure)
-            self._warn_of(failure)
+                if entry is None:
+                    entries = self._entries
+                elif result is EAGER or type(result) is Miss:  # Or a thread has changed something.
+                    failure = None
+                    break
+                else:
+                    if entry is not self._latest:
+                        self._promote(entry)
+                    return result
+            try:
+                if failure is not None:
+                    raise without_our_frames(failure)
+            finally:
+                del failure
+            return self._run_eagerly(entry, args, kwargs, log)
         finally:
-            del failure
-        return function(*args, **kwargs)
+            if log is not None:
+                log.close()
+
+    def _failure(
+        self, entry: Entry | None, error: Exception, log: CallLog | None
+    ) -> BaseException | None:
+        """What the call raises; or None if eager mode is to finish it."""
+        full_graph = self._options.full_graph
+        if isinstance(error, ConversionError):
+            if full_graph:
+                return error
+            self._warn_of(error)
+            return None
+        # Only eager mode can run the user's handlers, and leave the `with` blocks that are open.
+        if (entry and entry.calls_python) or (log and log.has_calls):
+            return None
+        if entry and entry.is_our_check(error) and not full_graph:
+            return None
+        return entry.users_exception(error) if entry else error
 
     def _new_entry(
-        self, seen: tuple[Entry, ...], miss: Miss | None, args: Any, kwargs: Any
+        self, seen: tuple[Entry, ...], miss: Miss | None, call: Call, log: CallLog
     ) -> Entry | None:
         """Returns None if another thread has added an entry that may serve."""
         with TRACING.held:
@@ -121,27 +153,40 @@ class StaticFunction:
                 return None
             if len(seen) >= _RETRACES_BEFORE_WARNING and all(each.refusal for each in seen):
                 return replace(seen[0], call=lambda *_: EAGER)
-            options = self._options
-            entry = compile_call(self._call(args, kwargs), options.backend, options.full_graph)
+            entry = self._compile(call, self._options.full_graph, log)
             if entry.refusal is None:
                 if miss is not None:
                     self._count_retrace(miss.label)
                 self._promote(entry)
             return entry
 
-    def _run_eagerly(self, entry: Entry, args: Any, kwargs: Any) -> Any:
-        if entry.refusal is not None and not entry.may_be_mistake:
-            self._warn_of(entry.refusal)
+    def _compile(self, call: Call, full_graph: bool, log: CallLog) -> Entry:
+        call.specs = [*[None] * self._is_method, *(self._options.input_spec or ())]
+        entry = compile_call(call, self._options.backend, full_graph, log, self._lessons)
+        self._calls_python |= entry.calls_python
+        return entry
+
+    def _run_eagerly(self, entry: Entry | None, args: Any, kwargs: Any, log: CallLog | None) -> Any:
+        refusal = entry and entry.refusal
+        if entry and refusal and not entry.may_be_mistake:
+            self._warn_of(refusal)
         # If the fault is the function's own, it now raises as it would with no decorator.
-        result = self._function(*args, **kwargs)
-        if entry.refusal is not None:
-            self._warn_of(entry.refusal)
-        self._promote(entry)
+        if log and log.has_calls:
+            try:
+                result = Rerun(log, self._lessons).run(self._function, args, kwargs)
+            except Exception as error:
+                raise without_our_frames(error) from error.__cause__
+        else:
+            result = self._function(*args, **kwargs)
+        if refusal:
+            self._warn_of(refusal)
+        if entry:
+            self._promote(entry)
         return result
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        specs = [*[None] * self._is_method, *(self._options.input_spec or ())]
-        return Call(self._function, args, kwargs, specs)
+    def _drop(self, entry: Entry | None) -> None:
+        self._entries = tuple(each for each in self._entries if each is not entry)
+        self._latest = None
 
     def _promote(self, entry: Any) -> None:
         """The entry used last is tried first, and dropped last."""
@@ -173,8 +218,7 @@ class StaticFunction:
         if self._latest is None and self._options.input_spec and not self._is_method:
             args = map_nest(example, tuple(self._options.input_spec))
             with TRACING.held:
-                call = self._call(args, {})
-                self._promote(compile_call(call, self._options.backend, full_graph=True))
+                self._promote(self._compile(Call(self._function, args, {}), True, CallLog()))
         if self._latest is None:
             raise ValueError("nothing has been compiled yet: call the function, or give input_spec")
         if self._latest.compiled is None:
@@ -200,13 +244,14 @@ class StaticFunction:
         return self._function
 
     def explain(self) -> str:
-        """How the last call ran: what was tiled, fused or interpreted, and what that cost."""
+        """How the last call ran: what was tiled, fused, interpreted or left to Python."""
         if self._latest is not None and self._latest.refusal is not None:
             return f"runs eagerly, because {self._latest.refusal}"
         runner = self._compiled().latest.latest
         if runner is None:
             raise ValueError("code is generated for the shapes of a call: call the function first")
-        return runner.explain()
+        assert self._latest is not None
+        return "\n".join([runner.explain(), *self._latest.explain_callbacks()])
 
 
 def dynamic_form(function: Any) -> Any:

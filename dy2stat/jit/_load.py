@@ -12,7 +12,7 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.traced import TracedNumber
 from dy2stat._core.writes import overwrite
-from dy2stat._ops.sampling import generator_key
+from dy2stat._ops.sampling import generator_key, with_leased_key
 from dy2stat.jit._binding import bind_arguments
 from dy2stat.nn import Layer, Parameter
 from dy2stat.program import primitives as prim
@@ -59,12 +59,13 @@ class TranslatedLayer(Layer):
         """Takes what the saved function took. Arguments that were no tensors may be left out."""
         method, function = self._saved.modes[bool(self.training)]
         arguments = bind_arguments(self._saved.model.inputs, method, args, kwargs)
-        results = function([*arguments, *self._variables(method.reads)])
-        if method.writes:
-            for variable, new in zip(
-                self._variables(method.writes), results[-len(method.writes) :]
-            ):
-                overwrite(variable, new)
+        written = dict(zip(self._variables(method.writes), range(-len(method.writes), 0)))
+        run: Callable[[Sequence[Tensor]], list[Tensor]] = function
+        if generator_key in written and state.trace is None:
+            run = with_leased_key(function, written.pop(generator_key))
+        results = run([*arguments, *self._variables(method.reads)])
+        for variable, position in written.items():
+            overwrite(variable, results[position])
         return _arranged(method.outputs, results.__getitem__)
 
     def program(self) -> Program:

@@ -1,7 +1,6 @@
 """What the generated code of a cache entry calls around the program."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,18 +8,12 @@ from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.tracing import Trace
 from dy2stat._core.writes import overwrite, update
-from dy2stat._tracer.merging.forms import Form, rebuild
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.types import Array
 
 Run = Callable[[Sequence[Tensor]], list[Tensor]]
-
-
-def list_items(item: Form, columns: list[Tensor]) -> list[Any]:
-    places = map(np.int64, range(len(columns[0])))
-    return [rebuild(item, (prim.take(column, i, axis=0) for column in columns)) for i in places]
 
 
 def write_data(target: Tensor, new: Tensor) -> None:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from dy2stat._core.promotion import convert
 from dy2stat._core.state import at_once, call_user, recording, state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.writes import overwrite
+from dy2stat.autograd._hooks import dense_grad, if_it_has_grad
 from dy2stat.nn._clip import ClipGradBase, Pairs
 from dy2stat.nn._layer import load_state
 from dy2stat.nn._parameter import check_new_state
@@ -182,14 +184,18 @@ class Optimizer:
         with recording(False), np.errstate(all="ignore"):
             for group in self._param_groups:
                 pairs = [
-                    (p, grad)
+                    (p, grad if isinstance(grad, Tensor) else dense_grad(p))
                     for p in group["params"]
                     if (grad := grads.get(p)) is not None and not p.stop_gradient
                 ]
                 if group["grad_clip"] is not None:
                     pairs = call_user(group["grad_clip"], pairs)
                 for parameter, grad in pairs:
-                    self._step_one(parameter, grad, rate, group)
+                    step = partial(self._step_one, parameter, grad, rate, group)
+                    if isinstance(grads.get(parameter, grad), Tensor):
+                        step()
+                    else:  # Under a trace, the path taken decides whether it has a gradient.
+                        if_it_has_grad(parameter, step)
 
     def _step_one(self, parameter: Tensor, grad: Tensor, rate: Operand, group: Group) -> None:
         rate, group = self._settings_for(parameter, rate, group)

@@ -1,20 +1,32 @@
 """Static mode: one trace that stays open, so that every op joins the current Program."""
 
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from dy2stat._core.dtypes import DTypeLike, as_dtype, default_float
+from dy2stat._core.graph.hooks import HookHandle, Hooks
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Shape, Tensor
 from dy2stat._core.traced import TracedTensor
 from dy2stat._core.tracing import Trace
+from dy2stat.autograd._traced import gradient_value
 from dy2stat.nn import Parameter
-from dy2stat.program.ir import current_builder
+from dy2stat.program.gradients.hooks import install_hook
+from dy2stat.program.gradients.reverse import before_hooks
+from dy2stat.program.ir import Value, current_builder
 from dy2stat.program.location import ConversionError
+from dy2stat.program.regions import custom_vjp
 from dy2stat.program.types import Array, TensorType
 from dy2stat.static._gradients import append_backward
+
+
+class _PermanentHook(HookHandle):
+    def remove(self) -> bool:
+        raise ConversionError(
+            "a hook cannot be removed from a static program", hint="use to_static, where it can"
+        )
 
 
 class _StaticTrace(Trace):
@@ -51,6 +63,30 @@ class _StaticTrace(Trace):
                 hint="fetch it with Executor.run, or branch on it with static.nn.cond",
             )
         return array
+
+    def register_hook(self, tensor: Tensor, hook: Callable[[Tensor], Any]) -> HookHandle:
+        target = self.stand_in(tensor)
+        value = before_hooks(target._symbol.value)
+        if target.is_leaf or value.block is not current_builder().block:
+            raise ConversionError(
+                "a static program takes a hook only on a tensor that the open block has computed",
+                hint="register it on the line after the one that computes the tensor",
+            )
+
+        def rule(_: list[Value], grads: list[Value]) -> list[Value | None]:
+            given = self.result(grads[0], recorded=True)
+            with self.deferred("a hook"):
+                returned = hook(given)
+                return [
+                    gradient_value(self, given if returned is None else returned, given, "a hook")
+                ]
+
+        (hooked,) = custom_vjp([value], [value], rule, hook=True)
+        assert hooked.producer is not None
+        install_hook(hooked.producer)
+        if target._symbol.value is value:
+            self.store(target, "_symbol", target._symbol._replace(value=hooked))
+        return _PermanentHook(Hooks())
 
     def check_new_state(self, what: str) -> None:
         """The code that builds a program runs once, so it may make parameters."""

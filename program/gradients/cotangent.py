@@ -7,7 +7,7 @@ turn into NaN at an op with an infinite slope, as the `sqrt` that an `if` guards
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import numpy as np
@@ -41,6 +41,10 @@ class Cotangent:
         # A `cond` and not a `where`, so that the derivative of this is absent in turn.
         value = self.value
         return regions.cond(self.present, lambda: [value], lambda: [regions.zeros_like(value)])[0]
+
+    def after_hook(self, value: Value) -> "Cotangent":
+        """The cotangent that a hook has made of this one. It may fill in what was masked."""
+        return replace(self, value=value, mask=self.mask and self.mask.including(value))
 
     def __add__(self, other: Self) -> "Cotangent":
         if self.present is other.present:

@@ -36,7 +36,8 @@ def in_cheapest_mode(program: Program) -> Program:
     # A gradient inside a region may read any value of an earlier one, not just its results.
     is_nested = any(region.queries for op in body.walk() for region in op.regions)
     has_matmuls = any(op.primitive is prim.matmul for op in body.ops)
-    if is_nested or not has_matmuls or not any(map(_is_narrow, queries)):
+    # Hooks that a `grad` has run are among its ops, and would be lost with them.
+    if is_nested or body.hooked or not has_matmuls or not any(map(_is_narrow, queries)):
         return program
     rederived = _Rederivation(queries)
     candidate = Program(rederived.of(body), program.name, program.assumptions)

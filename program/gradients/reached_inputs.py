@@ -32,18 +32,23 @@ def with_reach(program: Program, inputs: int, outputs: Sequence[int]) -> Program
     return Program(block, program.name)
 
 
-def is_reached(outputs: Sequence[Value], target: Value, blocked: Iterable[Value] = ()) -> Value:
-    """A bool scalar: whether any output depends on the target. It runs the ops between again."""
-    ops, active = ops_between(outputs, [target], frozenset(blocked))
-    replay = _WithReach(words=1, keep_effects=False)
-    replay.reach[target] = _Reach(1)
-    new = {target: target}
+def are_reached(
+    outputs: Sequence[Value], targets: Sequence[Value], blocked: Iterable[Value] = ()
+) -> list[Value]:
+    """For each target, a bool scalar: whether an output depends on it. It runs the ops again."""
+    if not targets:
+        return []
+    ops, active = ops_between(outputs, targets, frozenset(blocked))
+    replay = _WithReach(words=len(targets) // 64 + 1, keep_effects=False)
+    replay.reach.update((target, _Reach(1 << i)) for i, target in enumerate(targets))
+    new: dict[Value, Value] = {}
     for op in ops:
         results = replay.op(op, [new.get(value, value) for value in op.operands])
         new.update((old, result) for old, result in zip(op.results, results) if old in active)
-    masks = replay.encode(new.get(output, output) for output in outputs)
-    flag: Value = prim.reshape(functools.reduce(prim.or_, masks) > 0, sizes=())
-    return flag
+    mask = functools.reduce(prim.or_, replay.encode(new.get(y, y) for y in outputs))
+    words = [prim.take(mask, np.int64(i // 64), axis=0) for i in range(len(targets))]
+    bits = [np.uint64(1 << i % 64).astype(np.int64) for i in range(len(targets))]
+    return [prim.ne(word & bit, 0) for word, bit in zip(words, bits)]
 
 
 def decode_reach(words: Array) -> int:

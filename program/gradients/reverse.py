@@ -1,8 +1,9 @@
 """Reverse mode: appends the ops that compute gradients. They can be differentiated in turn."""
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 from dy2stat.program import primitives as prim
@@ -19,6 +20,7 @@ from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.gradients.history import OpHistory
 from dy2stat.program.gradients.region_vjps import REGION_VJPS
 from dy2stat.program.gradients.split_rules import forbid_further_use
+from dy2stat.program.host_calls import HOST_OPS
 from dy2stat.program.ir import (
     Block,
     GradientQuery,
@@ -37,17 +39,22 @@ from dy2stat.program.regions import Replay, append_cond, zeros_like
 from dy2stat.program.simplify.rewriter import Rewriter
 from dy2stat.program.types import BOOL, TensorType
 
+_OpVjp = Callable[[Op, list[Gradient], list[bool]], list[Gradient]]
+HookRunner = Callable[[Cotangent], Cotangent]
+
 
 def gradients(
     outputs: Sequence[Value],
     targets: Sequence[Value],
     cotangents: Sequence[Value | None] | None = None,
     blocked: Iterable[Value] = (),
+    hooks: Mapping[Value, HookRunner] | None = None,
 ) -> list[Value | None]:
     """The gradient of the sum of `outputs` for each target, or None where there is no path.
 
-    A cotangent of None is ones, and `blocked` values count as constants. Paths may leave the
-    open block for the blocks around it. Run `check_hidden_paths` on the finished program.
+    A cotangent of None is ones, and `blocked` values count as constants. `hooks` change the
+    cotangents of some values. Paths may leave the open block for the blocks around it.
+    Run `check_hidden_paths` on the finished program.
     """
     builder, location = current_builder(), current_origin().location
     builder.check_visible([*outputs, *targets])
@@ -61,7 +68,7 @@ def gradients(
             (output, Cotangent(literal(prim.full_like(output, 1) if given is None else given)))
             for output, given in zip(outputs, cotangents, strict=True)
         ]
-        found = _backward(seeds, targets, between, active)
+        found = _backward(seeds, targets, between, active, hooks=hooks)
         grads = [grad.or_zeros() if grad else None for grad in found]
     ops = builder.block.ops[first_op:]
     builder.block.queries.append(
@@ -163,8 +170,9 @@ def _backward(
     ops: list[Op],
     active: set[Value],
     boundary: Sequence[Value] = (),
+    hooks: Mapping[Value, HookRunner] | None = None,
 ) -> list[Gradient]:
-    order = current_origin().order
+    order, unhooked = current_origin().order, dict(hooks or {})
     grads: dict[Value, Cotangent] = {}
 
     def accumulate(pairs: Iterable[tuple[Value, Gradient]]) -> None:
@@ -172,20 +180,23 @@ def _backward(
             if grad is not None and value in active:
                 grads[value] = grads[value] + grad if value in grads else grad
 
+    def complete(value: Value) -> Gradient:
+        if value in unhooked and value in grads:
+            grads[value] = unhooked.pop(value)(grads[value])
+        return grads.get(value)
+
     accumulate(seeds)
     for op in reversed(ops):
-        cotangents = [grads.get(result) for result in op.results]
+        cotangents = [*map(complete, op.results)]
         if any(cotangents):
             with originating(Origin(op.location, order)):
                 wanted = [operand in active for operand in op.operands]
-                if op.regions:
-                    vjp = _region_op_vjp_if_present if _may_fail_backwards(op) else _region_op_vjp
-                    found = vjp(op, cotangents, wanted)
-                else:
-                    history = OpHistory(op, ops, boundary, _probe)
-                    found = _op_vjp(op, cotangents, wanted, history)
-                accumulate(zip(op.operands, found))
-    return [grads.get(target) for target in targets]
+                history = OpHistory(op, ops, boundary, _probe)
+                vjp: _OpVjp = _region_op_vjp if op.regions else partial(_op_vjp, history=history)
+                if _may_fail_backwards(op):
+                    vjp = partial(_if_present, vjp)
+                accumulate(zip(op.operands, vjp(op, cotangents, wanted)))
+    return [*map(complete, targets)]
 
 
 def _probe(
@@ -198,18 +209,18 @@ def _probe(
 def _may_fail_backwards(op: Op) -> bool:
     """Whether the VJP may raise or act though the op did not. Only a user's own rule can."""
     if op.primitive is not prim.custom_vjp:
-        return False
+        return op.primitive in HOST_OPS
     return op.has_effect or any(inner.raises for inner in op.regions[0].walk())
 
 
-def _region_op_vjp_if_present(
-    op: Op, cotangents: list[Gradient], wanted: list[bool]
+def _if_present(
+    vjp: _OpVjp, op: Op, cotangents: list[Gradient], wanted: list[bool]
 ) -> list[Gradient]:
     present = either(grad.present for grad in cotangents if grad)
     if present is None:
-        return _region_op_vjp(op, cotangents, wanted)
+        return vjp(op, cotangents, wanted)
     with current_builder().region() as then:
-        found = _region_op_vjp(op, cotangents, wanted)
+        found = vjp(op, cotangents, wanted)
         grads = [grad if is_wanted else None for grad, is_wanted in zip(found, wanted)]
         then.block.results = [grad.value for grad in grads if grad]
     with current_builder().region() as otherwise:

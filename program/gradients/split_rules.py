@@ -12,7 +12,9 @@ from operator import or_
 import numpy as np
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.ir import Block, Builder, Op, Value, emit, originating
+from dy2stat.program.gradients.dependence import ops_between
+from dy2stat.program.ir import Block, Builder, Op, Program, Value, emit, originating
+from dy2stat.program.location import ConversionError
 
 REASON = (
     "this second derivative would hand a hook or a PyLayer its gradient in parts, and what that "
@@ -42,6 +44,14 @@ def forbid_further_use(copies: Iterable[Op]) -> None:
     for op in nonlinear_rules(copies):
         with Builder(op.regions[0]), originating(op.origin):
             emit(prim.raise_, [np.True_], prim.raise_attrs(RuntimeError(f"{REASON}; {HINT}")))
+
+
+def check_further_derivatives(program: Program) -> None:
+    """Refuse a program whose own derivative would reach such a recomputed rule."""
+    ops, _ = ops_between(program.outputs, program.inputs) if program.inputs else ([], ())
+    for op in Block(ops=ops).walk():
+        if op.primitive is prim.raise_ and op.attrs["texts"] == (f"{REASON}; {HINT}",):
+            raise ConversionError(REASON, at=op.location, hint=HINT)
 
 
 def _is_nonlinear(op: Op) -> bool:

@@ -4,6 +4,7 @@ from dy2stat.program.primitives.control import *
 from dy2stat.program.primitives.convolution import *
 from dy2stat.program.primitives.effects import *
 from dy2stat.program.primitives.elementwise import *
+from dy2stat.program.primitives.host import *
 from dy2stat.program.primitives.indexing import *
 from dy2stat.program.primitives.linalg import *
 from dy2stat.program.primitives.matmuls import *

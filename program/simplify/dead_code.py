@@ -14,6 +14,11 @@ def remove_dead_code(block: Block) -> None:
     _sweep(block, _Marker(block).live)
 
 
+def needed_values(block: Block) -> set[Value | Op]:
+    """What the block's results and effects are computed from, inside its regions too."""
+    return _Marker(block).live
+
+
 class _Marker:
     """Marks every value that a result or an effect needs, in one walk over all regions."""
 

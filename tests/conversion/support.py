@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 
 import numpy as np
 
@@ -74,18 +75,20 @@ def derivatives(function, values, order):
 
 
 def scenario(play):
-    """A test: `play(decorate)` yields the same with `to_static` as with no decorator."""
+    """A test: `play(decorate, *fixtures)` yields the same with `to_static` as with no decorator."""
 
-    def observe(decorate):
+    def observe(decorate, fixtures):
         ds.seed(0)
         return [
             [leaf.clone() if isinstance(leaf, ds.Tensor) else leaf for leaf in flatten(seen)]
-            for seen in play(decorate)
+            for seen in play(decorate, **fixtures)
         ]
 
-    def test():
-        expected = observe(lambda function, **_: function)
+    def test(**fixtures):
+        expected = observe(lambda function, **_: function, fixtures)
         assert expected
-        assert_same(observe(static), expected)
+        assert_same(observe(static, fixtures), expected)
 
+    signature = inspect.signature(play)
+    test.__signature__ = signature.replace(parameters=[*signature.parameters.values()][1:])
     return test

@@ -132,7 +132,7 @@ def test_the_cycle_collector_is_left_as_it_was(switch):
         x = tensor([1.0, 2.0])
         ds.grad(static(index)(x, tensor(1)), x)
         with pytest.raises(ds.jit.ConversionError):
-            static(lambda x: x.numpy())(x)
+            static(lambda x: locals())(x)
         assert gc.isenabled() == (switch is gc.enable)
     finally:
         gc.enable()

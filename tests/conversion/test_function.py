@@ -5,6 +5,8 @@ import copy
 import gc
 import inspect
 import pickle
+import random
+import threading
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -107,7 +109,7 @@ def test_input_spec_leaves_sizes_open_and_checks_the_rest():
 
 
 def test_enable_to_static_switches_to_eager_mode():
-    compiled = static(lambda x: x.numpy())
+    compiled = static(lambda x: locals()["x"])
     ds.jit.enable_to_static(False)
     try:
         assert compiled(tensor(2.0)) == 2
@@ -122,6 +124,66 @@ def test_enable_to_static_switches_to_eager_mode():
 def test_bad_options(options, error):
     with pytest.raises(error):
         static(magnitude, **options)
+
+
+def test_an_unknown_backend_from_the_environment(monkeypatch):
+    compiled = ds.jit.to_static(magnitude)
+    monkeypatch.setenv("DY2STAT_BACKEND", "gpu")
+    for call in (lambda: compiled(tensor(1.0)), lambda: ds.jit.to_static(magnitude)):
+        with pytest.raises(ValueError, match="gpu"):
+            call()
+
+
+def test_without_full_graph_eager_mode_takes_over_where_an_int_outgrows_64_bits():
+    power = ds.jit.to_static(lambda n: 10 ** int(n))
+    assert [power(tensor(n)) for n in (3, 30, -1)] == [1000, 10**30, 0.1]
+
+
+def test_a_returned_closure_has_the_values_of_its_call():
+    @static
+    def counter(x):
+        total = x * 2
+
+        def add(step=x):
+            nonlocal total
+            total = total + step
+            return total
+
+        return add
+
+    first, second = counter(tensor(1.0)), counter(tensor(5.0))
+    assert [float(y) for y in (first(), second(), first(), static(first)())] == [3, 15, 4, 5]
+
+
+def draws_of_threads(draw, threads=4, calls=60):
+    start = threading.Barrier(threads)
+
+    def work(_):
+        start.wait()
+        return [draw().numpy().tobytes() for _ in range(calls)]
+
+    with ThreadPoolExecutor(threads) as pool:
+        return [each for draws in pool.map(work, range(threads)) for each in draws]
+
+
+def noise(x):
+    return ds.tanh(x + ds.randn([30_000], "float64")).mean() + ds.rand([2], "float64")
+
+
+def test_threads_get_random_numbers_of_their_own(tmp_path):
+    ds.jit.save(noise, tmp_path / "noise", [InputSpec([], "float64")])
+    forms, x = [static(noise), ds.jit.load(tmp_path / "noise"), noise], tensor(0.0)
+    for form in forms[:2]:
+        assert len(set(draws_of_threads(lambda form=form: form(x)))) == 240
+    assert len(set(draws_of_threads(lambda: random.choice(forms)(x)))) == 240
+
+
+def test_one_thread_at_a_time_follows_the_seed():
+    compiled, x, seen = static(noise), tensor(0.0), []
+    for run in (lambda: noise(x), lambda: ThreadPoolExecutor(1).submit(compiled, x).result()):
+        ds.seed(3)
+        seen.append([run(), run()])
+    assert_same(*seen)
 
 
 def test_the_warning_passes_over_a_value_that_only_alternates():

@@ -302,12 +302,13 @@ def test_a_change_is_seen(name, mark, monkeypatch):
     assert float(compiled(tensor(1.0))) == read() != before
 
 
-def test_a_clock_imported_by_unconverted_code_is_refused():
+def test_a_clock_imported_by_unconverted_code_is_read_on_every_call():
     @ds.jit.not_to_static
     def now():
         import time
 
         return time.time()
 
-    with pytest.raises(ds.jit.ConversionError, match="every call"):
-        static(lambda x: x * now())(tensor(1.0))
+    compiled = static(lambda x: x * now())
+    for _ in range(3):
+        assert now() <= float(compiled(tensor(1.0))) <= now()

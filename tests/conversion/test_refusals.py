@@ -1,12 +1,7 @@
 """What no static program can express is refused at the user's line, or run eagerly."""
 
 import collections
-import decimal
 import io
-import logging
-import os
-import random
-import time
 import traceback
 import warnings
 
@@ -17,8 +12,7 @@ import dy2stat as ds
 from dy2stat.jit import ConversionError, ConversionWarning
 from tests.conversion.support import static, tensor
 
-GENERATOR = np.random.default_rng(0)
-BATCHES = iter(range(1000))
+LINES = io.StringIO("a")
 
 
 def dtype_changes(x):
@@ -52,7 +46,7 @@ def caught_failure(x):
 
 def swallowed_refusal(x):
     try:
-        return x * float(x.numpy())
+        return x * locals()["x"]
     except Exception:
         return x
 
@@ -84,10 +78,35 @@ def array_written_in_a_branch(x):
     return x * counts
 
 
-def hook_that_records(x):
-    seen, y = [], x * x
-    y.register_hook(lambda grad: seen.append(grad))
-    return y
+def hook_that_records_in_a_trip(x):
+    seen = []
+    while x < 3:
+        x = x * 2
+        x.register_hook(seen.append)
+    return x, seen
+
+
+def hook_added_in_each_trip(x):
+    y, total = x * x, x
+    while total < 3:
+        y.register_hook(lambda grad: grad * 2)
+        total = total + y
+    return total
+
+
+def handle_from_a_branch(x):
+    handle = None
+    if x > 0:
+        x = x * 2
+        handle = x.register_hook(lambda grad: grad * 2)
+    return x, handle
+
+
+def outside_iterator_in_a_branch(x):
+    if x > 0:
+        for line in LINES:
+            x = x + len(line)
+    return x
 
 
 def unequal_items(x):
@@ -102,30 +121,19 @@ def recursion_on_a_tensor(x):
     return x if x > 3 else recursion_on_a_tensor(x + 1)
 
 
-def gradient_over_earlier_iterations(x):
-    y, total = x * 1, 0
+def gradient_of_ever_higher_order(x):
+    y = x * 1
     while y < 9:
-        y = y + x
-        total = total + ds.grad(y, x)[0]
-    return total
+        y = y * x + ds.grad(y, x, create_graph=True)[0]
+    return y
 
 
-def gradient_of_the_last_iteration(x):
+def gradient_of_the_last_trip(x):
     y = x * x
-    while y > 0.1:
-        x = x - 0.1 * ds.grad(y, x)[0]
-        y = x * x
-    return x
-
-
-def gradient_within_an_ended_branch(x):
-    if x > 0:
-        z = x * 2
-        y = z * z
-    else:
-        z = x * 3
-        y = z * z * z
-    return ds.grad(y, z, allow_unused=True)[0]
+    while y < 9:
+        old, x = x, x * 2
+        y = x * old
+    return ds.grad(y, x)[0]
 
 
 def iterator_used_after_a_break(x):
@@ -165,43 +173,33 @@ def gradient_for_an_item_of_a_grown_list(x):
 
 
 REFUSED = [
-    (lambda x: x * x.numpy(), "needs the data"),
-    (lambda x: np.sin(x), "needs the data"),
-    (lambda x: x + np.random.rand(), "rand"),
-    (lambda x: x + GENERATOR.random(), "random"),
-    (lambda x: x + random.random(), "random"),
-    (lambda x: x + float(decimal.Decimal(1) / 3), "every call"),  # It reads a context's precision.
-    (lambda x: x + time.perf_counter(), "perf_counter"),
-    (lambda x: x + len(os.environ.get("HOME", "")), "every call"),
-    (lambda x: logging.getLogger().debug("step"), "every call"),
-    (lambda x: print(x, file=io.StringIO()), "every call"),
-    (lambda x: x + next(BATCHES), "iterator"),
     (lambda x: x + len(str(x)), "string"),
     (lambda x: x + len({int(x), 1}), "member of a set"),
-    (lambda x: sorted([x, x * x]), "needs the data"),
-    (lambda x: lambda: x, "made anew"),
+    (lambda x: iter([x]), "made anew"),
+    (lambda x: x.reshape([1]).sum(axis=int(x) - 1), "needs the data"),
+    (outside_iterator_in_a_branch, "has a say"),
     (lambda x: ds.nn.Linear(1, 1), "outside"),
     (lambda x: locals()["x"], "locals"),
     (dtype_changes, "`total` enters this loop as a tensor of int64"),
     (rank_differs, r"`x` is a tensor of float64\[1\] if"),
     (caught_raise, "catches"),
     (caught_failure, "catches"),
-    (swallowed_refusal, "needs the data"),
+    (swallowed_refusal, "locals"),
     (write_to_either, "in place"),
     (append_to_either, "in place"),
     (iterator_in_a_loop, "iterator"),
     (array_written_in_a_branch, "ndarray"),
-    (gradient_of_the_last_iteration, "that has ended"),
-    (gradient_within_an_ended_branch, "that has ended"),
-    (hook_that_records, "a hook changes"),
-    (lambda x: [1.0] * int(x), "needs the data"),
+    (gradient_of_the_last_trip, "that has ended"),
+    (hook_that_records_in_a_trip, "this hook changes"),
+    (hook_added_in_each_trip, "each trip"),
+    (handle_from_a_branch, "outlives the branch"),
     (iterator_used_after_a_break, "iterator"),
     (generator_with_effects_and_a_break, "side effects"),
     (deque_that_grows, "deque"),
     (gradient_for_an_item_of_a_grown_list, "item of a list"),
     (unequal_items, "alike"),
     (recursion_on_a_tensor, "calls itself"),
-    (gradient_over_earlier_iterations, "reaches back"),
+    (gradient_of_ever_higher_order, "higher order"),
 ]
 
 
@@ -233,11 +231,14 @@ def test_a_failed_trace_leaves_nothing_behind(capsys):
         counts["calls"] += 1
         weight.add_(ds.ones([1]))
         print("step")
-        return generator.random()
+        return generator.random() + len(locals()) * 0
 
     with pytest.raises(ConversionError):
         static(step)(tensor(1.0))
-    assert (log, counts, weight.tolist(), capsys.readouterr().out) == ([], {"calls": 0}, [0], "")
+    assert (log, counts, weight.tolist()) == ([], {"calls": 0}, [0])
+    # What has been handed to Python cannot be taken back.
+    assert capsys.readouterr().out == "step\n"
+    twin.random()
     with pytest.warns(ConversionWarning):
         assert ds.jit.to_static(step)(tensor(1.0)) == twin.random()
     assert (len(log), counts["calls"], weight.tolist()) == (1, 1, [1])
@@ -279,44 +280,24 @@ def test_a_mistake_raises_what_eager_mode_raises(full_graph):
     assert lines == ['x = x @ ds.ones([3], "float64")']
 
 
-def test_gradient_of_a_result_that_fed_another():
-    @static
-    def square_and_cube(x):
-        square = x * x
-        return square, square * x
-
-    square, cube = square_and_cube(tensor(2.0))
-    assert float(ds.grad(square * 3, square)[0]) == 3
-    with pytest.raises(ConversionError, match="another of its results"):
-        ds.grad(square + cube, square)
-    square.register_hook(lambda grad: grad * 10)
-    with pytest.raises(ConversionError, match="another of its results"):
-        (square + cube).backward()
-
-
-def clipped_square(x):
-    y = x * x
-    y.register_hook(lambda grad: grad.clip(-1, 1))
-    return ds.sin(y)
+def clipped_in_a_branch(x):
+    if x > 0:
+        y = x * x
+        y.register_hook(lambda grad: grad.clip(-1, 1))
+        x = ds.sin(y) * 3
+    return x
 
 
 def test_a_nonlinear_hook_is_never_given_its_gradient_in_parts():
-    def penalty_and_loss(function):
-        x = tensor(1.3)
-        y = function(x)
-        (slope,) = ds.grad(y, x, create_graph=True)
-        return x, slope**2, y
+    def penalised(x):
+        y = clipped_in_a_branch(x)
+        return ds.grad(y, x, create_graph=True)[0] ** 2 + y
 
-    (x, penalty, y), (x0, penalty0, _) = map(
-        penalty_and_loss, (static(clipped_square), clipped_square)
-    )
-    assert float(ds.grad(penalty, x)[0]) == pytest.approx(float(ds.grad(penalty0, x0)[0]))
-    with pytest.raises(ConversionError, match="in parts"):
-        ds.grad(penalty + y, x)
-
-    x, penalty, _ = penalty_and_loss(static(lambda x: clipped_square(x) if x > 0 else x))
+    x = tensor(1.3)
     with pytest.raises(RuntimeError, match="in parts"):
-        ds.grad(penalty, x)
+        ds.grad(static(penalised)(x), x)
+    with pytest.warns(ConversionWarning, match="in parts"):
+        assert float(ds.grad(ds.jit.to_static(penalised)(x), x)[0]) == ds.grad(penalised(x), x)[0]
 
 
 def penalised_gradient(hook, wrap):
@@ -361,8 +342,8 @@ def repeatedly(update, grad, x):
     ],
 )
 def test_every_kind_of_nonlinear_hook_is_seen(hook):
-    with pytest.raises(ConversionError, match="in parts"):
-        penalised_gradient(hook, static)
+    expected = penalised_gradient(hook, lambda function: function)
+    assert penalised_gradient(hook, static) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,9 @@ class Hooks:
         self._hooks[handle] = hook
         return handle
 
+    def put_first(self, earlier: "Hooks") -> None:
+        self._hooks = earlier._hooks | self._hooks
+
     def __iter__(self) -> Iterator[Hook]:
         return iter(list(self._hooks.values()))
 

@@ -8,21 +8,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from dy2stat._core.graph.node import (
-    Cotangents,
-    Edges,
-    Gradient,
-    MultiOutputNode,
-    Node,
-    as_tensor,
-    check_unwritten,
-    clock,
-    released_error,
-    stamp_of,
-)
+from dy2stat._core.graph.cotangents import as_tensor
+from dy2stat._core.graph.node import Edges, Gradient, Node, check_unwritten, clock, released_error
+from dy2stat._core.graph.outputs import Cotangents, MultiOutputNode
 from dy2stat._core.graph.traversal import propagate
 from dy2stat._core.state import state
-from dy2stat._core.tensor import Tensor, wrap
+from dy2stat._core.tensor import Tensor, stamp_of, wrap
 from dy2stat.program.masking import masked_pullback
 from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.types import Array, type_of

@@ -1,4 +1,4 @@
-"""What lasts for one backward pass: work left for its end, and who ran first in it."""
+"""What lasts for one backward pass: work left for its end."""
 
 import functools
 import threading
@@ -12,7 +12,6 @@ Finisher = TypeVar("Finisher", bound=Callable[[], None])
 
 class _Running(threading.local):
     finishers: dict[int, Any] | None = None
-    firsts: dict[int, int]
 
 
 _running = _Running()
@@ -26,7 +25,6 @@ def backward_pass(walk: Function) -> Function:
         if _running.finishers is not None:
             return walk(*args, **kwargs)
         finishers = _running.finishers = {}
-        _running.firsts = {}
         try:
             result = walk(*args, **kwargs)
         finally:
@@ -46,8 +44,3 @@ def at_end_of_pass(key: int, make: Callable[[], Finisher]) -> Finisher:
         finishers[key] = make()
     finisher: Finisher = finishers[key]
     return finisher
-
-
-def first_in_pass(group: int, member: int) -> int:
-    """The first member of a group to ask this in the running pass."""
-    return _running.firsts.setdefault(group, member)

@@ -5,14 +5,8 @@ from operator import attrgetter
 
 import numpy as np
 
-from dy2stat._core.graph.node import (
-    Gradient,
-    MultiOutputNode,
-    Node,
-    OutputNode,
-    as_tensor,
-    checked_gradient,
-)
+from dy2stat._core.graph.cotangents import as_tensor, checked_gradient
+from dy2stat._core.graph.node import Gradient, Node
 from dy2stat._core.graph.passes import backward_pass
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
@@ -22,7 +16,9 @@ from dy2stat.program.primitives import copy
 _by_age = attrgetter("serial")
 
 
-def ancestors(roots: Iterable[Node], oldest: int = 0, blocked: Collection[Node] = ()) -> list[Node]:
+def ancestors(
+    roots: Iterable[Node], oldest: float = 0, blocked: Collection[Node] = ()
+) -> list[Node]:
     """The roots and the nodes they come from, inputs first, back to the serial `oldest`."""
     nodes = [root for root in set(roots) if root not in blocked]
     seen = {None, *nodes, *blocked}
@@ -50,12 +46,9 @@ def propagate(
     """
     roots = [node for node, _ in seeds]
     on_path = None
-    if targets is None:
-        nodes = ancestors(roots)
-    else:
-        for target in targets:
-            _check_observable(target, roots)
-        nodes, on_path = _between(roots, targets, blocked)
+    nodes = _revealed_ancestors(roots, targets or (), blocked, create_graph)
+    if targets is not None:
+        nodes, on_path = _leading_to(targets, nodes)
 
     grads: dict[Node, Gradient] = {}
     found = {}
@@ -70,7 +63,6 @@ def propagate(
                 if grad is None:
                     continue
                 if node.hooks and (targets is None or node.edges):
-                    _check_observable(node, roots)
                     grad = _run_hooks(node, grad, create_graph)
                 wanted = node.edges
                 if targets is not None and on_path is not None:
@@ -92,22 +84,30 @@ def propagate(
     return found
 
 
-def _between(
-    roots: Sequence[Node], targets: Collection[Node], blocked: Collection[Node]
+def _revealed_ancestors(
+    roots: Sequence[Node], targets: Collection[Node], blocked: Collection[Node], create_graph: bool
+) -> list[Node]:
+    oldest = min([target.birth for target in targets]) if targets else 0
+    while True:
+        nodes = ancestors(roots, oldest, blocked)
+        hiding = [node for node in (*nodes, *targets) if node.hides_graph]
+        for node in hiding:
+            if node.reveal(hiding, targets, create_graph):
+                break
+        else:
+            return nodes
+
+
+def _leading_to(
+    targets: Collection[Node], nodes: list[Node]
 ) -> tuple[list[Node], set[Node | None]]:
-    oldest = min(map(_by_age, targets), default=0)
-    nodes: list[Node] = []
+    between: list[Node] = []
     on_path: set[Node | None] = set()
-    for node in ancestors(roots, oldest, blocked):
+    for node in nodes:
         if node in targets or not on_path.isdisjoint(node.edges):
-            nodes.append(node)
+            between.append(node)
             on_path.add(node)
-    return nodes, on_path
-
-
-def _check_observable(node: Node, roots: Sequence[Node]) -> None:
-    if isinstance(node, OutputNode) and isinstance(maker := node.edges[0], MultiOutputNode):
-        maker.check_observable(node.position, roots)
+    return between, on_path
 
 
 def _run_hooks(node: Node, grad: Gradient, create_graph: bool) -> Gradient:

@@ -73,6 +73,7 @@ def _merge(
         with path.builder:
             path.builder.block.results = pack_all(forms, snapshots)
             path.builder.check_visible(path.builder.block.results)
+        path.install_hooks()
     results = append_cond(predicate, *(path.builder.block for path in paths))
     return unpack(session, forms, results)
 

@@ -15,7 +15,8 @@ import numpy as np
 from dy2stat._core.promotion import number_dtype
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol, TracedNumber
-from dy2stat._tracer.library import Origin, origins_of_class
+from dy2stat._tracer.callbacks.log import CallLog
+from dy2stat._tracer.merging.live import Live, real_object
 from dy2stat._tracer.merging.values import (
     NO_RESULT,
     Choice,
@@ -25,6 +26,7 @@ from dy2stat._tracer.merging.values import (
     join_text,
     narrowed,
 )
+from dy2stat._tracer.policy import Author, Kind, authors_of_class, classify
 from dy2stat._tracer.state.places import MISSING, attributes_of, slots_of
 from dy2stat._tracer.state.session import Session
 from dy2stat.program.ir import Value
@@ -81,6 +83,8 @@ class Layout(NamedTuple):
         items = parts[:count]
         if kind is Text:
             return join_text(items)
+        if kind is Live:
+            return Live(items[0], self.option)
         if issubclass(kind, tuple):
             result = tuple.__new__(kind, items)
         elif issubclass(kind, BaseException):
@@ -175,12 +179,14 @@ class Freezer:
             return Union(value, [*map(self, value.options)], value.label, value.tag)
         if isinstance(value, Text):
             return Tree(value, Layout(Text), [*map(self, value.parts)])
+        if type(value) is Live:
+            return Tree(value, Layout(Live, option=value._type), [self(value._source)])
         if not _is_record(value):
             return Constant(value)
         if is_outside:
             session.guards.open_record(value)
         layout, parts = _take_apart(value)
-        layout = layout._replace(is_ordered=id(value) not in session.unordered)
+        layout = layout._replace(is_ordered=id(value) not in session.iteration.unordered)
         return Tree(value, layout, [*map(self, parts)])
 
 
@@ -196,8 +202,8 @@ def _leaf(value: Any, symbol: Symbol) -> Leaf:
 def _is_record(value: Any) -> bool:
     """Whether an object is no more than the values in it."""
     if isinstance(value, (tuple, *_FILLED, SimpleNamespace, Exception)):
-        return True
-    return not isinstance(value, type) and origins_of_class(type(value)) == {Origin.USER}
+        return classify(value) is not Kind.OPAQUE
+    return not isinstance(value, type) and authors_of_class(type(value)) == {Author.USER}
 
 
 def _take_apart(value: Any) -> tuple[Layout, list[Any]]:
@@ -216,10 +222,13 @@ def _take_apart(value: Any) -> tuple[Layout, list[Any]]:
     return Layout(type(value), keys, tuple(fields), option), [*items, *fields.values()]
 
 
-def rebuild(form: Form, tensors: Iterator[Tensor]) -> Any:
+def rebuild(form: Form, tensors: Iterator[Tensor], log: CallLog | None = None) -> Any:
     """A plain value from a tree of leaves, given a tensor for each leaf that has no constant."""
     if isinstance(form, Tree):
-        return form.layout.assemble([rebuild(part, tensors) for part in form.parts])
+        parts = [rebuild(part, tensors, log) for part in form.parts]
+        if form.layout.kind is Live:
+            return real_object(parts[0], form.layout.option, log)
+        return form.layout.assemble(parts)
     if isinstance(form, Leaf) and (form.symbol or form.is_open):
         return next(tensors)._data.item() if form.is_number else next(tensors)
     return form.value
@@ -230,6 +239,8 @@ def describe(form: Form) -> str:
     if isinstance(form, Leaf):
         kind = {"b": "bool", "i": "int", "f": "float"}.get(form.type.dtype.kind)
         return f"a Python {kind}" if form.is_number else f"a tensor of {form.type}"
+    if isinstance(form, Tree) and form.layout.kind is Live:
+        return f"a {getattr(form.layout.option.expected.kind, '__name__', 'value')} from Python"
     if isinstance(form, Tree):
         return f"a {form.layout.kind.__name__} of {len(form.parts)}"
     if isinstance(form, Union):

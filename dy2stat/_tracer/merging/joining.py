@@ -21,7 +21,8 @@ from dy2stat._tracer.merging.forms import (
     describe,
 )
 from dy2stat._tracer.merging.values import Lost
-from dy2stat._tracer.state.guards import BY_VALUE, alike, item_label
+from dy2stat._tracer.policy import BY_VALUE
+from dy2stat._tracer.state.guards import alike, item_label
 from dy2stat._tracer.state.places import MISSING
 from dy2stat.program.ir import current_builder
 from dy2stat.program.location import user_location

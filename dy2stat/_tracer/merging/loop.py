@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,18 +23,34 @@ from dy2stat._tracer.merging.padding import require_equal, unknown_sizes
 from dy2stat._tracer.merging.paths import Path, Variables, explore, settle
 from dy2stat._tracer.merging.values import NO_RESULT, Lost, scalar
 from dy2stat._tracer.state.places import MISSING, Place
+from dy2stat._tracer.state.records import OpenLoop
 from dy2stat._tracer.state.session import Session
 from dy2stat.program import primitives as prim
+from dy2stat.program.gradients.loop_history import LoopHistory
 from dy2stat.program.ir import Block, Value, current_builder, literal
 from dy2stat.program.location import ConversionError, user_location
 from dy2stat.program.regions import UNLIMITED, append_loop
 from dy2stat.program.types import COUNT
 
-_MOST_ROUNDS = 24
+_MOST_ROUNDS = 26
 _MOST_OPTIONS = 6
 
 Step = Callable[[Value, list[Value]], Any]
 """Takes the number of the iteration and an item of each sequence; returns whether to go on."""
+
+
+class _Trip(NamedTuple):
+    """The body as one round has traced it."""
+
+    path: Path
+    loop: OpenLoop
+    counter: Value
+    entry: dict[Form, list[Value]]
+    items: list[Value]
+    extras: list[Value]
+    """The further carries that a `LoopHistory` keeps."""
+    linked: list[Value]
+    """The carries with that history."""
 
 
 @dataclass
@@ -46,17 +62,20 @@ class Loop:
     roots: Iterable[Any]
     sequences: Sequence[Value] = ()
     _forms: dict[Place, Form] = field(default_factory=dict)
+    _carried: list[Form] = field(default_factory=list)
+    _history: LoopHistory | None = None
 
     def run(self, proceed: Any = True, limit: Any = UNLIMITED) -> None:
         for _ in range(_MOST_ROUNDS):
-            path, entry, counter = self._trace_body()
-            changed = [place for place in path.writes if place not in self._dead()]
+            trip = self._trace_body()
+            changed = [place for place in trip.path.writes if place not in self._dead()]
             places = list(dict.fromkeys([*self._forms, *changed]))
             freeze = Freezer(self.session)
             starts = [freeze(place.get()) for place in places]
-            *ends, _ = path.snapshots(self.session, places, set())
-            if not self._widen(places, starts, ends):
-                self._close(path, entry, counter, starts, ends, [limit, scalar(proceed)])
+            *ends, _ = trip.path.snapshots(self.session, places, set())
+            if self._widen(places, starts, ends):
+                self._history = None
+            elif self._close(trip, starts, ends, [limit, scalar(proceed)]):
                 return
         raise ConversionError(
             "what this loop changes takes a new form in every iteration",
@@ -66,27 +85,32 @@ class Loop:
     def _dead(self) -> set[Place]:
         return self.variables.other_than(self.live)
 
-    def _trace_body(self) -> tuple[Path, dict[Form, list[Value]], list[Value]]:
+    def _trace_body(self) -> _Trip:
         session, builder = self.session, current_builder().region(repeated=True)
-        block = builder.block
+        block, history = builder.block, self._history
         index = block.add_param(COUNT)
         parts = open_parts(self._forms.values())
         entry = {part: [block.add_param(type) for type in types_of(part)] for part in parts}
+        extras = history.extra_params(block) if history else []
         with builder:
             # Ops for now, so that a gradient taken in the body can follow them to their sequences.
             items = [prim.take(sequence, index, axis=0) for sequence in self.sequences]
+            carries = [index, *(x for part in self._carried if history for x in entry[part])]
+            linked = history.carries_with_history(carries, extras) if history else carries
 
         def iteration() -> Any:
-            self._assign(entry)
+            self._assign(entry | distribute(self._carried if history else (), linked[1:]))
             return self.step(index, items)
 
-        facts = session.facts
+        facts, opened = session.facts, OpenLoop(block, is_draft=history is None)
         session.facts = dict(facts)
+        session.iteration.loops.append(opened)
         try:
             path = explore(session, builder, iteration, self.variables, self.roots)
         finally:
             session.facts = facts
-        return path, entry, [index, *items]
+            session.iteration.loops.pop()
+        return _Trip(path, opened, index, entry, items, extras, linked)
 
     def _assign(self, values: dict[Form, list[Value]]) -> None:
         unpack = Unpacker(self.session, values)
@@ -106,23 +130,18 @@ class Loop:
             self._forms[place] = form
         return self._forms != before
 
-    def _close(
-        self,
-        path: Path,
-        entry: dict[Form, list[Value]],
-        counter: list[Value],
-        starts: list[Form],
-        ends: list[Form],
-        control: list[Any],
-    ) -> None:
-        forms, block = list(self._forms.values()), path.builder.block
+    def _close(self, trip: _Trip, starts: list[Form], ends: list[Form], control: list[Any]) -> bool:
+        """Append the loop. Returns False if its body must be traced again, with more history."""
+        path, _, index, entry, items, extras, linked = trip
+        forms, block, history = list(self._forms.values()), path.builder.block, self._history
         first, last = match(forms, starts), match(forms, ends)
-        index, *items = counter
         appended = _only_appended(block, entry, last)
-        carried = [part for part in entry if part not in appended]
+        appended = [part for part in appended if not history or part not in self._carried]
+        carried = self._carried = [part for part in entry if part not in appended]
         with path.builder:
             proceed = literal(np.False_) if path.result is NO_RESULT else scalar(path.result)
             carries = [index + 1, *(x for part in carried for x in pack(part, last[part]))]
+            carries += history.extra_results(linked, extras) if history else ()
             outputs = [x for part in appended for x in _new_items(part, last[part][1:])]
             sizes = unknown_sizes(outputs)
             block.results = [proceed, *carries, *outputs, *sizes.values()]
@@ -130,9 +149,13 @@ class Loop:
         del block.ops[: len(items)]  # Those that took the items, which now become params.
         for item in items:
             item.producer = None
-        block.params = [index, *(x for part in carried for x in entry[part]), *items]
+        path.install_hooks()
+        block.params = [index, *(x for part in carried for x in entry[part]), *extras, *items]
         initial = [literal(np.int64(0)), *(x for part in carried for x in pack(part, first[part]))]
+        initial += history.extra_initials() if history else ()
         _, finals, stacked = append_loop(control[0], control[1], initial, self.sequences, block)
+        if history is None and self._needs_history(trip.loop):
+            return False
 
         for (position, axis), column in zip(sizes, stacked[len(outputs) :]):
             require_equal(self.session, stacked[position], axis, column)
@@ -142,6 +165,18 @@ class Loop:
             runs = [pack(part, first[part])] if first[part] and first[part] is not NOTHING else []
             values[part] = concatenate([*runs, columns])
         self._assign(values)
+        return True
+
+    def _needs_history(self, draft: OpenLoop) -> bool:
+        """If so, take the draft of the loop back out of the program."""
+        ops = current_builder().block.ops
+        blocks = (region for op in Block(ops=ops[-1:]).walk() for region in op.regions)
+        if any(block.queries for block in blocks):
+            history = LoopHistory(ops[-1])
+            if history.is_needed or draft.has_guessed:
+                self._history = history
+                del ops[-1]
+        return self._history is not None
 
 
 def _only_appended(block: Block, entry: dict[Form, list[Value]], last: Matches) -> list[Form]:

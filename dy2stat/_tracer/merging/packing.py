@@ -177,7 +177,7 @@ class Unpacker:
         if isinstance(form, Tree):
             made = form.layout.assemble([*map(self, form.parts)])
             if not form.layout.is_ordered:
-                self._session.unordered[id(made)] = made
+                self._session.iteration.unordered[id(made)] = made
             return made
         values = self._values[form]
         if isinstance(form, Stack):

@@ -1,7 +1,8 @@
 """A loop pads what it stacks to one shape. A list must not see that, unless `concat` drops it."""
 
 from dy2stat._tracer.merging.raising import defer
-from dy2stat._tracer.state.session import Padding, Session
+from dy2stat._tracer.state.records import Padding
+from dy2stat._tracer.state.session import Session
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value, current_builder
 
@@ -21,12 +22,12 @@ def require_equal(session: Session, stack: Value, axis: int, sizes: Value) -> No
         "unless the list is only passed to concat()"
     )
     defer(session, ValueError(reason), is_ragged)
-    session.padded[stack, axis] = Padding(sizes, current_builder().block.ops[-1], [])
+    session.stacks.padded[stack, axis] = Padding(sizes, current_builder().block.ops[-1], [])
 
 
 def without_padding(session: Session, stack: Value, axis: int, joined: Value) -> Value:
     """`joined` is the items of the stack, end to end along their `axis`."""
-    padding = session.padded.get((stack, axis))
+    padding = session.stacks.padded.get((stack, axis))
     if padding is None or stack.block is not joined.block:
         return joined
     padding.joins.append(joined)
@@ -38,8 +39,8 @@ def without_padding(session: Session, stack: Value, axis: int, joined: Value) ->
 
 
 def drop_needless_checks(session: Session) -> None:
-    """Those of stacks whose items are read by nothing but `concat`."""
-    for (stack, _), (_, check, joins) in session.padded.items():
+    """Remove the check for equal sizes from each stack that only `concat` reads."""
+    for (stack, _), (_, check, joins) in session.stacks.padded.items():
         block = stack.block
         readers = [op for op in block.ops if stack in op.operands and op.primitive is not prim.dim]
         if len(readers) == len(joins) and stack not in block.results:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dy2stat._core.state import state
+from dy2stat._tracer.callbacks.lessons import Unlearnt
 from dy2stat._tracer.merging.forms import NOTHING, Form, Freezer
 from dy2stat._tracer.merging.raising import defer, unexpected
 from dy2stat._tracer.merging.values import (
@@ -27,7 +28,8 @@ from dy2stat._tracer.state.places import (
     Variable,
 )
 from dy2stat._tracer.state.session import Session
-from dy2stat.program.ir import Builder
+from dy2stat.program.gradients.hooks import install_hook
+from dy2stat.program.ir import Builder, Op
 from dy2stat.program.location import ConversionError
 
 _DEEPEST = 72
@@ -63,6 +65,12 @@ class Path:
     writes: Writes
     result: Any
     raised: BaseException | None
+    hooks: Sequence[Op] = ()
+
+    def install_hooks(self) -> None:
+        """Call once the block has its results, which count as uses of a hooked value."""
+        for op in self.hooks:
+            install_hook(op)
 
     def snapshots(self, session: Session, places: Sequence[Place], dead: set[Place]) -> list[Form]:
         """What the path leaves in each place, and then its result."""
@@ -83,7 +91,9 @@ def explore(
 ) -> Path:
     """Trace `run` into the builder. `roots` lead to all that it can reach."""
     journal, known = session.journal, list(variables.places.values())
-    result, raised, was_recording = NO_RESULT, None, state.grad_enabled
+    result, was_recording = NO_RESULT, state.grad_enabled
+    raised: BaseException | None = None
+    hooks: Sequence[Op] = ()
     if len(builder.visible) > _DEEPEST:
         raise ConversionError(
             "branches on tensors nest without end here: a function calls itself under one",
@@ -96,10 +106,13 @@ def explore(
         with builder:
             try:
                 result = run()
+                hooks = session.seal_hooks()
+            except Unlearnt as end:
+                raised = end
             except ConversionError:
                 raise
             except Exception as error:
-                if not session.is_deliberate(error):
+                if not session.exceptions.is_deliberate(error):
                     raise unexpected(error) from error
                 defer(session, raised := error)
         if state.grad_enabled != was_recording:
@@ -110,7 +123,9 @@ def explore(
         older = session.older_places(roots, known)
         written = journal.written()
         changed = [place for place in older if not place.holds(written[place])]
-        session.unordered |= {id(x.owner): x.owner for x in changed if isinstance(x, Order)}
+        session.iteration.unordered |= {
+            id(x.owner): x.owner for x in changed if isinstance(x, Order)
+        }
         changed = [place for place in changed if not isinstance(place, Order)]
         if not raised:
             _check_mergeable(changed)
@@ -118,7 +133,7 @@ def explore(
         writes = {place: place.get() for place in changed}
     finally:
         journal.undo()
-    return Path(builder, {} if raised else writes, result, raised)
+    return Path(builder, {} if raised else writes, result, raised, hooks)
 
 
 def _check_mergeable(places: list[Place]) -> None:
@@ -146,7 +161,11 @@ def settle(session: Session, place: Place, value: Any, variables: Variables) -> 
             f"a tensor decides the length of this {type(place.owner).__name__}",
             hint="use a plain list",
         )
-    elif is_dynamic(value) and isinstance(place, Contents) and id(place.owner) in session.iterated:
+    elif (
+        is_dynamic(value)
+        and isinstance(place, Contents)
+        and id(place.owner) in session.iteration.lists
+    ):
         raise changed_list_error()
     elif (
         isinstance(value, Choice)

@@ -40,10 +40,9 @@ def defer(session: Session, error: BaseException, failed: Value | None = None) -
             hint="test the condition with `if` in place of catching the exception",
         )
     form = Freezer(session)(error)
-    site = (
-        f"{type(error).__name__} {len(session.exceptions)} in {location.function}:{location.line}"
-    )
-    session.exceptions[site] = form
+    number = len(session.exceptions.forms)
+    site = f"{type(error).__name__} {number} in {location.function}:{location.line}"
+    session.exceptions.forms[site] = form
     kind = next(k.__name__ for k in type(error).__mro__ if prim.exception_class(k.__name__) is k)
     with originating(Origin(location)):
         values, attrs = message_operands(_message(error))
@@ -65,7 +64,7 @@ def _message(error: BaseException) -> list[Any]:
     parts: list[Any] = []
     for argument in error.args:
         if isinstance(argument, Text):
-            parts += [*argument.parts, ", "]
+            parts += [*(x for x in argument.parts if isinstance(x, str | Field)), ", "]
         elif hasattr(argument, "_current"):
             parts += [Field(argument, None), ", "]
         elif isinstance(argument, str | int | float):
@@ -74,7 +73,7 @@ def _message(error: BaseException) -> list[Any]:
 
 
 def is_caught(session: Session, kind: type) -> bool:
-    handlers = [classes for caught in session.handlers for classes in caught()]
+    handlers = [classes for caught in session.exceptions.handlers for classes in caught()]
     return any(classes is None or issubclass(kind, classes) for classes in handlers)
 
 
@@ -89,7 +88,7 @@ def location_of(error: BaseException) -> Location:
 def may_be_ours(session: Session, error: BaseException) -> bool:
     """Whether an error may come of a stand-in for a Python value, and so not occur eagerly."""
     is_suspect = session.has_merged and isinstance(error, TypeError | AttributeError)
-    return is_suspect and not session.is_deliberate(error)
+    return is_suspect and not session.exceptions.is_deliberate(error)
 
 
 def unexpected(error: BaseException) -> ConversionError:

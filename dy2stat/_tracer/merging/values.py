@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from dy2stat._core.graph.hooks import HookHandle
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol, TracedNumber
+from dy2stat._tracer.state.records import TracedHook
 from dy2stat._tracer.state.session import current
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value, literal
@@ -23,6 +25,11 @@ class _NoResult:
 
 NO_RESULT = _NoResult()
 """What a function has returned so far. Like a dead variable, it merges with anything."""
+
+
+def is_traced(value: Any) -> bool:
+    """Whether this is a tensor without data. Converted code may also run with real ones."""
+    return isinstance(value, Tensor) and state.trace is not None
 
 
 def number(value: Value) -> Any:
@@ -154,6 +161,37 @@ def is_dynamic(items: Any) -> bool:
     return type(items) in (list, tuple) and Rows in map(type, items)
 
 
+class TracedHandle(HookHandle):
+    """What registering a hook returns under a trace."""
+
+    def __init__(self, hook: TracedHook) -> None:
+        self._hook = hook
+
+    def remove(self) -> bool:
+        hook = self._hook
+        if hook.is_sealed:
+            raise self._refusal()
+        was_registered: bool = hook.registered.get()
+        current().assign(hook.registered, False)
+        return was_registered
+
+    def escape(self) -> int:
+        """Note that the handle is used at run time. Returns the number of its hook."""
+        if not self._hook.is_top_level:
+            raise self._refusal()
+        self._hook.has_escaped = True
+        return self._hook.number
+
+    def _refusal(self) -> ConversionError:
+        refusal = ConversionError(
+            "the handle of this hook outlives the branch or the trip that made its tensor",
+            at=self._hook.location,
+            hint="register the hook after the branch or the loop, or remove it inside",
+        )
+        refusal.is_final = True
+        return refusal
+
+
 class Field(NamedTuple):
     """A tensor in a message. Without a `spec` it is shown by its repr."""
 
@@ -165,7 +203,8 @@ class Field(NamedTuple):
 class Text(Unusable):
     """A string with tensors in it, which can be printed, raised or returned."""
 
-    parts: tuple[str | Field, ...]
+    parts: tuple["str | Field | Unusable", ...]
+    """A part may also be a live string."""
 
     def refusal(self) -> ConversionError:
         return ConversionError(
@@ -186,7 +225,7 @@ def join_text(pieces: Any) -> str | Text:
     return "".join(strings) if len(strings) == len(parts) else Text(parts)
 
 
-def _flatten_text(pieces: Any) -> Iterator[str | Field]:
+def _flatten_text(pieces: Any) -> Iterator[str | Field | Unusable]:
     for piece in pieces:
         if isinstance(piece, Text):
             yield from piece.parts

@@ -8,11 +8,11 @@ from dy2stat._tracer.operators.access import (
     entries,
     imported,
     unpacked,
-    updated,
     variable,
     variable_base,
     variable_updated,
 )
+from dy2stat._tracer.operators.arithmetic import binary, unary
 from dy2stat._tracer.operators.branches import (
     and_,
     decide,
@@ -24,7 +24,7 @@ from dy2stat._tracer.operators.branches import (
     select,
     truth,
 )
-from dy2stat._tracer.operators.calls import call
+from dy2stat._tracer.operators.calls import call, perform
 from dy2stat._tracer.operators.comparisons import chain, compare, subject
 from dy2stat._tracer.operators.exceptions import assertion, catching, manager, raising
 from dy2stat._tracer.operators.loops import collect, feed, for_, iterate, while_
@@ -38,6 +38,7 @@ __all__ = [
     "at",
     "at_base",
     "at_updated",
+    "binary",
     "call",
     "catching",
     "chain",
@@ -58,13 +59,14 @@ __all__ = [
     "not_",
     "or_",
     "percent",
+    "perform",
     "raising",
     "select",
     "subject",
     "text",
     "truth",
+    "unary",
     "unpacked",
-    "updated",
     "variable",
     "variable_base",
     "variable_updated",

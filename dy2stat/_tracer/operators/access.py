@@ -15,13 +15,15 @@ import numpy as np
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedNumber
-from dy2stat._tracer.library import is_users
-from dy2stat._tracer.merging.values import Choice, Unusable, is_dynamic, number
-from dy2stat._tracer.operators import lists, polyfills
+from dy2stat._tracer.merging.live import Live
+from dy2stat._tracer.merging.values import Choice, Unusable, is_dynamic, is_traced, number
+from dy2stat._tracer.operators import lists, opaque, polyfills
+from dy2stat._tracer.operators.arithmetic import Updated
 from dy2stat._tracer.operators.branches import defined, dispatch
 from dy2stat._tracer.operators.counted import has_unknown_length
 from dy2stat._tracer.operators.generics import call_generic_method
 from dy2stat._tracer.operators.loops import iterate
+from dy2stat._tracer.policy import Kind, classify, is_users
 from dy2stat._tracer.state.attributes import (
     guard_attribute,
     guard_class_attribute,
@@ -54,6 +56,8 @@ def find_attribute(owner: Any, name: str) -> Any:
     session = current()
     if type(owner) is Choice:
         return dispatch(owner, lambda option: get_attribute(option, name))
+    if session.is_opaque(owner):
+        return opaque.get_attribute(owner, name)
     if isinstance(owner, Unusable):
         raise owner.refusal()
     if isinstance(owner, Tensor) and hasattr(Tensor, name):
@@ -94,6 +98,8 @@ def _fetch(owner: Any, name: str, inherited: Any) -> Any:
         return functools.partial(call_generic_method, member, owner)
     if _has_users(inherited, "__get__") and not is_own:
         return session.call(type(inherited).__get__, inherited, owner, type(owner))
+    if not is_own and _is_opaque_descriptor(inherited):
+        return opaque.call_python(getattr, [owner, name], name=name, is_read=True)
     if inherited is MISSING and member is MISSING and not is_own and (fallback := _fallback(owner)):
         return session.call(fallback, name)
     if is_ours(owner) and (is_own or isinstance(inherited, FunctionType)):
@@ -103,6 +109,12 @@ def _fetch(owner: Any, name: str, inherited: Any) -> Any:
         fetch = session.guards.script.attribute(source.variable, name)
         session.guards.admit(fetch, f"{source.label}.{name}", value)
     return value
+
+
+def _is_opaque_descriptor(member: Any) -> bool:
+    getter = member.fget if isinstance(member, property) else member
+    is_descriptor = hasattr(type(member), "__get__") and not callable(member)
+    return is_descriptor and classify(getter) is Kind.OPAQUE
 
 
 def _fallback(owner: Any) -> Any:
@@ -135,6 +147,8 @@ def set_attribute(owner: Any, name: str, value: Any = MISSING) -> None:
     inherited = lookup(kinds, name)
     if type(owner) is Choice:
         dispatch(owner, lambda option: set_attribute(option, name, value))
+    elif session.is_opaque(owner):
+        opaque.set_attribute(owner, name, *arguments)
     elif isinstance(method, FunctionType) and is_users(method):
         session.call(method, owner, name, *arguments)
     elif getattr(method, "__name__", "") in ("__setitem__", "__delitem__"):
@@ -172,18 +186,25 @@ def get_item(container: Any, key: Any) -> Any:
         return dispatch(key, lambda option: get_item(container, option))
     if type(container) is type and is_users(container) and hasattr(container, "__class_getitem__"):
         return session.call(get_attribute(container, "__class_getitem__"), key)
-    if isinstance(container, Tensor | type):
+    if isinstance(container, Tensor):
+        return container[opaque.as_tensors(key)]
+    if isinstance(container, type):
         return container[key]  # type: ignore[index]
+    if session.is_opaque(container):
+        return opaque.get_item(container, key)
+    if type(key) is Live and isinstance(container, np.ndarray | dict | list | tuple):
+        session.guards.open(container)
+        return opaque.get_item(container, key)
     method = lookup(type(container).__mro__, "__getitem__")
     if method in (dict.__getitem__, dict.__dict__["__getitem__"]):
         return _get_entry(container, key)
     if isinstance(container, list | tuple | range) and not is_users(method):
         return _get_element(container, key)
-    if isinstance(container, np.ndarray) and isinstance(key, Tensor):
+    if isinstance(container, np.ndarray) and is_traced(key):
         session.guards.open(container)
         picked = session.constant(container.copy())[key]
         return number(picked._symbol.value) if picked.ndim == 0 else picked
-    if is_ours(container) and isinstance(key, Tensor) and not is_users(method):
+    if is_ours(container) and is_traced(key) and not is_users(method):
         return _get_element(list(container), key)
     return container[key] if method is MISSING else session.call(method, container, key)
 
@@ -193,6 +214,7 @@ def _get_entry(entries: dict[Any, Any], key: Any) -> Any:
     if type(key) is TracedNumber:
         session.guards.open(entries)
         return session.call(polyfills.entry_at, entries, key, list(entries))
+    session.guards.fix_key(key)
     session.guards.read_entry(entries, key)
     if isinstance(entries, defaultdict) and key not in entries and entries.default_factory:
         set_item(entries, key, session.call(entries.default_factory))
@@ -201,7 +223,7 @@ def _get_entry(entries: dict[Any, Any], key: Any) -> Any:
 
 def _get_element(items: Any, key: Any) -> Any:
     session = current()
-    if isinstance(key, Tensor):
+    if is_traced(key):
         key = number(lists.position(key))
     source = session.guards.source(items)
     if source and type(key) is int and _is_unchanged_at(items, source.original, key):
@@ -210,7 +232,7 @@ def _get_element(items: Any, key: Any) -> Any:
     session.guards.open(items)
     if is_dynamic(items) or (isinstance(key, slice) and _has_tensor(key)):
         return lists.get(items, key)
-    if not isinstance(key, Tensor):
+    if not is_traced(key):
         return items[key]
     if lists.is_worth_stacking(items):
         return lists.get(items, key)
@@ -226,7 +248,7 @@ def _is_unchanged_at(items: Any, original: list[Any], index: int) -> bool:
 
 
 def _has_tensor(window: slice) -> bool:
-    return any(isinstance(bound, Tensor) for bound in (window.start, window.stop, window.step))
+    return any(map(is_traced, (window.start, window.stop, window.step)))
 
 
 def set_item(container: Any, key: Any, value: Any = MISSING) -> None:
@@ -236,6 +258,8 @@ def set_item(container: Any, key: Any, value: Any = MISSING) -> None:
     method = lookup(type(container).__mro__, name)
     if type(container) is Choice:
         dispatch(container, lambda option: set_item(option, key, value))
+    elif session.is_opaque(container):
+        opaque.set_item(container, key, *arguments)
     elif isinstance(container, Unusable):
         raise container.refusal()
     elif method is MISSING:
@@ -243,11 +267,10 @@ def set_item(container: Any, key: Any, value: Any = MISSING) -> None:
     elif isinstance(container, dict) and not isinstance(method, FunctionType) and arguments:
         source = session.guards.source(container)
         label = item_label(source.label if source else "dict", key)
+        session.guards.fix_key(key)
         session.note(Entry(container, key, label))
         container[key] = value
-    elif (
-        type(container) is list and arguments and (isinstance(key, Tensor) or is_dynamic(container))
-    ):
+    elif type(container) is list and arguments and (is_traced(key) or is_dynamic(container)):
         note_contents(session, container)
         lists.put(container, key, value)
     else:
@@ -258,8 +281,8 @@ def unpacked(value: Any, before: int, after: int | None) -> Any:
     """What is assigned to `before` targets, and then to a starred one and `after` more."""
     if type(value) is Choice:
         return dispatch(value, lambda option: tuple(unpacked(option, before, after)))
-    if not has_unknown_length(value):
-        return iterate(value)
+    if not has_unknown_length(value) and not has_unknown_length(value := iterate(value)):
+        return value
     items = value if is_dynamic(value) else current().call(polyfills.listed, value)
     count = lists.length(items)
     misfit = count != before if after is None else count < before + after
@@ -276,11 +299,8 @@ def _opened(value: Any) -> Any:
     return value
 
 
-def updated(value: Any) -> Any:
-    """The left side of `+=` or its kin, which changes a list or an array in place."""
-    value = defined(value)
-    note_contents(current(), value)
-    return value
+def _updated(value: Any) -> Updated:
+    return Updated(_opened(defined(value)))
 
 
 def _view(finish: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -312,7 +332,7 @@ def _view(finish: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return View
 
 
-at, at_base, at_updated = _view(_opened), _view(lambda value: value), _view(updated)
+at, at_base, at_updated = _view(_opened), _view(lambda value: value), _view(_updated)
 
 
 class _Variable:
@@ -351,7 +371,7 @@ class _Variable:
 
 variable = functools.partial(_Variable, _opened)
 variable_base = functools.partial(_Variable, lambda value: value)
-variable_updated = functools.partial(_Variable, updated)
+variable_updated = functools.partial(_Variable, _updated)
 
 
 def assign(reader: FunctionType, value: Any) -> Any:
@@ -369,6 +389,6 @@ def imported(module: FunctionType, names: str) -> None:
 
 def entries(mapping: Any) -> Any:
     """What `**mapping` passes on."""
-    if isinstance(mapping, dict):
+    if isinstance(mapping, dict) and not current().is_opaque(mapping):
         return mapping
     return {key: at(mapping)[key] for key in iterate(current().call(at(mapping).keys))}

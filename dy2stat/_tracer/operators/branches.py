@@ -7,8 +7,8 @@ import numpy as np
 
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
-from dy2stat._tracer.library import is_users_method
 from dy2stat._tracer.merging.branch import Arm, branch
+from dy2stat._tracer.merging.live import tensor_behind
 from dy2stat._tracer.merging.paths import Variables
 from dy2stat._tracer.merging.values import (
     NO_RESULT,
@@ -20,6 +20,8 @@ from dy2stat._tracer.merging.values import (
     scalar,
 )
 from dy2stat._tracer.operators.lists import length
+from dy2stat._tracer.operators.opaque import call_python, kind_of
+from dy2stat._tracer.policy import is_users_method
 from dy2stat._tracer.state.places import MISSING
 from dy2stat._tracer.state.session import current
 from dy2stat.program import primitives as prim
@@ -29,10 +31,16 @@ from dy2stat.program.types import BOOL
 
 def truth(value: Any) -> Any:
     """`bool(value)`, which is a traced number if it is known only at run time."""
-    if type(value) is bool or state.trace is None:
+    if type(value) is bool or not (state.trace or state.rerun):
         return bool(value)
     if isinstance(value, Tensor):
-        return _truth_of_tensor(value)
+        return _truth_of_tensor(value) if state.trace else bool(value)
+    if (tensor := tensor_behind(value)) is not None:
+        return _truth_of_tensor(tensor)
+    if current().is_opaque(value):
+        kind = kind_of(value)
+        is_always_true = kind and not hasattr(kind, "__bool__") and not hasattr(kind, "__len__")
+        return is_always_true or call_python(bool, [value], is_read=True)
     if type(value) is Choice:
         return dispatch(value, truth)
     if is_dynamic(value):
@@ -113,7 +121,7 @@ def dispatch(choice: Choice, use: Callable[[Any], Any]) -> Any:
             return use(option)
         except (AttributeError, TypeError) as error:
             if option is None:
-                session.deliberate.append(error)
+                session.exceptions.deliberate.append(error)
             raise
 
     def among(first: int, *rest: int) -> Any:
@@ -137,8 +145,10 @@ def defined(value: Any, error: type[Exception] = UnboundLocalError) -> Any:
         if value.options[position] is MISSING:
 
             def fail() -> None:
-                session.deliberate.append(error(f"{value.label} is not set on the path taken"))
-                raise session.deliberate[-1]
+                session.exceptions.deliberate.append(
+                    error(f"{value.label} is not set on the path taken")
+                )
+                raise session.exceptions.deliberate[-1]
 
             select(is_option(value, position), fail, lambda: None)
     return narrowed(value, session.facts)

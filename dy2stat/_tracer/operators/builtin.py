@@ -1,5 +1,6 @@
 """What takes the place of the builtins that would look into a value, or past our guards."""
 
+import dataclasses
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +9,10 @@ from typing import Any
 from dy2stat import _ops
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedNumber
-from dy2stat._tracer.merging.values import Choice, Text, is_dynamic, join_text, number
-from dy2stat._tracer.operators import access, lists, polyfills, text
+from dy2stat._tracer.merging.live import Live, class_of, tensor_behind
+from dy2stat._tracer.merging.values import Choice, Text, is_dynamic, is_traced, join_text, number
+from dy2stat._tracer.operators import access, lists, opaque, polyfills, text
+from dy2stat._tracer.operators.arithmetic import OPERATORS, operate
 from dy2stat._tracer.operators.branches import defined, dispatch, truth
 from dy2stat._tracer.operators.comparisons import compare
 from dy2stat._tracer.operators.counted import (
@@ -18,10 +21,9 @@ from dy2stat._tracer.operators.counted import (
     has_unknown_length,
     range_,
 )
-from dy2stat._tracer.operators.foreign import call_pure
+from dy2stat._tracer.operators.folding import fold
 from dy2stat._tracer.operators.loops import iterate
 from dy2stat._tracer.operators.numbers import NUMERIC
-from dy2stat._tracer.operators.unconverted import expose
 from dy2stat._tracer.state.places import MISSING
 from dy2stat._tracer.state.session import current
 
@@ -29,6 +31,8 @@ _NUMBER_CLASSES = {"b": bool, "i": int, "f": float}
 
 
 def _len(value: Any) -> Any:
+    if current().is_opaque(value):
+        return opaque.length(value)
     if type(value) is Counted:
         return number(value.length)
     if has_unknown_length(value):
@@ -42,15 +46,23 @@ def _type(*arguments: Any) -> Any:
     if len(arguments) != 1:
         return type(*arguments)
     (value,) = arguments
+    if type(value) is Live:
+        return class_of(value) or opaque.call_python(type, [value])
     if type(value) is TracedNumber:
-        return _NUMBER_CLASSES[value.dtype.kind]
+        return (
+            _NUMBER_CLASSES[value.dtype.kind]
+            if value._numpy_dtype is None
+            else value._numpy_dtype.type
+        )
     if isinstance(value, Tensor) and hasattr(value, "_symbol"):
         return Tensor
     return {Text: str, Counted: range}.get(type(value), type(value))
 
 
-def _isinstance(value: Any, classes: Any) -> bool:
-    if type(value) in (TracedNumber, Text, Counted):
+def _isinstance(value: Any, classes: Any) -> Any:
+    if type(value) is Live and class_of(value) is None:
+        return opaque.call_python(isinstance, [value, classes])
+    if type(value) in (TracedNumber, Text, Counted, Live):
         return issubclass(_type(value), classes)
     return isinstance(value, classes)
 
@@ -58,6 +70,8 @@ def _isinstance(value: Any, classes: Any) -> bool:
 def _getattr(owner: Any, name: str, default: Any = MISSING) -> Any:
     if default is MISSING:
         return getattr(access.at(owner), name)
+    if current().is_opaque(owner):
+        return opaque.call_python(getattr, [owner, name, default], is_read=True)
     try:
         value = access.find_attribute(owner, name)
     except AttributeError:
@@ -72,6 +86,8 @@ def _getattr(owner: Any, name: str, default: Any = MISSING) -> Any:
 def _hasattr(owner: Any, name: str) -> Any:
     if type(owner) is TracedNumber:
         return hasattr(_type(owner), name)
+    if current().is_opaque(owner):
+        return opaque.call_python(hasattr, [owner, name], is_read=True)
     try:
         value = access.find_attribute(owner, name)
     except AttributeError:
@@ -111,24 +127,36 @@ def _sequence(kind: type, items: Any = ()) -> Any:
 
 def _combine(builtin: Any, *arguments: Any, **options: Any) -> Any:
     iterables = arguments if builtin is zip else arguments[:1]
+    if builtin is reversed and current().is_opaque(iterables[0]):
+        return opaque.call_python(reversed, arguments)
+    iterables = tuple(iterate(x) if current().is_opaque(x) else x for x in iterables)
     if any(map(has_unknown_length, iterables)):
         parts = [x if has_unknown_length(x) else iterate(x) for x in iterables]
         return COMBINATORS[builtin](*parts, *arguments[len(iterables) :], **options)
     if builtin is reversed:
-        expose(iterables)
-        return reversed(*arguments)
+        return (
+            reversed(*arguments)
+            if type(iterables[0]) in (list, tuple)
+            else fold(reversed, *arguments)
+        )
     return builtin(*map(iterate, iterables), *arguments[len(iterables) :], **options)
 
 
 def _numeric(builtin: Any, *arguments: Any, **options: Any) -> Any:
-    if any(isinstance(argument, Tensor) for argument in arguments):
+    if (
+        builtin in (int, float)
+        and arguments
+        and (tensor := tensor_behind(arguments[0])) is not None
+    ):
+        return NUMERIC[builtin](tensor)
+    if any(map(is_traced, arguments)) and not opaque.holds_opaque(arguments):
         return NUMERIC[builtin](*arguments, **options)
-    return call_pure(builtin, *arguments, **options)
+    return fold(builtin, *arguments, **options)
 
 
 def _join(separator: str, items: Any) -> Any:
     items = list(iterate(items))
-    if not any(type(item) is Text for item in items):
+    if not any(type(item) in (Text, Live) for item in items):
         return separator.join(items)
     return join_text([piece for item in items for piece in (separator, item)][1:])
 
@@ -137,10 +165,45 @@ def _converted(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arguments: current().call(function, *arguments)
 
 
-REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+def _consuming(builtin: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
+    """Python itself goes through an opaque iterable, in one call."""
+
+    def consume(*arguments: Any, **options: Any) -> Any:
+        if arguments and current().is_opaque(arguments[0]):
+            return opaque.call_python(builtin, arguments, options)
+        return replacement(*arguments, **options)
+
+    return consume
+
+
+def _replace(record: Any, /, **changes: Any) -> Any:
+    """`dataclasses.replace`, with the class's own `__init__` converted."""
+    if not dataclasses.is_dataclass(record) or not all(x.init for x in dataclasses.fields(record)):
+        return fold(dataclasses.replace, record, **changes)
+    names = [each.name for each in dataclasses.fields(record) if each.name not in changes]
+    return current().call(
+        type(record), **{name: _getattr(record, name) for name in names} | changes
+    )
+
+
+_CONSUMERS: dict[Any, Callable[..., Any]] = {
     all: _converted(polyfills.all_),
     any: _converted(polyfills.any_),
+    iter: lambda value, *end: (
+        iter(partial(current().call, value), *end) if end else iter(iterate(value))
+    ),
+    list: partial(_sequence, list),
+    max: partial(_extreme, max),
+    min: partial(_extreme, min),
+    next: lambda iterator, *default: next(iterate(iterator), *default),
+    sum: _sum,
+    tuple: partial(_sequence, tuple),
+}
+
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    abs: partial(operate, operator.abs),
     bool: lambda value=False: truth(value),
+    dataclasses.replace: _replace,
     delattr: access.set_attribute,
     format: lambda value, spec="": text.field(value, "", spec),
     getattr: _getattr,
@@ -148,12 +211,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     id: _id,
     isinstance: _isinstance,
     _ops.is_tensor: lambda x: _isinstance(x, Tensor),
-    iter: lambda value, *end: iter(value, *end) if end else iter(iterate(value)),
     len: _len,
-    list: partial(_sequence, list),
-    max: partial(_extreme, max),
-    min: partial(_extreme, min),
-    next: lambda iterator, *default: next(iterate(iterator), *default),
     object.__setattr__: partial(access.set_plainly, object.__setattr__),
     object.__delattr__: partial(access.set_plainly, object.__delattr__),
     operator.getitem: lambda container, key: access.at(container)[key],
@@ -165,11 +223,13 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     str: lambda value="", *coding: str(value, *coding) if coding else text.field(value, "s", ""),
     str.format: text.format_method,
     str.join: _join,
-    sum: _sum,
-    tuple: partial(_sequence, tuple),
     type: _type,
     vars: lambda value: access.at(value).__dict__,
     super: super,
+    operator.eq: lambda a, b: compare(a, "==", b),
+    operator.ne: lambda a, b: compare(a, "!=", b),
+    **{function: partial(operate, function) for function in OPERATORS},
+    **{builtin: _consuming(builtin, replacement) for builtin, replacement in _CONSUMERS.items()},
     **{builtin: partial(_combine, builtin) for builtin in COMBINATORS},
     **{builtin: partial(_numeric, builtin) for builtin in NUMERIC},
 }

@@ -5,15 +5,20 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from dy2stat._core.state import state
 from dy2stat._core.tensor import Shape, Tensor
 from dy2stat._core.traced import TracedNumber
-from dy2stat._tracer.library import is_users_method
+from dy2stat._tracer.merging.live import Live
 from dy2stat._tracer.merging.values import Choice, Rows, narrowed
 from dy2stat._tracer.operators import polyfills
+from dy2stat._tracer.operators.arithmetic import operate
 from dy2stat._tracer.operators.branches import and_, dispatch, is_option, not_, truth
 from dy2stat._tracer.operators.counted import has_unknown_length
+from dy2stat._tracer.operators.folding import fold
 from dy2stat._tracer.operators.loops import iterate
+from dy2stat._tracer.operators.opaque import call_python, kind_of
 from dy2stat._tracer.operators.unconverted import expose
+from dy2stat._tracer.policy import is_users_method
 from dy2stat._tracer.state.session import current
 from dy2stat.program.location import ConversionError
 from dy2stat.program.types import BOOL
@@ -30,7 +35,7 @@ def chain(left: Any, *links: tuple[str, Callable[[], Any]]) -> Any:
 
 def compare(left: Any, symbol: str, right: Any) -> Any:
     if symbol in _ORDERINGS:
-        return _ORDERINGS[symbol](left, right)
+        return operate(_ORDERINGS[symbol], left, right)
     if symbol in ("is not", "not in"):
         return not_(compare(left, symbol.replace("not", "").strip(), right))
     facts = current().facts
@@ -43,13 +48,14 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
         return _identical(left, right)
     if symbol == "in":
         return _contains(right, left)
-    if not isinstance(left, Tensor) and not isinstance(right, Tensor):
-        current().guards.identity_matters = True
+    function, session = operator.eq if symbol == "==" else operator.ne, current()
+    if not any(isinstance(x, Tensor) or session.is_opaque(x) for x in (left, right)):
+        session.guards.identity_matters = True
         if _holds_numbers(left, right):
             equal = current().call(polyfills.equal_items, left, right)
             return equal if symbol == "==" else not_(equal)
-        expose([left, right])
-    return left == right if symbol == "==" else left != right
+        return fold(function, left, right)
+    return operate(function, left, right)
 
 
 def _holds_numbers(left: Any, right: Any) -> bool:
@@ -73,6 +79,10 @@ def _identical(left: Any, right: Any) -> Any:
     for x, y in ((left, right), (right, left)):
         if type(x) is TracedNumber and x.dtype == BOOL and type(y) is bool:
             return x == y
+    if Live in (type(left), type(right)) and left is not right:
+        kinds = kind_of(left), kind_of(right)
+        may_be_one = None in kinds or kinds[0] is kinds[1]
+        return may_be_one and call_python(operator.is_, [left, right])
     if left is None or right is None:
         return left is right
     session = current()
@@ -89,6 +99,13 @@ def _identical(left: Any, right: Any) -> Any:
 
 def _contains(container: Any, item: Any) -> Any:
     session = current()
+    if (
+        session.is_opaque(container)
+        or (session.is_opaque(item) and not isinstance(container, dict | set))
+        or type(item) is Live
+    ):
+        session.guards.open(container)
+        return call_python(operator.contains, [container, item], is_read=True)
     method = getattr(type(container), "__contains__", None)
     if method is not None and is_users_method(method):
         return truth(session.call(method, container, item))
@@ -114,5 +131,6 @@ def subject(value: Any, by_class: bool) -> Any:
         raise ConversionError(
             "a class pattern cannot match a value that a tensor decides", hint="use isinstance()"
         )
-    expose([value])
+    if state.trace is not None:
+        expose([value])
     return value

@@ -12,6 +12,7 @@ from dy2stat._tracer.merging.values import (
     Unusable,
     changed_list_error,
     is_dynamic,
+    is_traced,
     number,
     scalar,
 )
@@ -44,7 +45,11 @@ class Counted(Unusable):
 
 def has_unknown_length(iterable: Any) -> bool:
     if isinstance(iterable, Tensor):
-        return iterable.ndim > 0 and current().stand_in(iterable)._symbol.value.shape[0] is None
+        return (
+            is_traced(iterable)
+            and iterable.ndim > 0
+            and current().stand_in(iterable)._symbol.value.shape[0] is None
+        )
     return type(iterable) is Counted or is_dynamic(iterable)
 
 
@@ -53,7 +58,7 @@ def counted(iterable: Any) -> Counted:
     if type(iterable) is Counted:
         if iterable.is_iterator:
             current().note(Cursor(iterable))
-            current().spent[id(iterable)] = iterable
+            current().iteration.spent[id(iterable)] = iterable
         return iterable
     if isinstance(iterable, range):
         return progression(iterable.start, iterable.stop, iterable.step)
@@ -105,8 +110,8 @@ def progression(start: Any, stop: Any, step: Any) -> Counted:
 
 
 def range_(*bounds: Any) -> Any:
-    bounds = tuple(number(lists.position(x)) if isinstance(x, Tensor) else x for x in bounds)
-    if not any(isinstance(bound, Tensor) for bound in bounds):
+    bounds = tuple(number(lists.position(x)) if is_traced(x) else x for x in bounds)
+    if not any(map(is_traced, bounds)):
         return range(*bounds)
     range(*[1 if isinstance(bound, Tensor) else bound for bound in bounds])  # Checks the others.
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]

@@ -6,7 +6,10 @@ from types import TracebackType
 from typing import Any
 
 from dy2stat._core.state import state
+from dy2stat._tracer.callbacks.lessons import Unlearnt
 from dy2stat._tracer.merging.raising import is_caught, may_be_ours, unexpected
+from dy2stat._tracer.operators.branches import decide
+from dy2stat._tracer.operators.opaque import OpaqueMethod
 from dy2stat._tracer.state.session import current
 from dy2stat.program.ir import Block, Op, current_builder
 from dy2stat.program.location import ConversionError
@@ -16,7 +19,7 @@ def raising(error: Any) -> Any:
     session = current()
     if isinstance(error, type):
         error = session.call(error)
-    session.deliberate.append(error)
+    session.exceptions.deliberate.append(error)
     return error
 
 
@@ -31,7 +34,7 @@ class catching:
         self._session, self._classes = current(), classes
 
     def __enter__(self) -> None:
-        self._session.handlers.append(self._classes)
+        self._session.exceptions.handlers.append(self._classes)
         self._ops = current_builder().block.ops if state.trace else []
         self._start = len(self._ops)
 
@@ -41,8 +44,8 @@ class catching:
         # An error that we may have caused must not send the user's code down another path.
         if refusal is None and error is not None and may_be_ours(session, error):
             refusal = unexpected(error)
-        session.handlers.remove(self._classes)
-        session.refusal = session.refusal or refusal
+        session.exceptions.handlers.remove(self._classes)
+        session.exceptions.refusal = session.exceptions.refusal or refusal
 
     def _uncatchable(self) -> ConversionError | None:
         outer = self._ops[self._start :]
@@ -70,17 +73,29 @@ class manager:
     """A context manager whose two methods are converted or guarded like any call."""
 
     def __init__(self, inner: Any) -> None:
-        if not hasattr(type(inner), "__enter__") or not hasattr(type(inner), "__exit__"):
+        self._inner, self._is_opaque = inner, current().is_opaque(inner)
+        is_manager = hasattr(type(inner), "__enter__") and hasattr(type(inner), "__exit__")
+        if not is_manager and not self._is_opaque:
             raise TypeError(f"{type(inner).__name__!r} object is not a context manager")
-        self._inner = inner
         is_try = isinstance(inner, contextlib.suppress)
         self._watch = catching(lambda: [inner._exceptions] if is_try else [])
 
     def __enter__(self) -> Any:
-        entered = current().call(type(self._inner).__enter__, self._inner)
+        entered = self._call("__enter__")
         self._watch.__enter__()
         return entered
 
     def __exit__(self, *details: Any) -> Any:
         self._watch.__exit__(*details)
-        return current().call(type(self._inner).__exit__, self._inner, *details)
+        kind, error, _ = details
+        if not self._is_opaque:
+            return self._call("__exit__", *details)
+        if isinstance(error, ConversionError | Unlearnt):  # The next attempt goes on in the block.
+            return False
+        leave = OpaqueMethod(self._inner, "__exit__")
+        return decide(leave.invoke(error is None, kind, error, None))
+
+    def _call(self, name: str, *args: Any) -> Any:
+        if self._is_opaque:
+            return OpaqueMethod(self._inner, name)(*args)
+        return current().call(getattr(type(self._inner), name), self._inner, *args)

@@ -5,7 +5,7 @@ import gc
 import importlib
 import inspect
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -14,13 +14,14 @@ import numpy as np
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.bytecode import mentions_of
-from dy2stat._tracer.library import Origin, impure, is_users, origin_of, origin_of_module
+from dy2stat._tracer.merging.live import Live
 from dy2stat._tracer.merging.values import Rows
 from dy2stat._tracer.operators.generics import registered
+from dy2stat._tracer.policy import BY_VALUE, Kind, classify, is_users, name_of
 from dy2stat._tracer.state.attributes import guard_attribute, is_ours, lookup, note_attribute
 from dy2stat._tracer.state.contents import MUTATORS, note_contents
 from dy2stat._tracer.state.functions import admit_function, read_global
-from dy2stat._tracer.state.guards import BY_VALUE, CONTAINERS
+from dy2stat._tracer.state.guards import CONTAINERS
 from dy2stat._tracer.state.places import (
     MISSING,
     SEQUENCES,
@@ -31,6 +32,7 @@ from dy2stat._tracer.state.places import (
 )
 from dy2stat._tracer.state.session import Session
 from dy2stat._transpiler import OPERATORS
+from dy2stat.program.location import ConversionError
 
 # Python calls these although no code names them. The observer sees to the other such methods.
 _CALLED_UNNAMED = frozenset(
@@ -40,11 +42,21 @@ _CALLED_UNNAMED = frozenset(
 GETTERS = (operator.attrgetter, operator.methodcaller)
 
 
+class ReachesOpaque(ConversionError):
+    def __init__(self, value: Any) -> None:
+        what = f"{name_of(value)}()" if callable(value) else f"a {type(value).__name__}"
+        super().__init__(
+            f"this may use {what}, which must run on every call, from code that is not converted",
+            hint="use it in a statement of the compiled function itself",
+        )
+
+
 class Footprint:
     """Follows references, but of attributes only those that some code on the way names."""
 
-    def __init__(self, session: Session, everything: bool) -> None:
+    def __init__(self, session: Session, everything: bool, converted: Collection[str] = ()) -> None:
         self._session, self._everything = session, everything
+        self._converted = converted  # the globals that the first function uses through operators
         self._names: set[str] = set()
         self._stored: set[str] = set()
         self._strings: set[str] = set()
@@ -76,7 +88,11 @@ class Footprint:
     def _inside(self, value: Any) -> Iterable[Any]:
         if type(value) is Rows:
             raise value.refusal()
+        if self._session.is_opaque(value) and (self._everything or type(value) is not Live):
+            raise ReachesOpaque(value)
         self._session.guards.open(value)
+        if type(value) is Live:
+            return ()
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, BuiltinMethodType) and isinstance(value.__self__, CONTAINERS):
@@ -103,10 +119,6 @@ class Footprint:
             return [type(value)]
         if wrapped := _wrapped_functions(self._session, value):
             return wrapped
-        method = lookup(type(value).__mro__, "__call__")
-        is_foreign = callable(value) and not (isinstance(method, FunctionType) and is_users(method))
-        if self._names and is_foreign and origin_of(value) is Origin.IMPURE:
-            raise impure(value)
         if isinstance(value, dict):
             return dict.values(value)
         return value if isinstance(value, (tuple, *SEQUENCES)) else ()
@@ -121,7 +133,11 @@ class Footprint:
         self._catches |= mentions.catches
         self._calls_super |= "super" in mentions.globals
         yield from mentions.strings
-        yield from (read_global(session, function, name) for name in mentions.globals)
+        converted, self._converted = self._converted, ()
+        for name in mentions.globals:
+            value = read_global(session, function, name)
+            if name not in converted:
+                yield value
         if mentions.stores_globals:
             self.writable.append(function.__globals__)
         for name in mentions.modules:
@@ -168,7 +184,7 @@ class Footprint:
         return any(
             isinstance(vars(kind).get(name), FunctionType)
             for kind in kinds[:-1]
-            if origin_of(kind) is Origin.PURE
+            if classify(kind) is Kind.PLAIN
             for name in self._names - {"__init__"}
         )
 
@@ -193,7 +209,7 @@ class Footprint:
 
 
 def _wrapped_functions(session: Session, value: Any) -> list[Any]:
-    """The user's functions that a library's wrapper calls."""
+    """The functions that a library's wrapper calls."""
     if isinstance(value, np.ufunc):  # `frompyfunc` shows its function in no other way.
         inner = gc.get_referents(value)
     elif isinstance(value, functools.singledispatchmethod):
@@ -208,10 +224,11 @@ def _wrapped_functions(session: Session, value: Any) -> list[Any]:
         inner = [vars(value).get("__wrapped__")]
     else:
         return []
-    return [each for each in inner if callable(each) and is_users(inspect.unwrap(each))]
+    is_listed = isinstance(value, FunctionType) and not is_users(inspect.unwrap(value))
+    return [] if is_listed else [each for each in inner if callable(each)]
 
 
 def _is_library_code(value: Any) -> bool:
-    if isinstance(value, ModuleType):
-        return origin_of_module(value.__name__) is not Origin.USER
-    return (isinstance(value, type) or inspect.isroutine(value)) and not is_users(value)
+    return (isinstance(value, type | ModuleType) or inspect.isroutine(value)) and not is_users(
+        value
+    )

@@ -62,7 +62,7 @@ def _run(item: Form, columns: list[Value], origins: list[Any]) -> Rows:
 
 
 def from_row(rows: Rows, values: Sequence[Value]) -> Any:
-    current().taken_from.update(zip(values, rows.columns))
+    current().stacks.taken_from.update(zip(values, rows.columns))
     return unpack(current(), [rows.item], values, rows)[0]
 
 

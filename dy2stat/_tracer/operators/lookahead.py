@@ -39,7 +39,7 @@ def taken_early(items: Iterator[Any]) -> Iterator[Any]:
 
 def mark_spent(items: Iterator[Any]) -> None:
     """Neither it nor the iterators that it draws on may be used again."""
-    current().spent.update(_sources(items))
+    current().iteration.spent.update(_sources(items))
 
 
 def lists_behind(items: Iterator[Any]) -> list[int]:

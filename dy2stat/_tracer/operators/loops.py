@@ -7,17 +7,20 @@ from types import CellType
 from typing import Any
 
 from dy2stat._core.tensor import Tensor
-from dy2stat._tracer.library import Origin, is_users_method, origin_of
 from dy2stat._tracer.merging.branch import branch
 from dy2stat._tracer.merging.loop import Loop
 from dy2stat._tracer.merging.paths import Variables
-from dy2stat._tracer.merging.values import Choice, is_dynamic, scalar
+from dy2stat._tracer.merging.values import Choice, is_dynamic, number, scalar
+from dy2stat._tracer.operators import opaque
 from dy2stat._tracer.operators.branches import and_, dispatch, not_, select, truth
 from dy2stat._tracer.operators.counted import Counted, counted, has_unknown_length
 from dy2stat._tracer.operators.lookahead import lists_behind, taken_early
+from dy2stat._tracer.policy import Kind, classify, is_users_method
 from dy2stat._tracer.state.places import Contents, Cursor, Place, Variable
 from dy2stat._tracer.state.session import current
 from dy2stat.program.ir import Value
+
+_LONGEST_UNROLLED = 1000
 
 
 def while_(
@@ -75,15 +78,20 @@ class _For:
     def run(self, iterable: Any) -> None:
         if type(iterable) is Choice:
             iterable = dispatch(iterable, lambda option: option if iter(option) else None)
+        if current().is_opaque(iterable):
+            iterable = iterate(iterable)
         if has_unknown_length(iterable):
             self._compile(counted(iterable))
             return
         items, session = iter(iterate(iterable)), current()
-        outer, session.iterated = session.iterated, [*session.iterated, *lists_behind(items)]
+        outer, session.iteration.lists = (
+            session.iteration.lists,
+            [*session.iteration.lists, *lists_behind(items)],
+        )
         try:
             self._in_python(iterable, items)
         finally:
-            session.iterated = outer
+            session.iteration.lists = outer
 
     def _in_python(self, iterable: Any, items: Iterator[Any]) -> None:
         for position, item in enumerate(items, start=1):
@@ -98,8 +106,8 @@ class _For:
     def _finish(self, rest: Any) -> None:
         """Run the remaining items of a loop that a tensor may already have ended."""
         session = current()
-        if type(rest) is range and rest[session.unroll_limit :]:
-            session.has_rolled = True
+        if type(rest) is range and rest[session.strategy.unroll_limit :]:
+            session.fallbacks["unroll_limit"] = _LONGEST_UNROLLED
             self._compile(counted(rest))
         elif type(rest) is itertools.count:
             self._compile(counted(rest))
@@ -135,7 +143,9 @@ class _For:
 def iterate(iterable: Any) -> Any:
     """Something that Python itself may iterate over in place of `iterable`."""
     session = current()
-    session.check_order(iterable)
+    session.iteration.check_order(iterable)
+    if session.is_opaque(iterable):
+        return _opaque_items(iterable)
     if type(iterable) in (list, tuple, range, dict) or isinstance(iterable, Tensor):
         return iterable
     method = getattr(type(iterable), "__iter__", None)
@@ -143,11 +153,21 @@ def iterate(iterable: Any) -> Any:
         session.note(Cursor(iterable))
         if is_users_method(type(iterable).__next__):
             return _converted_items(iterable)
-    elif method is not None and origin_of(method) is not Origin.OURS:
+    elif method is not None and classify(method) is not Kind.OURS:
         return iterate(session.call(method, iterable))
     elif method is None and is_users_method(getattr(type(iterable), "__getitem__", len)):
         return _indexed_items(iterable)
     return iterable
+
+
+def _opaque_items(iterable: Any) -> Any:
+    if not opaque.is_sequence(iterable):
+        return opaque.items(iterable)
+    items = opaque.call_python(tuple, [iterable], is_read=True)
+    if type(items) is tuple:
+        return items
+    # Its length differs from call to call.
+    return Counted(scalar(opaque.length(items)), [], lambda i, _: opaque.get_item(items, number(i)))
 
 
 def _converted_items(iterator: Any) -> Iterator[Any]:

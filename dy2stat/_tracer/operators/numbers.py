@@ -9,6 +9,8 @@ import numpy as np
 from dy2stat._core.promotion import is_number
 from dy2stat._tracer.merging.raising import defer
 from dy2stat._tracer.merging.values import number, scalar
+from dy2stat._tracer.operators.arrays import numpy_scalar
+from dy2stat._tracer.operators.opaque import call_python
 from dy2stat._tracer.state.session import current
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value
@@ -78,8 +80,10 @@ def _real(compute: Callable[..., Value]) -> Callable[..., Any]:
 def _ufunc(name: str) -> Callable[..., Any]:
     def function(*operands: Any) -> Any:
         if not all(map(is_number, operands)):
-            return getattr(np, name)(*operands)  # Numpy asks for the data, and is refused.
-        return number(PRIMITIVES[name](*[_single(x, FLOAT64) for x in operands]))
+            return call_python(getattr(np, name), operands)
+        dtype = operands[0]._numpy_dtype
+        value = _single(operands[0], dtype if dtype is not None and dtype.kind == "f" else FLOAT64)
+        return numpy_scalar(current().result(PRIMITIVES[name](value), recorded=False))
 
     return function
 

@@ -1,22 +1,26 @@
 """Strings with tensors in them, and `print`."""
 
+import operator
 import re
 import string
 import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedNumber
-from dy2stat._tracer.library import is_users_method
 from dy2stat._tracer.merging.raising import message_operands
-from dy2stat._tracer.merging.values import Choice, Field, Text, join_text, number, scalar
+from dy2stat._tracer.merging.values import Choice, Field, Text, is_traced, join_text, number, scalar
 from dy2stat._tracer.operators.branches import dispatch
-from dy2stat._tracer.operators.unconverted import expose
+from dy2stat._tracer.operators.folding import fold
+from dy2stat._tracer.operators.opaque import call_python, holds_opaque
+from dy2stat._tracer.policy import is_users_method
 from dy2stat._tracer.state.session import current
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import emit
-from dy2stat.program.location import ConversionError
 from dy2stat.program.types import FLOAT64, INT64
 
 _CONVERSIONS = {"s": str, "r": repr, "a": ascii}
@@ -28,11 +32,17 @@ def text(*parts: Any) -> str | Text:
     return join_text(parts)
 
 
-def field(value: Any, conversion: str, spec: Any) -> str | Text:
+def field(value: Any, conversion: str, spec: Any) -> Any:
     """One `{value!conversion:spec}` of a formatted string."""
+    if type(value) is Choice:
+        return dispatch(value, lambda option: field(option, conversion, spec))
     if type(value) is Text and conversion in "s" and not spec:
         return value
-    if isinstance(value, Tensor) and not (conversion and spec):
+    session = current()
+    # How an array is shown depends on numpy's print options.
+    if session.is_opaque(value) or isinstance(value, np.ndarray):
+        return call_python(_formatted, [value, conversion, spec], name="format", is_read=True)
+    if is_traced(value) and not (conversion and spec):
         sample = scalar(value).dtype.type(0).item()
         format(sample, spec)  # A wrong spec fails now, at the user's line.
         return Text((Field(value, None if conversion else spec),))
@@ -41,11 +51,13 @@ def field(value: Any, conversion: str, spec: Any) -> str | Text:
     name = {"": "__format__", "s": "__str__"}.get(conversion, "__repr__")
     method = getattr(type(value), name)
     if is_users_method(method) and not (conversion and spec):
-        result: str | Text = current().call(method, value, *([] if conversion else [spec]))
-        return result
+        return session.call(method, value, *([] if conversion else [spec]))
     if method in (object.__format__, object.__str__) and not spec:
         return field(value, "s" if name == "__format__" else "r", spec)
-    expose([value])
+    return fold(format, fold(_CONVERSIONS[conversion], value) if conversion else value, spec)
+
+
+def _formatted(value: Any, conversion: str, spec: str) -> str:
     return format(_CONVERSIONS[conversion](value) if conversion else value, spec)
 
 
@@ -60,7 +72,7 @@ def _displayed(items: Any) -> Iterator[str | Text]:
     yield ",)" if opening == "(" and len(items) == 1 else closing
 
 
-def format_method(template: str, /, *args: Any, **kwargs: Any) -> str | Text:
+def format_method(template: str, /, *args: Any, **kwargs: Any) -> Any:
     parts: list[str | Text] = []
     formatter, unnumbered = string.Formatter(), iter(range(len(template)))
     for literal, name, spec, conversion in formatter.parse(template):
@@ -69,20 +81,18 @@ def format_method(template: str, /, *args: Any, **kwargs: Any) -> str | Text:
             if name[:1] in ("", ".", "["):
                 name = f"{next(unnumbered)}{name}"
             if "{" in (spec or "") or not name.replace("_", "a").isalnum():
-                expose([*args, *kwargs.values()])
-                return template.format(*args, **kwargs)
+                return fold(str.format, template, *args, **kwargs)
             value, _ = formatter.get_field(name, args, kwargs)
             parts.append(field(value, conversion or "", spec))
     return join_text(parts)
 
 
-def percent(template: str, values: Any) -> str | Text:
+def percent(template: str, values: Any) -> Any:
     items = list(values) if isinstance(values, tuple) else [values]
     matches = [found for found in _PERCENT.finditer(template) if found[3] != "%"]
-    if len(matches) != len(items) or not any(isinstance(item, Tensor | Text) for item in items):
-        expose(items)
-        result: str = template % values
-        return result
+    is_traced_text = any(is_traced(item) or type(item) is Text for item in items)
+    if len(matches) != len(items) or not is_traced_text or holds_opaque(items):
+        return fold(operator.mod, template, values)
     parts: list[str | Text] = []
     end = 0
     for found, item in zip(matches, items):
@@ -94,34 +104,29 @@ def percent(template: str, values: Any) -> str | Text:
 def _percent_field(found: re.Match[str], value: Any) -> str | Text:
     flags, size, kind = found.groups()
     if not isinstance(value, Tensor | Text):
-        return found[0] % (value,)
+        text: str = fold(operator.mod, found[0], (value,))
+        return text
     if kind in "sr":
-        return field(value, kind, size)
+        return join_text([field(value, kind, size)])
     is_integer = kind in "diuxXo"
     value = prim.cast(prim.reshape(scalar(value), sizes=()), dtype=INT64 if is_integer else FLOAT64)
     layout = "".join(to for flag, to in zip("-+ #0", "<+ #0") if flag in flags)
-    return field(number(value), "", layout + size + ("d" if kind in "iu" else kind))
+    return join_text([field(number(value), "", layout + size + ("d" if kind in "iu" else kind))])
 
 
 def print_(
     *values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: bool = False
 ) -> None:
-    if file not in (None, sys.stdout, sys.stderr):
-        raise ConversionError(
-            "a compiled function can print only to stdout and stderr",
-            hint="return the values, and write them outside it",
-        )
-    for position, value in enumerate(values):
-        if type(value) is Choice:
-            before, after = values[:position], values[position + 1 :]
-            options = {"sep": sep, "end": end, "file": file, "flush": flush}
-            dispatch(value, lambda x: print_(*before, x, *after, **options))  # noqa: B023
-            return
     pieces = [piece for value in values for piece in (" " if sep is None else sep, _str(value))]
     message = join_text([*pieces[1:], "\n" if end is None else end])
+    is_saved = state.trace is not None and current().python.log is None
+    if not is_saved or file not in (None, sys.stdout, sys.stderr):
+        options = {"end": "", "file": file, "flush": flush}
+        call_python(print, [message], options, is_discarded=True)
+        return
     operands, attrs = message_operands(message.parts if type(message) is Text else [message])
     emit(prim.print_, operands, {**attrs, "stderr": file is sys.stderr, "flush": bool(flush)})
 
 
-def _str(value: Any) -> str | Text:
+def _str(value: Any) -> Any:
     return field(value, "" if type(value) is TracedNumber else "s", "")

@@ -1,12 +1,11 @@
 """Guards on attributes. They follow Python's lookup, and run none of the user's code."""
 
-import threading
 from collections.abc import Callable
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
 from dy2stat._core.tensor import Tensor
-from dy2stat._tracer.library import Origin, is_users, origin_of, origin_of_module
+from dy2stat._tracer.policy import Kind, classify, is_users
 from dy2stat._tracer.state.places import MISSING, Attribute, Member, Place, attributes_of
 from dy2stat._tracer.state.session import Session
 from dy2stat.program.location import ConversionError
@@ -28,7 +27,10 @@ def lookup(kinds: tuple[type, ...], name: str) -> Any:
 def guard_class_attribute(session: Session, kinds: tuple[type, ...], name: str) -> None:
     guards = session.guards
     for kind in kinds:
-        if is_users(kind) and name not in (source := guards.fixed(kind, kind.__name__)).known:
+        if (
+            _may_be_patched(kind)
+            and name not in (source := guards.fixed(kind, kind.__name__)).known
+        ):
             source.known.add(name)
             members, label = guards.script.constant(vars(kind)), f"{kind.__name__}.{name}"
             key = guards.script.constant(name)
@@ -39,6 +41,10 @@ def guard_class_attribute(session: Session, kinds: tuple[type, ...], name: str) 
                 _guard_bases(session, kind)
         if name in vars(kind):
             return
+
+
+def _may_be_patched(kind: type) -> bool:
+    return is_users(kind) or (classify(kind) is Kind.OURS and not _is_internal(kind))
 
 
 def _guard_bases(session: Session, kind: type) -> None:
@@ -55,16 +61,17 @@ def guard_attribute(session: Session, owner: Any, name: str) -> None:
         guard_class_attribute(session, owner.__mro__, name)
         return
     if kinds[0] is ModuleType:
-        if origin_of_module(owner.__name__) is not Origin.USER and _is_code(vars(owner).get(name)):
-            return
-        guards.fixed(owner, owner.__name__)
+        namespace = guards.attributes(guards.fixed(owner, owner.__name__))
+        if not is_users(owner) and hasattr(owner, name) and name in vars(owner):
+            # A library's module may have imported this only now.
+            guards.sources[id(namespace)].original.setdefault(name, vars(owner)[name])
     own, inherited = attributes_of(owner), lookup(kinds, name)
     if source := guards.source(owner):
         if name == "__dict__":
             guards.attributes(source)
         elif type(inherited) is MemberDescriptorType:
             guards.read_slot(source, name)
-        elif own is not None and (name in own or _may_be_set(inherited, name)):
+        elif own is not None and (name in own or _may_be_set(inherited)):
             guards.attributes(source)
             guards.read_entry(own, name, f"{source.label}.{name}")
     if own is None or name not in own:
@@ -82,15 +89,9 @@ def guard_tensor_property(session: Session, tensor: Tensor, name: str) -> None:
     session.guards.admit(fetch, f"{source.label}.{name}", read(source.value))
 
 
-def _is_code(value: Any) -> bool:
-    return callable(value) or isinstance(value, ModuleType | float | None)
-
-
-def _may_be_set(inherited: Any, name: str) -> bool:
-    """Whether an instance may come to hide what its class has. Library methods are left alone."""
-    if hasattr(type(inherited), "__set__"):
-        return False
-    return name == "forward" or not callable(inherited) or is_users(inherited)
+def _may_be_set(inherited: Any) -> bool:
+    """Whether an instance may come to hide what its class has."""
+    return not hasattr(type(inherited), "__set__")
 
 
 def note_attribute(session: Session, owner: Any, name: str) -> None:
@@ -104,7 +105,7 @@ def note_attribute(session: Session, owner: Any, name: str) -> None:
         place = Member(owner, name, label)
     elif type(lookup(type(owner).__mro__, name)) is MemberDescriptorType:
         place = Member(owner, name, label)
-    elif (own := attributes_of(owner)) is not None and not isinstance(owner, threading.local):
+    elif (own := attributes_of(owner)) is not None:
         if isinstance(owner, ModuleType):
             source = session.guards.fixed(owner, owner.__name__)
         if source:
@@ -126,9 +127,11 @@ def is_ours(value: Any) -> bool:
 
 
 def our_base(kind: type) -> type | None:
-    ours = [base for base in kind.__mro__ if origin_of(base) is Origin.OURS]
-    is_internal = any(
-        "._tracer" in base.__module__ or ".program" in base.__module__ for base in ours
-    )
-    is_internal |= hasattr(kind, "_stands_for_wrapped")
-    return ours[-1] if ours and not is_internal and kind.__dictoffset__ else None
+    ours = [base for base in kind.__mro__ if classify(base) is Kind.OURS]
+    return ours[-1] if ours and not any(map(_is_internal, ours)) and kind.__dictoffset__ else None
+
+
+def _is_internal(kind: type) -> bool:
+    """Whether a class of ours is part of the compiler, not of the user's model."""
+    is_compilers = kind.__module__.startswith(("dy2stat._tracer", "dy2stat.program"))
+    return is_compilers or hasattr(kind, "_stands_for_wrapped")

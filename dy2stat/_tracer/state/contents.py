@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import CellType
 from typing import Any
 
 import numpy as np
 
-from dy2stat._tracer.state.places import SEQUENCES, Contents, Elements, Items, Order, Place
+from dy2stat._tracer.state.places import SEQUENCES, Contents, Elements, Order, contents_of
 from dy2stat._tracer.state.session import Session, current
 
 MUTATORS = frozenset(
@@ -47,7 +48,15 @@ def _label(session: Session, container: Any) -> str:
 @contextmanager
 def noting_changes(values: Iterable[Any]) -> Iterator[None]:
     """Around library code that may change some of these in place, though it seldom does."""
-    session, places = current(), [place for value in values for place in _places_in(value)]
+    session, places = (
+        current(),
+        [
+            place
+            for value in values
+            if not isinstance(value, CellType)
+            for place in contents_of(value)
+        ],
+    )
     before = [place.get() for place in places]
     try:
         yield
@@ -58,11 +67,3 @@ def noting_changes(values: Iterable[Any]) -> Iterator[None]:
                 place.set(old)
                 note_contents(session, place.owner, at_once=True)
                 place.set(new)
-
-
-def _places_in(value: Any) -> list[Place]:
-    if isinstance(value, np.ndarray):
-        return [Elements(value)] if value.flags.writeable else []
-    if isinstance(value, dict):
-        return [Items(value)]
-    return [Contents(value)] if isinstance(value, SEQUENCES) else []

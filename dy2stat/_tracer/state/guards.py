@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.tensor import Tensor
-from dy2stat._tracer.library import Origin, is_users, origins_of_class
+from dy2stat._tracer.policy import BY_VALUE, Author, Kind, authors_of_class, classify, is_users
 from dy2stat._tracer.state.places import (
     MISSING,
     SEQUENCES,
@@ -40,7 +40,6 @@ from dy2stat._tracer.state.places import (
 )
 from dy2stat._tracer.state.script import Script
 
-BY_VALUE = (int, float, complex, str, bytes, range, slice, frozenset, np.generic, np.dtype)
 _PLAIN = {int, float, bool, str, type(None)}
 _VIEWS: tuple[type, ...] = (
     memoryview,
@@ -83,6 +82,13 @@ class Source:
     is_open: bool = False
     is_fixed: bool = False
     """Whether it is guarded to be this very object."""
+
+    def snapshot(self) -> None:
+        value = self.value
+        if isinstance(value, dict):
+            self.original = dict(builtin_base(value).items(value))
+        elif isinstance(value, (tuple, *SEQUENCES)):
+            self.original = list(builtin_base(value).__iter__(value))
 
 
 class Guards:
@@ -148,6 +154,11 @@ class Guards:
                 if _wraps_users_code(value):
                     self.admit(f"{script.constant(value)}.__wrapped__", label, value.__wrapped__)
 
+    def fix_key(self, key: Any) -> None:
+        """A key may be compared by a state that no guard sees, so it must stay this very object."""
+        if (source := self.source(key)) and classify(key) is Kind.OPAQUE:
+            self.fixed(key, source.label)
+
     def admit_constant(self, value: Any, label: str = "") -> Source:
         """Take an object that is always the same one as being from outside."""
         self._admit_closure(self.script.constant(value), value)
@@ -155,10 +166,7 @@ class Guards:
 
     def _add(self, value: Any, variable: str, label: str) -> Source:
         source = self.sources[id(value)] = Source(value, variable, label)
-        if isinstance(value, dict):
-            source.original = dict(builtin_base(value).items(value))
-        elif isinstance(value, (tuple, *SEQUENCES)):
-            source.original = list(builtin_base(value).__iter__(value))
+        source.snapshot()
         return source
 
     def _require_same(self, expression: str, value: Any, label: str) -> None:
@@ -367,13 +375,16 @@ def _parts_of_callable(value: Any) -> list[str]:
 
 
 def _has_structure(value: Any) -> bool:
+    """Whether another object of the same class will do, given guards on what is read from it."""
     if isinstance(value, (*CONTAINERS, SimpleNamespace)):
         return True
-    if isinstance(value, type | enum.Enum | ModuleType):
+    if isinstance(value, type | enum.Enum | ModuleType) or inspect.isroutine(value):
         return False
+    if classify(value) is Kind.OPAQUE or hasattr(type(value), "__next__"):
+        return True  # Nothing is read from it while compiling.
     # A class written in C may have state that we cannot guard, so only its own object will do.
-    origins = origins_of_class(type(value))
-    return bool(origins) and origins <= {Origin.USER, Origin.OURS}
+    authors = authors_of_class(type(value))
+    return bool(authors) and authors <= {Author.USER, Author.OURS}
 
 
 def _wraps_users_code(value: Any) -> bool:

@@ -27,7 +27,7 @@ class Journal:
 
     def note(self, place: Place) -> None:
         """Call before writing to a place."""
-        self._collect()
+        self.settle()
         if place not in self._levels[-1]:
             self._levels[-1][place] = place.get()
 
@@ -58,7 +58,8 @@ class Journal:
             for entries in loans.values():
                 self.lend(entries)
 
-    def _collect(self) -> None:
+    def settle(self) -> None:
+        """Note what has been done to the dicts that are lent."""
         for entries, before in self._lent.values():
             for key in [*before, *dict.keys(entries)]:
                 old = before.get(key, MISSING)
@@ -67,14 +68,22 @@ class Journal:
         self._renew_loans()
 
     def open(self) -> None:
-        self._collect()
+        self.settle()
         self._levels.append({})
         self._long_loans.append({})
 
     def written(self) -> Writes:
         """The places written at this level, with their earlier values."""
-        self._collect()
+        self.settle()
         return self._levels[-1]
+
+    def since_start(self) -> Writes:
+        """The places written at any open level, with the values that they had before the trace."""
+        self.settle()
+        first: Writes = {}
+        for level in self._levels:
+            first |= {place: old for place, old in level.items() if place not in first}
+        return first
 
     def undo(self) -> None:
         """Put back what this level wrote, and leave it."""
@@ -101,16 +110,22 @@ class Journal:
         return found
 
     @contextmanager
-    def applied(self, values: Writes) -> Iterator[None]:
-        """Look at the state as some path left it."""
+    def scratch(self) -> Iterator[None]:
+        """A level whose writes are undone."""
         self.open()
         try:
+            yield
+        finally:
+            self.undo()
+
+    @contextmanager
+    def applied(self, values: Writes) -> Iterator[None]:
+        """Look at the state as some path left it."""
+        with self.scratch():
             for place, value in values.items():
                 self.note(place)
                 place.set(value)
             yield
-        finally:
-            self.undo()
 
     @contextmanager
     def tentatively(self) -> Iterator[None]:

@@ -1,11 +1,12 @@
 """Everything that a function can change is a place: it has one value, which can be put back."""
 
 from collections import deque
-from types import MemberDescriptorType
+from types import CellType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
 
+from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol
 from dy2stat.program.location import ConversionError
 
@@ -197,6 +198,19 @@ class Cursor(Place):
             f"an iterator that was made {where} is advanced here",
             hint="take its items beforehand, and pass them in as a list or a tensor",
         )
+
+
+def contents_of(value: Any) -> list[Place]:
+    """The place of all a container's items, of a cell's content or of a tensor's data, if any."""
+    if isinstance(value, np.ndarray):
+        return [Elements(value)] if value.flags.writeable else []
+    if isinstance(value, dict):
+        return [Items(value)]
+    if isinstance(value, CellType):
+        return [Variable(value)]
+    if type(value) is Tensor:
+        return [Member(value, "_data")]
+    return [Contents(value)] if isinstance(value, SEQUENCES) else []
 
 
 def builtin_base(container: Any) -> Any:

@@ -24,6 +24,7 @@ class Script:
         self._guards: list[str] = []
         self._actions: list[str] = []
         self._count = 0
+        self._first_call: int | None = None  # among the guards
 
     def constant(self, value: Any) -> str:
         if value is None or type(value) is bool:
@@ -45,6 +46,16 @@ class Script:
         self._guards.append(f"v{self._count} = {expression}")
         return f"v{self._count}"
 
+    @property
+    def calls_python(self) -> bool:
+        return self._first_call is not None
+
+    def use_log(self) -> None:
+        """From here on the code may call Python, through `log`."""
+        if self._first_call is None:
+            self._first_call = len(self._guards)
+            self._guards.append("log.restart()")
+
     def miss_if(self, condition: str, label: str) -> None:
         miss = self.constant(Miss(label, len(self._guards)))
         self._guards.append(f"if {condition}: return {miss}")
@@ -53,12 +64,16 @@ class Script:
         """Add a statement that runs once all guards have passed."""
         self._actions.append(statement)
 
-    def start_with(self, statement: str) -> None:
-        self._actions.insert(0, statement)
+    def start_with(self, statements: list[str]) -> None:
+        self._actions[:0] = statements
+
+    def drop_actions(self) -> None:
+        self._actions.clear()
 
     def cancel(self) -> None:
-        """Keep the guards alone."""
-        self._actions.clear()
+        """Keep only the guards that come before any call into Python."""
+        self.drop_actions()
+        self._guards, self._first_call = self._guards[: self._first_call], None
 
     def make(self, expression: str) -> str:
         """Evaluate after the guards; returns the variable."""
@@ -66,12 +81,12 @@ class Script:
         self.do(f"v{self._count} = {expression}")
         return f"v{self._count}"
 
-    def compile(self) -> Callable[..., Any]:
+    def compile(self, parameters: str = "function, args, kwargs, log") -> Callable[..., Any]:
         gone = self.constant(Miss("an attribute or a variable that has been deleted"))
         lines = [
-            "def call(function, args, kwargs):",
+            f"def call({parameters}):",
             "    try:",
-            *(f"        {line}" for line in self._guards),
+            *(f"        {line}" for line in self._guards or ["pass"]),
             "    except (AttributeError, LookupError, ValueError):",
             f"        return {gone}",
             *(f"    {line}" for line in self._actions),

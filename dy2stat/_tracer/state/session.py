@@ -1,13 +1,15 @@
 """The trace of one call, with what it has read and written in Python."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol, TracedTensor
 from dy2stat._core.tracing import Trace
-from dy2stat._tracer.state.aliases import Aliases
+from dy2stat._tracer.callbacks.request import Request
+from dy2stat._tracer.policy import Kind, classify
+from dy2stat._tracer.state.aliases import Aliases, variables_in_use
 from dy2stat._tracer.state.guards import Guards
 from dy2stat._tracer.state.journal import Journal
 from dy2stat._tracer.state.places import (
@@ -19,76 +21,60 @@ from dy2stat._tracer.state.places import (
     TensorState,
     Variable,
 )
+from dy2stat._tracer.state.records import (
+    Callbacks,
+    Exceptions,
+    Iteration,
+    Stacks,
+    Strategy,
+    TensorUse,
+    TracedHook,
+)
 from dy2stat.program.ir import Block, Op, Value, current_builder
-from dy2stat.program.location import ConversionError
 from dy2stat.program.types import type_of
 
-
-class Padding(NamedTuple):
-    """About one axis of the items that a loop has stacked."""
-
-    sizes: Value
-    check: Op  # that they are all equal
-    joins: list[Value]
+T = TypeVar("T")
 
 
 class Session(Trace):
+    """What the operators work on. `Tracer` and `Rerun` complete it.
+
+    By itself it serves converted code that outlives its trace, and then acts as plain Python.
+    """
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.guards = Guards(self.meet)
         self.journal = Journal()
-        self.refusal: ConversionError | None = None
-        """A refusal that passed through the user's `try`, which must not swallow it."""
-        self.handlers: list[Callable[[], Any]] = []
-        """For each open `try`, a function that gives the classes that it catches."""
-        self.deliberate: list[BaseException] = []
-        """The exceptions of `raise` statements, as opposed to those of failed operations."""
-        self.exceptions: dict[str, Any] = {}
-        """The form of the exception for the site of each `raise` op."""
+        self.aliases = Aliases(self.guards, self.journal, self.original)
+        self.exceptions, self.iteration = Exceptions(), Iteration()
+        self.stacks, self.tensors = Stacks(), TensorUse()
+        self.python = Callbacks()
+        self.hooks: list[TracedHook] = []
+        self.unconverted: list[Callable[[Any], None]] = []
+        """For each running piece of unconverted code, what guards a value that it is handed."""
         self.facts: dict[Value, bool] = {}
-        """The predicates of the branches that we are in."""
+        """The predicates of the open branches."""
         self.has_merged = False
         """Whether the user's code has been handed a stand-in for a Python value."""
-        self.unroll_limit = 8
-        """The longest Python range that is unrolled although a tensor may end it early."""
-        self.has_rolled = False
-        self.trains_frozen = False
-        """Whether every parameter takes gradients, as it does once a program is loaded."""
-        self.overwritten: dict[TracedTensor, bool] = {}
-        """The tensors written in place, and whether gradients flow through what was written."""
-        self.cleared: set[TracedTensor] = set()
-        """The tensors whose `stop_gradient` has been cleared at some point."""
-        self.taken_from: dict[Value, Value] = {}
-        """For each item taken from a list of run-time length, the stack that holds them all."""
-        self.spent: dict[int, Any] = {}
-        """The iterators that a loop has emptied although a tensor may have ended it earlier."""
-        self.iterated: list[int] = []
-        """The ids of the lists that Python's own `for` is going through."""
-        self.unordered: dict[int, Any] = {}
-        """The dicts whose keys are in another order on each path."""
-        self.padded: dict[tuple[Value, int], Padding] = {}
-        """By the stack and the axis."""
-        self.records = False
-        """Whether any op has been recorded for gradients."""
-        self.aliases = Aliases(self.guards, self.journal, self.original)
+        self.strategy = Strategy()
+        self.fallbacks: dict[str, Any] = {}
+        """The changes of strategy that would matter to this trace, should it be refused."""
 
-    def is_deliberate(self, error: BaseException) -> bool:
-        return any(error is each for each in self.deliberate)
+    def converts(self) -> bool:
+        """Whether the user's functions are converted when they are called."""
+        return False
 
-    def check_order(self, container: Any) -> None:
-        """Call before going through a container."""
-        if id(container) in self.unordered:
-            raise ConversionError(
-                "a tensor decides the order of this dict's keys",
-                hint="fill it in the same order on every path, or read it by key",
-            )
+    def is_opaque(self, value: Any) -> bool:
+        """Whether only Python can use this value. How far an iterator has come is hidden too."""
+        if classify(value) is Kind.OPAQUE:
+            return True
+        return hasattr(type(value), "__next__") and self.guards.source(value) is not None
 
     def note(self, place: Place) -> None:
         """Call before writing to a place."""
         guards, owner = self.guards, place.owner
-        if isinstance(place, Cursor) and guards.is_outside(owner):
-            raise Cursor.refusal("outside the compiled function")
-        if isinstance(place, Cursor) and id(owner) in self.spent:
+        if isinstance(place, Cursor) and id(owner) in self.iteration.spent:
             raise Cursor.refusal("before a loop that a tensor may have ended")
         if isinstance(place, Variable):
             guards.cell(owner)
@@ -129,7 +115,8 @@ class Session(Trace):
             if not isinstance(place, TensorState) and not is_outside(place.owner)
         } - sure
         if unsure:
-            unsure -= self.journal.reached_before(unsure, roots, is_outside)
+            flags = [hook.registered.owner for hook in self.hooks if not hook.is_sealed]
+            unsure -= self.journal.reached_before(unsure, [roots, flags], is_outside)
 
         def is_older(place: Place) -> bool:
             if not isinstance(place, TensorState):
@@ -153,12 +140,35 @@ class Session(Trace):
         written, older = self.journal.written(), self.older_places(roots, ())
         return [x for x in older if not isinstance(x, Cursor) and not x.holds(written[x])]
 
+    def changes_of_rule(self, roots: Iterable[Any]) -> Iterator[Place]:
+        """The same for a gradient's rule, which may write to the cotangents that it is given."""
+        for place in self.changes([*roots, *variables_in_use()]):
+            is_own = isinstance(place, TensorState)
+            if not (is_own and self.home_of(place.owner) is current_builder().block):
+                yield place
+
+    # For subclasses
+
     def dispatch(self, choice: Any, use: Callable[[Any], Any]) -> Any:
         """Apply a function to whichever option of a `Choice` holds at run time."""
         raise choice.refusal()
 
     def meet(self, instance: Any) -> None:
         """Called with each instance and class that comes from outside, or instance made here."""
+
+    def call_python(self, request: Request) -> Any:
+        """Make a call that cannot be folded."""
+        return request.perform()
+
+    def traced_if_possible(
+        self, key: Hashable, attempt: Callable[[], T], whole: Request, may_call: bool = False
+    ) -> T:
+        """`attempt()`, or else the `whole` of the function that it would trace."""
+        return attempt()
+
+    def seal_hooks(self) -> Sequence[Op]:
+        """Called at the end of a region. Returns the ops that now stand for its hooks."""
+        return ()
 
     # The seams of Trace
 
@@ -169,19 +179,23 @@ class Session(Trace):
         if not isinstance(tensor, TracedTensor) and not self.guards.is_outside(tensor):
             # Library code holds it, as it does the state of the random generator.
             self.guards.admit(self.guards.script.constant(tensor), "a captured tensor", tensor)
-        is_frozen = self.trains_frozen and hasattr(type(tensor), "trainable") and tensor._stopped
-        if is_frozen and tensor not in self._stand_ins:
+        is_frozen = (
+            self.tensors.trains_frozen and hasattr(type(tensor), "trainable") and tensor._stopped
+        )
+        if is_frozen and not self.has_stand_in(tensor):
             return self.add_input(tensor, type_of(tensor._data), False, tensor._name)
         return super().stand_in(tensor)
 
     def result(self, value: Value, recorded: bool) -> TracedTensor:
-        self.records |= recorded
+        self.tensors.records |= recorded
         return super().result(value, recorded)
 
     def set_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
         if not stop and tensor.stop_gradient:
-            self.cleared.add(self.stand_in(tensor))
-        elif stop and not tensor.stop_gradient and self.stand_in(tensor) not in self.cleared:
+            self.tensors.cleared.add(self.stand_in(tensor))
+        elif (
+            stop and not tensor.stop_gradient and self.stand_in(tensor) not in self.tensors.cleared
+        ):
             self.aliases.check(self.original(tensor))
         super().set_stop_gradient(tensor, stop)
 
@@ -192,28 +206,22 @@ class Session(Trace):
             self.guards.admit(
                 f"{source.variable}._grad", f"{source.label}.grad", source.value._grad
             )
-        grad: Any = super().read_grad(tensor)
-        if not isinstance(grad, Tensor | None):
-            raise ConversionError(
-                "a tensor decides which gradient this tensor has, or whether it has one",
-                hint="give it a gradient of zeros beforehand, as clear_grad() leaves one",
-            )
-        return grad
+        return super().read_grad(tensor)
 
-    def write_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
-        target = self.stand_in(tensor)
-        if not isinstance(target._grad, Tensor | None):
-            self.store(target, "_grad", None)
-        super().write_grad(tensor, grad)
+    def call_whole(
+        self, function: Any, attempt: Callable[[], T], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> T:
+        return self.traced_if_possible(function, attempt, Request.of(function, args, kwargs))
 
     def write(self, tensor: Tensor, new: Tensor, keep_history: bool) -> None:
         target = self.stand_in(tensor)
         self.aliases.check(self.original(target))
-        self.overwritten[target] = self.overwritten.get(target, False) or not keep_history
+        overwritten = self.tensors.overwritten
+        overwritten[target] = overwritten.get(target, False) or not keep_history
         super().write(tensor, new, keep_history)
 
 
 def current() -> Session:
     """Converted code can outlive its trace, as a generator does; what it notes then is dropped."""
-    trace = state.trace
-    return trace if isinstance(trace, Session) else Session("")
+    session = state.trace or state.rerun
+    return session if isinstance(session, Session) else Session("")

@@ -7,6 +7,7 @@ is named by a lambda, which carries its cell or its globals.
 import gast
 
 from dy2stat._transpiler.analysis import names
+from dy2stat._transpiler.converters.expressions import symbol_of
 from dy2stat._transpiler.syntax import (
     Converter,
     Node,
@@ -65,7 +66,8 @@ class Access(Converter):
         self.generic_visit(node)
         if not isinstance(node.target, gast.Name):
             return node
-        return [assign(target.id, operator("updated", load(target.id))), node]
+        old = operator("defined", load(target.id))
+        return assign(target.id, operator("binary", old, symbol_of(node, "="), node.value))
 
     def visit_NamedExpr(self, node: Node) -> Node:
         self._scope.merged.add(node.target.id)
@@ -81,10 +83,15 @@ class Access(Converter):
         node.body = self.block(node.body)
         return node
 
+    def visit_Expr(self, node: Node) -> Node:
+        node.value.is_discarded = True
+        return self.generic_visit(node)
+
     def visit_Call(self, node: Node) -> Node:
         self.generic_visit(node)
         if not is_generated(node):
-            node.func = at(node.func, operator("call", node.func))
+            name = "perform" if getattr(node, "is_discarded", False) else "call"
+            node.func = at(node.func, operator(name, node.func))
         return node
 
     def definition(self, node: Node) -> Node:

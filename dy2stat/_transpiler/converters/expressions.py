@@ -1,4 +1,4 @@
-"""Operators that Python would decide on the spot: `and`, `or`, `not`, `if`, `is`, `in`, text."""
+"""Operators: `and`, `or`, `not`, `if`, arithmetic, comparisons, and formatted text."""
 
 import gast
 
@@ -18,6 +18,17 @@ _SYMBOLS = {
     gast.In: "in",
     gast.NotIn: "not in",
 }
+_ARITHMETIC = {
+    gast.Add: "+", gast.Sub: "-", gast.Mult: "*", gast.Div: "/", gast.FloorDiv: "//",
+    gast.Mod: "%", gast.Pow: "**", gast.MatMult: "@", gast.BitAnd: "&", gast.BitOr: "|",
+    gast.BitXor: "^", gast.LShift: "<<", gast.RShift: ">>",
+    gast.USub: "-", gast.UAdd: "+", gast.Invert: "~",
+}  # fmt: skip
+
+
+def symbol_of(node: Node, suffix: str = "") -> Node:
+    """The sign of an arithmetic operator, as a string."""
+    return constant(_ARITHMETIC[type(node.op)] + suffix)
 
 
 class Expressions(Converter):
@@ -34,7 +45,9 @@ class Expressions(Converter):
     def visit_UnaryOp(self, node: Node) -> Node:
         if isinstance(node.op, gast.Not):
             return operator("not_", self.visit(condition(node.operand)))
-        return self.generic_visit(node)
+        if isinstance(node.operand, gast.Constant):
+            return node
+        return operator("unary", symbol_of(node), self.visit(node.operand))
 
     def visit_IfExp(self, node: Node) -> Node:
         condition(node.test)
@@ -49,7 +62,7 @@ class Expressions(Converter):
         if len(symbols) > 1 and not contains(node.comparators, SUSPENSIONS):
             links = (pack(link) for link in zip(symbols, map(thunk, node.comparators)))
             return operator("chain", node.left, *links)
-        if len(symbols) == 1 and symbols[0].value[0] not in "<>":
+        if len(symbols) == 1:
             return operator("compare", node.left, symbols[0], node.comparators[0])
         return node
 
@@ -66,7 +79,7 @@ class Expressions(Converter):
         is_text = isinstance(node.left, gast.Constant) and isinstance(node.left.value, str)
         if is_text and isinstance(node.op, gast.Mod):
             return operator("percent", node.left, node.right)
-        return node
+        return operator("binary", node.left, symbol_of(node), node.right)
 
     def visit_keyword(self, node: Node) -> Node:
         self.generic_visit(node)

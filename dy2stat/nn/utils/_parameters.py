@@ -10,12 +10,13 @@ from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import overwrite
 from dy2stat._ops.rearranging import reshaped, window
+from dy2stat.autograd._hooks import dense_grad
 from dy2stat.nn.functional._arguments import check_shape
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     given = [parameters] if isinstance(parameters, Tensor) else parameters
-    return [grad for parameter in dict.fromkeys(given) if (grad := parameter.grad) is not None]
+    return [grad for grad in map(dense_grad, dict.fromkeys(given)) if grad is not None]
 
 
 def clip_grad_norm_(

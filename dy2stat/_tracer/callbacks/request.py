@@ -1,0 +1,36 @@
+"""A call that a trace hands over to Python."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dy2stat._tracer.callbacks.results import Expected
+from dy2stat._tracer.policy import name_of
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    """What messages and `explain()` call it."""
+    callee: Callable[..., Any]
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    is_pure: bool = False
+    """Whether it would be folded if the trace knew its arguments."""
+    is_read: bool = False
+    """Whether it only reads state. A saved program keeps the value, as with any other state."""
+    is_discarded: bool = False
+    in_backward: bool = False
+    """Whether a gradient's rule makes it, so that it may run after the function has returned."""
+    needs_prelude: bool = False
+    expected: Expected | None = None
+    """The kind of its result, if that need not be learnt."""
+
+    @classmethod
+    def of(cls, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Request":
+        owner = getattr(callee, "__self__", None)
+        name = f"{owner.__name__}.{callee.__name__}" if isinstance(owner, type) else name_of(callee)
+        return cls(name, callee, args, kwargs)
+
+    def perform(self) -> Any:
+        return self.callee(*self.args, **self.kwargs)
