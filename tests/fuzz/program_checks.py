@@ -38,11 +38,15 @@ def check_program(seed, size):
     except ConversionError as error:
         return f"refused: {error.reason}"
     except Exception as error:
-        if isinstance(error, ZerosForNone) and re.search(r"items[.\[](?!append|extend)", source):
+        if is_documented(error, source):
             return "differs as documented: an unread item of a grown list has a gradient of zeros"
         error.add_note(source[source.index("def function") :])
         raise
     return f"agrees: {', '.join(forms)}"
+
+
+def is_documented(error, source):
+    return isinstance(error, ZerosForNone) and re.search(r"items[.\[](?!append|extend)", source)
 
 
 def check_source(source, forms=("interpreter", "native", "loaded"), seed=0):
@@ -56,7 +60,7 @@ def check_source(source, forms=("interpreter", "native", "loaded"), seed=0):
             message
             for form in forms
             for call, seen, wanted in zip(calls, _run(form, path, calls), expected)
-            for message in _compare(f"{form}, on {call}", seen, wanted)
+            for message in compare(f"{form}, on {call}", seen, wanted)
         ]
     if zeros:
         raise ZerosForNone(zeros[0])
@@ -77,7 +81,7 @@ def _run(form, path, calls):
     observations = []
     for call in calls:
         with redirect_stdout(StringIO()) as printed:
-            seen = _observe(function, w, *call)
+            seen = observe(function, w, *call)
         observations.append(seen | {"printed": printed.getvalue()})
         if "error" in seen:  # a compiled call that fails changes nothing, unlike an eager one
             state.calls, state.seen = 0, ds.zeros([3], dtype="float64")
@@ -85,7 +89,7 @@ def _run(form, path, calls):
     return observations
 
 
-def _observe(function, w, x, y, n):
+def observe(function, w, x, y, n):
     """The result and its derivatives of first and second order, as far as they exist."""
     x, y = (ds.to_tensor(array, stop_gradient=False) for array in (x, y))
     try:
@@ -105,13 +109,13 @@ def _observe(function, w, x, y, n):
     return seen
 
 
-def _compare(where, actual, expected):
+def compare(where, actual, expected):
     """Yields a message for each gradient of zeros that should be None, and asserts the rest."""
     assert actual.keys() == expected.keys(), f"{where}: {actual} is not {expected}"
     for name, wanted in expected.items():
         message = f"{name} ({where}): {actual[name]} is not {wanted}"
         if isinstance(wanted, np.ndarray) and isinstance(actual[name], np.ndarray):
-            slack = 1e-9 * (1 + np.abs(wanted).max())
+            slack = 1e-9 * (1 + np.abs(wanted).max(initial=0))
             np.testing.assert_allclose(actual[name], wanted, 0, slack, err_msg=message, strict=True)
         elif wanted is None and isinstance(actual[name], np.ndarray) and not actual[name].any():
             yield message

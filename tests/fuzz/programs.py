@@ -162,9 +162,18 @@ class Scope(NamedTuple):
         return self._replace(depth=self.depth + 1, extra=self.extra + extra, **changes)
 
 
-def random_source(seed, size):
+class Grammar(NamedTuple):
+    header: str = HEADER
+    expressions: dict = EXPRESSIONS
+    statements: list = SIMPLE_STATEMENTS
+
+
+PLAIN = Grammar()
+
+
+def random_source(seed, size, grammar=PLAIN):
     """A module whose `function` has about `size` statements."""
-    writer = _Writer(Random(seed), size)
+    writer = _Writer(Random(seed), size, grammar)
     body = []
     while writer.budget > 0:
         body.append(writer.statement(Scope()))
@@ -174,7 +183,7 @@ def random_source(seed, size):
     setup = [f"{name} = {VARIABLES[name]}\n" for name in _mentioned(text, through_setup=True)]
     if not any(name in "abc" for name in assigned):
         text += " + x.detach()"
-    return HEADER + _indented("".join(setup) + text) + "\n"
+    return grammar.header + _indented("".join(setup) + text) + "\n"
 
 
 _RESULTS = {
@@ -204,8 +213,9 @@ def _indented(text):
 
 
 class _Writer:
-    def __init__(self, random, budget):
+    def __init__(self, random, budget, grammar):
         self.random = random
+        self.grammar = grammar
         self.pick = random.choice
         self.budget = budget
         self.serials = itertools.count()
@@ -218,7 +228,7 @@ class _Writer:
             kind = match[1]
             if kind == "name":
                 return self.pick("aaabbc")
-            simple, compound = EXPRESSIONS[kind]
+            simple, compound = self.grammar.expressions[kind]
             extra = [text for its_kind, text in scope.extra if its_kind == kind]
             if depth and self.chance(0.3 * depth):
                 text = self.fill(self.pick(compound), scope, depth - 1)
@@ -231,7 +241,7 @@ class _Writer:
     def statement(self, scope):
         self.budget -= 1
         if scope.depth >= 3 or self.budget <= 0 or self.chance(0.35):
-            return self.fill(self.pick(SIMPLE_STATEMENTS), scope)
+            return self.fill(self.pick(self.grammar.statements), scope)
         kinds = [*[self.branch] * 4, *[self.for_loop] * 3, self.while_loop, self.while_loop]
         return self.pick([*kinds, self.gradient, self.gradient, self.closure, self.guarded])(scope)
 
@@ -292,7 +302,8 @@ class _Writer:
         return "\n" + self.suite("else:", scope.inner(), True) if self.chance(0.15) else ""
 
     def gradient(self, scope):
-        """In a loop the target is new, since a path through an earlier trip would be refused."""
+        if scope.in_loop and self.chance(0.3):  # It may reach back through earlier trips.
+            return self.fill("<name> = ds.tanh(ds.grad(ds.sin(<vector> + x).sum(), x)[0])", scope)
         if not scope.depth and self.chance(0.2):
             call = "ds.grad(ds.sin(row * x).sum(), x, create_graph=True)[0]"
             rows = self.fill("ds.stack([<vector>, <vector>])[:n]", scope)

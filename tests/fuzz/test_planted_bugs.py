@@ -3,11 +3,14 @@
 import pytest
 
 from dy2stat._core import program_call
+from dy2stat._tracer.callbacks.log import CallLog
+from dy2stat._tracer.state.guards import Guards
 from dy2stat.executor.native.tiling import part
 from dy2stat.executor.native.tiling.kernels import transfers
 from dy2stat.program import primitives as prim
 from dy2stat.program.simplify import rewriter
 from tests.fuzz.graph_checks import check_derivatives, check_network, check_passes
+from tests.fuzz.outside_state import check_outside_state
 from tests.fuzz.program_checks import check_program
 
 
@@ -50,3 +53,13 @@ def test_a_tile_that_loses_its_last_row(monkeypatch):
 def test_zeros_in_place_of_a_missing_gradient(monkeypatch):
     monkeypatch.setattr(program_call, "decode_reach", lambda words: 0b1111)
     assert_finds(check_program, 3, "is not None")
+
+
+def test_a_cell_that_is_not_guarded(monkeypatch):
+    monkeypatch.setattr(Guards, "read_cell", lambda self, cell: self.cell(cell))
+    assert_finds(check_outside_state, 4, "call [1-3]")
+
+
+def test_a_call_into_python_that_each_attempt_repeats(monkeypatch):
+    monkeypatch.setattr(CallLog, "take", lambda *_, **__: None)
+    assert_finds(check_outside_state, 3, "call 0")
