@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dy2stat.program import primitives as prim
 from dy2stat.program.ir import (
     Block,
     Op,
@@ -18,7 +17,10 @@ from dy2stat.program.ir import (
 )
 from dy2stat.program.location import locate
 from dy2stat.program.primitive import Operand, listed, merge_sizes
-from dy2stat.program.primitives import LoopOutputs, item_type, loop_inputs, loop_outputs
+from dy2stat.program.primitives import control
+from dy2stat.program.primitives.control import LoopOutputs, item_type, loop_inputs, loop_outputs
+from dy2stat.program.primitives.host import host_call, host_recall
+from dy2stat.program.primitives.shapes import constant, full_like
 
 UNLIMITED = np.int64(np.iinfo(np.int64).max)
 
@@ -41,8 +43,8 @@ def close(*blocks: Block) -> list[Value]:
         inner = dict(zip(captured, block.add_params_like(captured)))
         ops, block.ops = block.ops, []
         for value in outer:
-            if source := value.made_by(prim.constant):
-                (inner[value],) = block.append(Op(prim.constant, (), source.attrs, source.origin))
+            if source := value.made_by(constant):
+                (inner[value],) = block.append(Op(constant, (), source.attrs, source.origin))
         block.ops += ops
         for op in ops:
             op.operands = [inner.get(value, value) for value in op.operands]
@@ -54,7 +56,7 @@ def append_cond(predicate: Value, then: Block, otherwise: Block) -> list[Value]:
     """Close two blocks, built with `current_builder().region()`, into a `cond`."""
     operands = [predicate, *close(then, otherwise)]
     return current_builder().append(
-        Op(prim.cond, operands, {}, current_origin(), [then, otherwise])
+        Op(control.cond, operands, {}, current_origin(), [then, otherwise])
     )
 
 
@@ -69,7 +71,7 @@ def append_loop(
     """Close a block whose params are the carries and the items into a `loop`."""
     operands = [literal(limit), literal(proceed), *carries, *sequences, *close(body)]
     attrs = {"carries": len(carries), "sequences": len(sequences), "reverse": reverse}
-    op = Op(prim.loop, operands, attrs, current_origin(), [body])
+    op = Op(control.loop, operands, attrs, current_origin(), [body])
     return loop_outputs(op, current_builder().append(op))
 
 
@@ -124,7 +126,9 @@ def custom_vjp(
     reached = [x for x, gradient in zip(inputs, gradients, strict=True) if gradient is not None]
     attrs = {"values": len(values), "inputs": len(reached), "hook": hook}
     operands = [*values, *reached, *close(block)]
-    return current_builder().append(Op(prim.custom_vjp, operands, attrs, current_origin(), [block]))
+    return current_builder().append(
+        Op(control.custom_vjp, operands, attrs, current_origin(), [block])
+    )
 
 
 def emit_like(op: Op, operands: Sequence[Value]) -> list[Value]:
@@ -133,7 +137,7 @@ def emit_like(op: Op, operands: Sequence[Value]) -> list[Value]:
 
 
 def zeros_like(value: Value) -> Value:
-    return literal(prim.full_like(value, 0))
+    return literal(full_like(value, 0))
 
 
 class Replay:
@@ -166,8 +170,8 @@ class Replay:
         if op.regions:
             results: list[Value] = getattr(self, op.primitive.name)(op, operands)
             return results
-        if op.primitive is prim.host_call and not self.keep_effects:
-            return listed(emit(prim.host_recall, operands, op.attrs))
+        if op.primitive is host_call and not self.keep_effects:
+            return listed(emit(host_recall, operands, op.attrs))
         return emit_like(op, operands)
 
     def cond(self, op: Op, operands: list[Value]) -> list[Value]:
@@ -190,7 +194,7 @@ class Replay:
         return [trips, *carries, *stacked]
 
     def custom_vjp(self, op: Op, operands: list[Value]) -> list[Value]:
-        inputs = prim.custom_vjp_inputs(op)
+        inputs = control.custom_vjp_inputs(op)
         captured = operands[inputs.stop :]
         return custom_vjp(
             operands[: inputs.start],

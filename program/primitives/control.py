@@ -1,10 +1,10 @@
 """The three ops that hold regions. `program/regions.py` builds them; here are their layouts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Generic, NamedTuple, NoReturn, TypeVar
 
 from dy2stat.program.ir import Block, Op, Value
-from dy2stat.program.primitive import Operand, Primitive, Raises
+from dy2stat.program.primitive import Primitive, Raises
 from dy2stat.program.sizes import symbols_in
 from dy2stat.program.types import COUNT, FLAG, TensorType
 
@@ -138,28 +138,3 @@ custom_vjp = Primitive("custom_vjp", _custom_vjp_type, _needs_interpreter)
 def custom_vjp_inputs(op: Op) -> range:
     """The positions of the operands that get a gradient."""
     return range(op.attrs["values"], op.attrs["values"] + op.attrs["inputs"])
-
-
-# Control flow for a decomposition that also serves as the numpy kernel.
-
-
-def choose(flag: Operand, then: Callable[[], Operand], otherwise: Callable[[], Operand]) -> Operand:
-    """The one result of either function."""
-    if not isinstance(flag, Value):
-        return then() if flag else otherwise()
-    from dy2stat.program import regions  # which is built on this table
-
-    return regions.cond(flag, lambda: [then()], lambda: [otherwise()])[0]
-
-
-def repeat(
-    count: Operand, step: Callable[..., list[Operand]], state: list[Operand]
-) -> list[Operand]:
-    """The state after `count` steps."""
-    if not isinstance(count, Value):
-        for _ in range(count):
-            state = step(*state)
-        return state
-    from dy2stat.program import regions
-
-    return regions.loop(lambda state, _: (True, step(*state), []), state, limit=count).carries

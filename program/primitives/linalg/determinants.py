@@ -3,7 +3,6 @@
 import numpy as np
 
 from dy2stat.program.primitive import Operand, Primitive, sample
-from dy2stat.program.primitives.control import choose
 from dy2stat.program.primitives.elementwise import (
     abs_,
     and_,
@@ -16,6 +15,7 @@ from dy2stat.program.primitives.elementwise import (
     where,
     xor,
 )
+from dy2stat.program.primitives.kernel_flow import choose
 from dy2stat.program.primitives.linalg.factorisations import lu
 from dy2stat.program.primitives.linalg.matrices import (
     REGULAR,

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from dy2stat.program.primitive import Operand, Primitive, sample
-from dy2stat.program.primitives.control import repeat
 from dy2stat.program.primitives.elementwise import (
     abs_,
     cast,
@@ -15,6 +14,7 @@ from dy2stat.program.primitives.elementwise import (
     pow_,
     where,
 )
+from dy2stat.program.primitives.kernel_flow import repeat
 from dy2stat.program.primitives.linalg.matrices import (
     REGULAR,
     as_row,
