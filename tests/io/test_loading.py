@@ -3,7 +3,6 @@ import pytest
 
 import dy2stat as ds
 from dy2stat import io
-from dy2stat.program.location import ConversionError
 
 TABLE = io.TensorDataset([ds.arange(10.0).reshape([5, 2]), np.arange(5)])
 
@@ -95,12 +94,14 @@ def test_errors(call, message):
 
 
 def test_a_loader_is_not_frozen_into_a_program():
-    loader = io.DataLoader([1.0, 2.0])
+    samples = [1.0, 2.0]
+    loader = io.DataLoader(samples)
 
     def total(x):
         for batch in loader:
             x = x + batch
         return x
 
-    with pytest.raises(ConversionError):
-        ds.jit.to_static(total, full_graph=True)(ds.ones([1]))
+    compiled = ds.jit.to_static(total, full_graph=True)
+    for samples[0] in (1.0, 5.0):
+        assert float(compiled(ds.ones([1]))) == 1 + sum(samples)

@@ -3,7 +3,7 @@ import pytest
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import check_hidden_paths, gradients
-from dy2stat.program.gradients.reached_inputs import is_reached
+from dy2stat.program.gradients.reached_inputs import are_reached
 from dy2stat.program.location import ConversionError
 from dy2stat.program.regions import cond, custom_vjp, loop
 from dy2stat.program.simplify import simplify
@@ -103,7 +103,7 @@ def test_gradient_inside_a_loop_reaches_a_target_outside():
 def test_reach_is_known_at_run_time(count):
     def f(x, w, n):
         y = repeat(n, lambda y: cond(total(y) > 2, lambda: [y * w], lambda: [y + x])[0], x)
-        return is_reached([y], x), is_reached([y], w)
+        return are_reached([y], [x, w])
 
     assert run(build(f, X, W, count), X, W, count) == [True, count > 1]
 

@@ -389,3 +389,12 @@ def test_a_grad_that_would_miss_a_hook_behind_a_loop_is_refused(save):
 
     with pytest.raises(ConversionError, match="with a hook"):
         save(descend)
+
+
+def test_a_compiled_function_tells_two_loaded_models_of_one_signature_apart(tmp_path):
+    run = ds.jit.to_static(lambda model, x: model(x), full_graph=True)
+    for name, function in {"sin": ds.sin, "cos": ds.cos}.items():
+        ds.jit.save(function, tmp_path / name, [InputSpec([], "float64")])
+        assert float(run(ds.jit.load(tmp_path / name), const(1))) == pytest.approx(
+            float(function(const(1)))
+        )

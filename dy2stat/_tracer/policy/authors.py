@@ -12,6 +12,7 @@ import numpy as np
 
 from dy2stat._tracer.policy.marks import CONVERTING
 
+_COMPILER = ("dy2stat._core.program_call", "dy2stat._tracer", "dy2stat.program")
 _STATELESS = ("abc", "collections.abc", "contextlib", "typing")
 
 
@@ -28,7 +29,7 @@ class Author(enum.Enum):
 def author_of(code: Any) -> Author:
     """The author of a module, a function, a class, or the class of any other object."""
     if isinstance(code, ModuleType):
-        return _author_of_module(code.__name__)
+        return _author_of_module(_home(code))
     author = _author_of_module(module_of(code))
     is_python = isinstance(code, FunctionType | type)
     return author if is_python or author is Author.OURS else Author.PLATFORM
@@ -40,6 +41,11 @@ def is_users(code: Any) -> bool:
 
 def is_users_method(method: Any) -> bool:
     return is_users(method) or hasattr(method, CONVERTING)
+
+
+def is_internal(kind: type) -> bool:
+    """Whether a class of ours is part of the compiler, not of the user's model."""
+    return kind.__module__.startswith(_COMPILER) or hasattr(kind, "_stands_for_wrapped")
 
 
 def authors_of_class(kind: type) -> set[Author]:
@@ -73,8 +79,9 @@ def _builds_on_us(package: str) -> bool:
 
 
 def _home(member: Any) -> str:
-    if type(member) is ModuleType:
-        return member.__name__
+    if issubclass(type(member), ModuleType):
+        maker = type(member).__module__  # Ours makes the modules that stand for Paddle's.
+        return maker if maker.startswith("dy2stat.") else str(member.__name__)
     return str(member.__module__) if issubclass(type(member), FunctionType | type) else ""
 
 

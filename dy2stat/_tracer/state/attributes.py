@@ -6,6 +6,7 @@ from typing import Any
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.policy import Kind, classify, is_users
+from dy2stat._tracer.policy.authors import is_internal
 from dy2stat._tracer.state.places import MISSING, Attribute, Member, Place, attributes_of
 from dy2stat._tracer.state.session import Session
 from dy2stat.program.location import ConversionError
@@ -44,7 +45,7 @@ def guard_class_attribute(session: Session, kinds: tuple[type, ...], name: str) 
 
 
 def _may_be_patched(kind: type) -> bool:
-    return is_users(kind) or (classify(kind) is Kind.OURS and not _is_internal(kind))
+    return is_users(kind) or (classify(kind) is Kind.OURS and not is_internal(kind))
 
 
 def _guard_bases(session: Session, kind: type) -> None:
@@ -128,10 +129,4 @@ def is_ours(value: Any) -> bool:
 
 def our_base(kind: type) -> type | None:
     ours = [base for base in kind.__mro__ if classify(base) is Kind.OURS]
-    return ours[-1] if ours and not any(map(_is_internal, ours)) and kind.__dictoffset__ else None
-
-
-def _is_internal(kind: type) -> bool:
-    """Whether a class of ours is part of the compiler, not of the user's model."""
-    is_compilers = kind.__module__.startswith(("dy2stat._tracer", "dy2stat.program"))
-    return is_compilers or hasattr(kind, "_stands_for_wrapped")
+    return ours[-1] if ours and not any(map(is_internal, ours)) and kind.__dictoffset__ else None

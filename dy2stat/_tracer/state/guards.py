@@ -27,6 +27,7 @@ import numpy as np
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.policy import BY_VALUE, Author, Kind, authors_of_class, classify, is_users
+from dy2stat._tracer.policy.authors import is_internal
 from dy2stat._tracer.state.places import (
     MISSING,
     SEQUENCES,
@@ -384,7 +385,7 @@ def _has_structure(value: Any) -> bool:
         return True  # Nothing is read from it while compiling.
     # A class written in C may have state that we cannot guard, so only its own object will do.
     authors = authors_of_class(type(value))
-    return bool(authors) and authors <= {Author.USER, Author.OURS}
+    return bool(authors) and authors <= {Author.USER, Author.OURS} and not is_internal(type(value))
 
 
 def _wraps_users_code(value: Any) -> bool:
