@@ -4,14 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from dy2stat.executor.native import dense
 from dy2stat.executor.native.ops.small_matmul import LARGEST_TRANSPOSED, Orientation
 from dy2stat.executor.native.rounding import planned_size
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Builder, Op, Value, originating
-from dy2stat.program.sizes import at_most
 
 
 def prepare(block: Block, is_claimed: Callable[[Block], bool]) -> None:
@@ -19,26 +16,9 @@ def prepare(block: Block, is_claimed: Callable[[Block], bool]) -> None:
     ops, block.ops = block.ops, []
     with Builder(block):
         for op in ops:
-            if op.primitive is prim.logsumexp and op.operands[0].type.size:
-                _expand_logsumexp(op)
-                continue
             if op.primitive is prim.loop:
                 _transpose_ahead(op, is_claimed)
             block.ops.append(op)
-
-
-def _expand_logsumexp(op: Op) -> None:
-    (x,), axes = op.operands, op.attrs["axes"]
-    with originating(op.origin):
-        padded = x
-        for axis in axes:
-            if not at_most(1, x.static_shape[axis]):
-                padded = prim.with_least_item(padded, axis)
-        peak = prim.max_(padded, axes=axes)
-        peak = prim.where(prim.abs_(peak) < np.inf, peak, 0)
-        shifted = prim.exp(x - prim.keep_axes(peak, x, axes))
-        last = (prim.log(prim.sum_(shifted, axes=axes)) + peak).producer
-    last.results, op.result.producer = op.results, last
 
 
 def _transpose_ahead(loop: Op, is_claimed: Callable[[Block], bool]) -> None:

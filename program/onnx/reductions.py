@@ -1,6 +1,5 @@
 """ONNX rules for the primitives that combine elements: reductions, scans and matmul."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -67,15 +66,6 @@ lowers(prim.max_)(_extremum("ReduceMax"))
 lowers(prim.min_)(_extremum("ReduceMin"))
 lowers(prim.argmax)(_position("ArgMax"))
 lowers(prim.argmin)(_position("ArgMin"))
-
-
-@lowers(prim.logsumexp)
-def _logsumexp(_: Graph, x: Wire, *, axes: Axes) -> Wire:
-    if not axes:
-        return x
-    peak = _reduce("ReduceMax", x, axes, keep=True)
-    peak = (abs(peak) < math.inf).where(peak, 0)
-    return _reduce("ReduceSum", (x - peak).to("Exp"), axes).to("Log") + peak.to("Squeeze", axes)
 
 
 @lowers(prim.recurrence)

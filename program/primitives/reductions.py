@@ -14,7 +14,7 @@ from dy2stat.program.primitive import (
     sample,
 )
 from dy2stat.program.primitives.checks import ANY_KIND, FLOATS, NUMBERS, check_axes, common_dtype
-from dy2stat.program.primitives.elementwise import cast, eq, exp, where
+from dy2stat.program.primitives.elementwise import abs_, cast, eq, exp, log, where
 from dy2stat.program.primitives.shapes import (
     broadcast,
     concat,
@@ -25,6 +25,7 @@ from dy2stat.program.primitives.shapes import (
     slice_,
     sum_axes,
 )
+from dy2stat.program.sizes import at_most
 from dy2stat.program.types import INT64, Array, TensorType, format_shape, may_equal, replace_axis
 
 Axes = tuple[int, ...]
@@ -52,6 +53,7 @@ def _reduction(
     *,
     needs_elements: bool = False,
     linear: Sequence[int] = (),
+    decomposition: Rule | None = None,
 ) -> Primitive:
     def infer(x: TensorType, *, axes: Axes) -> TensorType:
         common_dtype(x, kinds=kinds)
@@ -61,7 +63,9 @@ def _reduction(
         return result
 
     samples = [sample((2, 3, 2), axes=axes) for axes in [(1,), (0, 2), (0, 1, 2)]]
-    return Primitive(name, infer, numpy, [vjp], rows=_before_axes, linear=linear, samples=samples)
+    return Primitive(
+        name, infer, numpy, [vjp], decomposition, rows=_before_axes, linear=linear, samples=samples
+    )
 
 
 def keep_axes(reduced: Operand, x: Operand, axes: Axes) -> Operand:
@@ -103,11 +107,22 @@ def _logsumexp(x: Array, *, axes: Axes) -> Array:
     return np.log(sum_axes(np.exp(x - peak), axes)) + peak.squeeze(axes)
 
 
+def _logsumexp_by_parts(x: Operand, *, axes: Axes) -> Operand:
+    padded = x
+    for axis in axes:
+        if x.shape[axis] is None or not at_most(1, x.shape[axis]):
+            padded = with_least_item(padded, axis)
+    peak = max_(padded, axes=axes)
+    peak = where(abs_(peak) < np.inf, peak, 0)
+    return log(sum_(exp(x - keep_axes(peak, x, axes)), axes=axes)) + peak
+
+
 logsumexp = _reduction(
     "logsumexp",
     _logsumexp,
     lambda grad, out, x, axes: keep_axes(grad, x, axes) * exp(x - keep_axes(out, x, axes)),
     FLOATS,
+    decomposition=_logsumexp_by_parts,
 )
 
 

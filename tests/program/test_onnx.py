@@ -77,6 +77,7 @@ def test_every_primitive_is_exported_or_known_not_to_be():
         "matrix_exp",
         "matrix_exp_slope",
         "select",
+        "logsumexp",
         "norm",
         "norm_probe",
         "argtopk",

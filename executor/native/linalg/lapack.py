@@ -18,6 +18,7 @@ MOST_ELEMENTS = 2**28  # of a matrix, so that every size and workspace fits LAPA
 
 Argument = Pointer | Numeric | int | float | str  # Fortran takes each by reference
 
+_BLOCK = 32
 _capsule_name = python_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)
 _capsule_pointer = python_function(
     "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
@@ -30,6 +31,19 @@ def _address(name: str) -> int:
     capsule = importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[name]
     address: int = _capsule_pointer(capsule, _capsule_name(capsule))
     return address
+
+
+def _transpose_in_place(f: Function, x: Matrix, side: Size) -> None:
+    """Swap each block with its mirror image, by way of the stack."""
+    spare = Matrix(f.stack(x.data.dtype, _BLOCK * _BLOCK), _BLOCK)
+    with f.loop(side, step=_BLOCK) as i, f.loop(side, i.index, _BLOCK) as j:
+        height, width = (f.minimum(side - loop.index, _BLOCK) for loop in (i, j))
+        upper, lower = x.starting_at(i.index, j.index), x.starting_at(j.index, i.index)
+        copy_transposed(f, spare, upper, height, width)
+        with f.when(i.index != j.index):
+            copy_transposed(f, upper, lower, width, height)
+        with f.loop(width) as row:
+            f.copy(lower.at(row.index), spare.at(row.index), height)
 
 
 class Lapack:
@@ -64,11 +78,17 @@ class Lapack:
             status[0] = f.select(pivot > 0, status[0], row.index + 1)  # some let a NaN through
 
     def lu(self, a: Matrix, factors: Matrix, pivots: Pointer, rows: Size, columns: Size) -> None:
-        f = self.f
-        with self._by_columns(a, rows, columns, columns) as (x, rest):
-            swaps = rest.cast("int32")
+        """A square matrix stays in its result, since fresh pages would take a third longer."""
+        f, is_square = self.f, (rows == columns) is True
+        with self._memory(columns + (0 if is_square else rows * columns)) as spare:
+            x = Matrix(factors.data if is_square else spare + columns, rows)
+            copy_transposed(f, x, a, rows, columns)
+            swaps = spare.cast("int32")
             self._status("getrf", rows, columns, x.data, rows, swaps)
-            copy_transposed(f, factors, x, columns, rows)
+            if is_square:
+                _transpose_in_place(f, x, rows)
+            else:
+                copy_transposed(f, factors, x, columns, rows)
             with f.loop(columns) as k:
                 pivots[k.index] = swaps[k.index].cast("int64") - 1
 

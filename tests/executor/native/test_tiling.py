@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from dy2stat.executor.native.llvm import TARGETS, use_target
+from dy2stat.executor.native.ops import is_lowered
 from dy2stat.executor.native.runner import Translation
 from dy2stat.executor.native.schedule import schedule
 from dy2stat.executor.native.threads import get_num_threads, set_num_threads
@@ -38,7 +39,7 @@ def column(x, start, length=1):
 
 
 def steps_of(function, *arrays):
-    program = simplify(build(function, *arrays))
+    program = simplify(build(function, *arrays), is_lowered=is_lowered)
     steps = schedule(program.body, get_num_threads()).steps
     return [step for step in steps if isinstance(step, TiledStep)]
 
