@@ -4,8 +4,8 @@ Name `large` or `small` to run only that.
 """
 
 import sys
-import time
 from functools import partial
+from timeit import timeit
 
 import numpy as np
 import scipy.linalg
@@ -15,18 +15,13 @@ import dy2stat as ds
 rng = np.random.default_rng(0)
 
 
-def seconds(function):
-    """The best of several rounds of about 20 ms."""
-    function()
-    started = time.perf_counter()
-    function()
-    calls, rounds = max(1, int(0.02 / (time.perf_counter() - started))), []
-    for _ in range(7):
-        started = time.perf_counter()
-        for _ in range(calls):
-            function()
-        rounds.append((time.perf_counter() - started) / calls)
-    return min(rounds)
+def seconds(*functions):
+    """The best round of each. They take turns, so that a slow spell hits them all."""
+    for function in functions:
+        function()
+    calls = [max(1, int(0.02 / timeit(function, number=1))) for function in functions]
+    rounds = [[timeit(f, number=n) / n for f, n in zip(functions, calls)] for _ in range(7)]
+    return np.min(rounds, axis=0)
 
 
 def compiled(function, *arrays):
@@ -62,7 +57,7 @@ def large(sides=(250, 500, 1000)):
     matrices = [definite(side, side) for side in sides]
     for name, (function, reference) in pairs.items():
         ratios = [
-            seconds(compiled(function, a)) / seconds(partial(reference, a, **unchecked))
+            np.divide(*seconds(compiled(function, a), partial(reference, a, **unchecked)))
             for a in matrices
         ]
         print(f"{name:27}", *(f"{ratio:6.2f}" for ratio in ratios), flush=True)
@@ -85,7 +80,7 @@ def small():
         ours = compiled(ours, *arrays)
         theirs = partial(jax.jit(theirs), *map(jax.numpy.asarray, arrays))
         np.testing.assert_allclose(ours().numpy(), theirs(), 1e-3, 1e-4)
-        mine, other = seconds(ours), seconds(lambda: theirs().block_until_ready())
+        mine, other = seconds(ours, lambda: theirs().block_until_ready())
         print(f"{name:52}{mine * 1e6:9.0f} us  {other / mine:5.1f} times JAX", flush=True)
 
     losses = {

@@ -76,7 +76,8 @@ def emit_routine(
     if primitive is prim.svd:
         return ROUTINES[primitive].emit(loops, *first, last if needs_vectors else None)
     if primitive is prim.eigh:
-        room = last.rows if isinstance(last.rows, int) else ROUTINES[primitive].alone
+        is_known = all(isinstance(size, int) for size in last.shape)
+        room = last.rows if is_known else ROUTINES[primitive].alone
         return ROUTINES[primitive].emit(loops, *first, last if needs_vectors else None, room=room)
     return ROUTINES[primitive].emit(loops, *grids, **attrs)
 
