@@ -8,6 +8,7 @@ from dy2stat.executor.interpreter import Interpreter
 from dy2stat.executor.native.llvm.target import TARGETS, use_target
 from dy2stat.executor.native.runner import NativeRunner
 from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
+from dy2stat.executor.run import Executable, run_program
 from dy2stat.program.gradients import gradients, in_cheapest_mode, vjp_program
 from dy2stat.program.gradients.reached_inputs import with_reach
 from dy2stat.program.ir import Builder, Program, literal
@@ -15,9 +16,10 @@ from dy2stat.program.regions import Replay
 from dy2stat.program.simplify import simplify
 from dy2stat.program.types import TensorType, type_of
 from dy2stat.program.verifier import verify
+from tests.fuzz import free_sizes
 from tests.fuzz.agreement import Reference, check_slope, outcome
 from tests.fuzz.arrays import laid_out, random_array
-from tests.fuzz.graphs import Graph
+from tests.fuzz.graphs import MOST_ELEMENTS, Graph
 from tests.fuzz.moves import MOVES
 from tests.fuzz.networks import training_step
 from tests.program.support import build, total
@@ -51,6 +53,43 @@ def check_network(seed, size):
     g, program = generate(seed, size, training_step)
     reference = _check_native(g, verified(in_cheapest_mode(program)))
     return "agrees on an error" if reference.fails else "agrees"
+
+
+def check_free_graph(seed, size):
+    """One executable, called at several sizes, against the interpreter at each."""
+    return _check_free(*generate(seed, size))
+
+
+def check_free_network(seed, size):
+    return _check_free(*generate(seed, size, training_step))
+
+
+def _check_free(g, program):
+    free = free_sizes.choose_free(g)
+    executable = Executable(free_sizes.freed(program, free), "native")
+    compared = 0
+    with _any_machine(g):
+        for sizes in free_sizes.other_sizes(g, free):
+            if (arrays := free_sizes.resized(g.arrays, sizes)) is None:
+                continue
+            exact = outcome(simplify, executable.program, [type_of(array) for array in arrays])
+            if not isinstance(exact, Exception) and _is_too_large(exact):
+                continue
+            results = outcome(run_program, executable, [laid_out(g.random, x) for x in arrays])
+            if isinstance(exact, Exception):
+                continue  # the sizes do not fit, if only in code that never runs
+            reference = Reference(_retyped(executable.program, arrays), arrays)
+            if not reference.fails:
+                reference.check(f"native code at sizes {sizes}", results)
+            elif isinstance(outcome(Interpreter(exact), *arrays), Exception):  # not in dead code
+                assert isinstance(results, Exception), f"native code did not raise at {sizes}"
+            compared += 1
+    return "agrees" if compared > 1 else "fits one size only"
+
+
+def _is_too_large(program):
+    sizes = [value.type.size or 0 for op in program.body.walk() for value in op.results]
+    return max(sizes, default=0) > 4 * MOST_ELEMENTS
 
 
 def check_modes(seed, size):
