@@ -46,6 +46,11 @@ class SizeAnalysis:
         self._visit(value)
         return tuple(map(self._equations.applied, self._shapes[value]))
 
+    def learn(self, op: Op) -> None:
+        """Take in what the op shows about its operands, even if nothing asks for its results."""
+        for result in op.results:
+            self.shape(result)
+
     def size(self, scalar: Value) -> int:
         """An int64 scalar as a size."""
         if scalar not in self._scalars:

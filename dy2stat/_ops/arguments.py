@@ -12,7 +12,7 @@ from dy2stat._core.promotion import as_tensor, convert, promote
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol, TracedNumber
-from dy2stat._ops.extents import Size, broadcast_sizes, element_of, known
+from dy2stat._ops.extents import Size, all_same, broadcast_sizes, element_of, known
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import BOOL, INT64, DType, broadcast_shapes, format_shape
 
@@ -39,6 +39,14 @@ def require(condition: Tensor | bool, problem: str) -> None:
         message = (str(invalid(problem)),)
         failed = state.trace.operand(prim.not_(condition))
         prim.raise_(failed, kind="ValueError", site="", texts=message, styles=())
+
+
+def fits(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    """Whether two shapes may be equal. Where a trace cannot tell, each call checks it."""
+    same = all_same(a, b)
+    if not isinstance(same, bool):
+        require(same, f"shapes {shown(a)} and {shown(b)} must be the same")
+    return same is not False
 
 
 def shown(x: Tensor | Sequence[Size]) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import convert, result_dtype
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import as_numeric, common_shape, invalid, shown
+from dy2stat._ops.arguments import as_numeric, common_shape, fits, invalid, shown
 from dy2stat._ops.calling import public
 from dy2stat._ops.extents import Size, is_exactly, may_match, product
 from dy2stat._ops.matrices import diagonal
@@ -97,7 +97,7 @@ def _without_repeats(term: _Term) -> _Term:
     x, labels = term
     for first, second in itertools.combinations(range(x.ndim), 2):
         if labels[first] == labels[second]:
-            if not may_match([sizes(x)[first]], [sizes(x)[second]]):
+            if not fits([sizes(x)[first]], [sizes(x)[second]]):
                 raise invalid(f"the axes {labels[first]!r} of shape {shown(x)} differ in size")
             rest = [label for axis, label in enumerate(labels) if axis not in (first, second)]
             return _without_repeats(_Term(diagonal(x, 0, first, second), [*rest, labels[first]]))

@@ -1,6 +1,8 @@
 """Arithmetic on sizes, each of which is an int or, under a trace, a number known only later."""
 
-from collections.abc import Iterable, Sequence
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,9 @@ import numpy as np
 from dy2stat._core.operators import as_number
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
+from dy2stat._core.traced_sizes import free_sizes_of
 from dy2stat.program import primitives as prim
+from dy2stat.program import regions
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.types import COUNT, INT64, Shape, may_equal
 
@@ -31,6 +35,44 @@ def surely(condition: bool | Tensor) -> bool:
     return condition is True
 
 
+def decide(condition: bool | Tensor, what: str, usually: bool | None = None) -> bool:
+    """A comparison of sizes that picks which ops to emit, and even the rank of their result.
+
+    `to_static` traces again where it comes out the other way. A program that has to stand alone
+    raises unless it comes out as it `usually` does, and with no such guess it is refused.
+    """
+    if isinstance(condition, bool):
+        return condition
+    assert state.trace is not None
+    return free_sizes_of(state.trace).decide(state.trace.cut(condition), what, usually)
+
+
+def branch(
+    condition: bool | Tensor, then: Callable[[], Tensor], otherwise: Callable[[], Tensor]
+) -> Tensor:
+    """One of two results of one rank and dtype, by a comparison of sizes."""
+    if isinstance(condition, bool):
+        return then() if condition else otherwise()
+    trace, recorded = state.trace, []
+    assert trace is not None
+
+    def arm(compute: Callable[[], Tensor]) -> list[Value]:
+        result = compute()
+        recorded.append(trace.is_recorded(result))
+        return [trace.operand(result)]
+
+    (value,) = regions.cond(trace.cut(condition), lambda: arm(then), lambda: arm(otherwise))
+    return trace.result(value, any(recorded))
+
+
+def all_same(a: Sequence[Size], b: Sequence[Size]) -> bool | Tensor:
+    """Whether two shapes are equal: a bool if that is known now, and else a traced one."""
+    if not may_match(a, b):
+        return False
+    unsure = [p == q for p, q in zip(a, b) if not are_same(p, q)]
+    return functools.reduce(operator.and_, unsure) if unsure else True
+
+
 def is_exactly(size: Size, value: int) -> bool:
     return isinstance(size, int) and size == value
 
@@ -39,11 +81,11 @@ def are_same(a: Size, b: Size) -> bool:
     """Whether two sizes are equal whatever the run-time values."""
     if isinstance(a, int) or isinstance(b, int):
         return isinstance(a, int) and is_exactly(b, a)
-    first, second = a._symbol.value, b._symbol.value
-    p, q = first.made_by(prim.dim), second.made_by(prim.dim)
-    return first is second or bool(
-        p and q and p.operands[0] is q.operands[0] and p.attrs == q.attrs
+    assert state.trace is not None
+    first, second = (
+        free_sizes_of(state.trace).analysis.size(size._symbol.value) for size in (a, b)
     )
+    return first == second
 
 
 def element_of(value: Value, position: int = 0) -> int | Value | None:

@@ -18,6 +18,7 @@ from dy2stat._ops.arguments import (
     as_values,
     check_ndim,
     common_shape,
+    fits,
     invalid,
     is_integer,
     require,
@@ -27,7 +28,7 @@ from dy2stat._ops.calling import method, public
 from dy2stat._ops.collisions import combined
 from dy2stat._ops.concat_split import known_length, stack, unbind
 from dy2stat._ops.creation import filled
-from dy2stat._ops.extents import Size, known, may_match, product
+from dy2stat._ops.extents import Size, are_same, known, least, may_match, product
 from dy2stat._ops.rearranging import flattened, positions, reshaped, stretched, window, with_axis
 from dy2stat._ops.reductions import along, sum
 from dy2stat._ops.selection import entries_of, flat_places, select
@@ -58,7 +59,7 @@ def _is_pytorch_order(second: object, third: object) -> bool:
 
 def _exactly(updates: TensorLike, x: Tensor, shape: Sequence[Size]) -> Tensor:
     values = as_values(updates, x.dtype)
-    if not may_match(sizes(values), shape):
+    if not fits(sizes(values), shape):
         raise invalid(f"the updates must have shape {shown(shape)}, not {shown(values)}")
     return reshaped(values, shape)
 
@@ -127,8 +128,8 @@ def scatter(x: Tensor, index: TensorLike, updates: Tensor, overwrite: Any = True
     x, index = as_tensor(x), _index_list(index)
     check_ndim(x, 1)
     shape, updates = (*sizes(index), *sizes(x)[1:]), as_values(updates, x.dtype)
-    if index.ndim and updates.ndim and (sizes(updates)[0] > shape[0]) is True:
-        updates = window(updates, 0, 0, shape[0])
+    if index.ndim and updates.ndim and not are_same(sizes(updates)[0], shape[0]):
+        updates = window(updates, 0, 0, least(shape[0], sizes(updates)[0]))
     updates = _exactly(updates, x, shape)
     if overwrite:
         return apply(prim.put, x, index, updates, axis=0)
@@ -306,6 +307,8 @@ def repeat_interleave(
         copies = apply(prim.broadcast, spaced, sizes=replace_axis(shape, axis, shape[axis], count))
         return reshaped(copies, replace_axis(shape, axis, product([shape[axis], count])))
     counts = as_index(repeats)
+    if known(sizes(counts)) == (None,):  # it may hold one count for all
+        counts = stretched(counts, [shape[axis]])
     if not may_match(sizes(counts), [shape[axis]]):
         raise invalid(f"counts of shape {shown(counts)} do not fit axis {axis} of {shown(x)}")
     require((counts >= 0).all(), "a count cannot be negative")

@@ -4,11 +4,13 @@ import numpy as np
 
 from dy2stat._core.dispatch import apply, constant, sizes
 from dy2stat._core.dtypes import DTypeLike, as_dtype
-from dy2stat._core.promotion import as_tensor
+from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import Scalar, as_axes, as_int, as_size, as_values, check_ndim
+from dy2stat._ops.arguments import Scalar, as_axes, as_int, as_shape, as_size, as_values, check_ndim
 from dy2stat._ops.calling import method, public
+from dy2stat._ops.concat_split import stack
 from dy2stat._ops.extents import Size, greatest, least, product
+from dy2stat._ops.gathering import nonzero
 from dy2stat._ops.rearranging import flattened, permuted, positions, reshaped, window
 from dy2stat._ops.reductions import sum
 from dy2stat._ops.storage import update
@@ -45,7 +47,7 @@ def triu(x: Tensor, diagonal: int = 0) -> Tensor:
 @public
 def tril_indices(row: int, col: int, offset: int = 0, dtype: DTypeLike = "int64") -> Tensor:
     """The rows and the columns of the elements that `tril` keeps, as the two rows of a matrix."""
-    return _coordinates(np.tri(as_int(row), as_int(col), as_int(offset), bool), dtype)
+    return _coordinates(_diagonals(row, col) <= as_size(offset), dtype)
 
 
 @public
@@ -53,11 +55,20 @@ def triu_indices(
     row: int, col: int | None = None, offset: int = 0, dtype: DTypeLike = "int64"
 ) -> Tensor:
     """The rows and the columns of the elements that `triu` keeps, as the two rows of a matrix."""
-    shape = as_int(row), as_int(row if col is None else col)
-    return _coordinates(~np.tri(*shape, as_int(offset) - 1, bool), dtype)
+    return _coordinates(_diagonals(row, row if col is None else col) >= as_size(offset), dtype)
 
 
-def _coordinates(mask: Array, dtype: DTypeLike) -> Tensor:
+def _diagonals(rows: Size, columns: Size) -> Tensor | Array:
+    """The diagonal of each element. For fixed sizes an array, so the result has one too."""
+    rows, columns = as_shape([rows, columns])
+    if isinstance(rows, int) and isinstance(columns, int):
+        return np.arange(columns) - np.arange(rows)[:, None]
+    return positions(columns) - positions(rows, 1)
+
+
+def _coordinates(mask: Tensor | Array, dtype: DTypeLike) -> Tensor:
+    if isinstance(mask, Tensor):
+        return convert(stack(nonzero(mask, as_tuple=True)), as_dtype(dtype))
     return constant(np.array(mask.nonzero(), as_dtype(dtype)))
 
 

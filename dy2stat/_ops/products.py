@@ -14,13 +14,14 @@ from dy2stat._ops.arguments import (
     as_numeric,
     check_ndim,
     common_shape,
+    fits,
     invalid,
     is_integer,
     shown,
 )
 from dy2stat._ops.calling import method
 from dy2stat._ops.concat_split import stack, unstack
-from dy2stat._ops.extents import known, may_match, product
+from dy2stat._ops.extents import branch, may_match, product
 from dy2stat._ops.rearranging import flattened, permuted, reshaped, stretched, with_axis
 from dy2stat._ops.reductions import sum
 from dy2stat.program import primitives as prim
@@ -108,7 +109,7 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 def bmm(x: Tensor, y: Tensor) -> Tensor:
     """The products of two equally long batches of matrices."""
     x, y = _operands(x, y)
-    if (x.ndim, y.ndim) != (3, 3) or not may_match(sizes(x)[:1], sizes(y)[:1]):
+    if (x.ndim, y.ndim) != (3, 3) or not fits(sizes(x)[:1], sizes(y)[:1]):
         raise _misfit(x, y)
     return matmul(x, y)
 
@@ -133,7 +134,7 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
     """The inner product of two vectors, or of each pair of rows of two matrices."""
     x, y = _operands(x, y)
     check_ndim(x, 1, 2)
-    if not may_match(sizes(x), sizes(y)):
+    if not fits(sizes(x), sizes(y)):
         raise _misfit(x, y)
     return sum(x * reshaped(y, sizes(x)), -1, x.dtype)
 
@@ -167,13 +168,21 @@ def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_AXIS_OF_THREE) -> Tens
     """The cross product along `axis`, which by default is the first of size 3."""
     x, y = _operands(x, y)
     shape = common_shape(sizes(x), sizes(y))
+
+    def along(axis: int) -> Tensor:
+        if not fits(shape[axis : axis + 1], [3]):
+            raise invalid(f"needs an axis of size 3, not shapes {shown(x)} and {shown(y)}")
+        (a, b, c), (p, q, r) = (unstack(stretched(each, shape), axis, 3) for each in (x, y))
+        return reshaped(stack([b * r - c * q, c * p - a * r, a * q - b * p], axis), shape)
+
+    def first_of_three(axis: int) -> Tensor:
+        if axis >= len(shape) - 1:
+            return along(axis)
+        return branch(shape[axis] == 3, lambda: along(axis), lambda: first_of_three(axis + 1))
+
     if axis is None or axis == _FIRST_AXIS_OF_THREE:
-        axis = known(shape).index(3) if 3 in known(shape) else -1
-    axis = as_axis(axis, len(shape))
-    if not may_match(shape[axis : axis + 1], [3]):
-        raise invalid(f"needs an axis of size 3, not shapes {shown(x)} and {shown(y)}")
-    (a, b, c), (p, q, r) = (unstack(stretched(each, shape), axis, 3) for each in (x, y))
-    return stack([b * r - c * q, c * p - a * r, a * q - b * p], axis)
+        return first_of_three(0)
+    return along(as_axis(axis, len(shape)))
 
 
 @method
@@ -185,7 +194,7 @@ def tensordot(x: Tensor, y: Tensor, axes: int | Sequence[int | Sequence[int]] = 
     x, y = _operands(x, y)
     summed_x, summed_y = _paired_axes(axes, x.ndim, y.ndim)
     inner_x, inner_y = [sizes(x)[i] for i in summed_x], [sizes(y)[i] for i in summed_y]
-    if not may_match(inner_x, inner_y):
+    if not (fits if len(inner_x) > 1 else may_match)(inner_x, inner_y):
         raise _misfit(x, y)
     free_x = [axis for axis in range(x.ndim) if axis not in summed_x]
     free_y = [axis for axis in range(y.ndim) if axis not in summed_y]

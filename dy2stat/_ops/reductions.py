@@ -12,7 +12,7 @@ from dy2stat._ops.extents import Size, greatest, is_exactly, product
 from dy2stat._ops.rearranging import flattened
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Primitive
-from dy2stat.program.types import BOOL, FLOAT32, INT64
+from dy2stat.program.types import BOOL, FLOAT32, FLOAT64, INT64
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero",
@@ -96,7 +96,7 @@ def mean(
 
 def _divided(total: Tensor, count: Size) -> Tensor:
     if isinstance(count, Tensor):
-        return total * (1 / convert(count, total.dtype))
+        return total * convert(1 / convert(count, FLOAT64), total.dtype)
     return total * (1 / count if count else math.inf)
 
 

@@ -16,6 +16,7 @@ from dy2stat._ops.arguments import (
     as_int,
     as_size,
     common_shape,
+    fits,
     invalid,
     is_integer,
     shown,
@@ -200,7 +201,7 @@ class Selection:
 
     def _masked(self, mask: Tensor, axis: int) -> Tensor:
         covered = self.shape[axis : axis + mask.ndim]
-        if not may_match(sizes(mask), covered):
+        if not (fits if mask.ndim > 1 else may_match)(sizes(mask), covered):
             raise invalid(
                 f"a mask of shape {shown(mask)} does not fit {shown(covered)}", IndexError
             )

@@ -26,10 +26,18 @@ from dy2stat._ops.arguments import (
     shown,
 )
 from dy2stat._ops.calling import method, public, spread_sizes
-from dy2stat._ops.extents import Size, are_same, greatest, is_exactly, known, product
+from dy2stat._ops.extents import (
+    Size,
+    are_same,
+    choose,
+    decide,
+    greatest,
+    is_exactly,
+    known,
+    product,
+)
 from dy2stat._ops.rearranging import distinct, flattened, positions, reshaped, swapped_perm, window
 from dy2stat.program import primitives as prim
-from dy2stat.program.location import ConversionError
 from dy2stat.program.types import replace_axis
 
 __all__ = [
@@ -83,10 +91,15 @@ def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
 def _resolved(wanted: tuple[Size, ...], old: tuple[Size, ...]) -> Sequence[Size]:
     if 0 in known(wanted) and 0 not in known(old):
         wanted = tuple(
-            old[axis] if is_exactly(size, 0) and axis < len(old) else size
+            _kept_size(old, axis) if is_exactly(size, 0) and axis < len(old) else size
             for axis, size in enumerate(wanted)
         )
     return _completed(wanted, old)
+
+
+def _kept_size(old: tuple[Size, ...], axis: int) -> Size:
+    """What a 0 stands for: that axis's size, unless there are no elements."""
+    return choose(product(replace_axis(old, axis)) == 0, 0, old[axis])
 
 
 _resolved_before = functools.lru_cache(maxsize=1024)(_resolved)
@@ -125,12 +138,9 @@ def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
     x = as_tensor(x)
     shape = sizes(x)
     axes = as_axes(axis, x.ndim) or range(x.ndim)
-    if any(not isinstance(shape[each], int) for each in axes):
-        raise ConversionError(
-            f"what squeeze does to shape {shown(x)} depends on a size that is not known yet",
-            hint="name only axes of known size, or use reshape or an index such as x[:, 0]",
-        )
-    return _reshaped_view(x, [n for i, n in enumerate(shape) if i not in axes or n != 1])
+    what = f"what squeeze does to shape {shown(x)}"
+    kept = [n for i, n in enumerate(shape) if i not in axes or not decide(n == 1, what)]
+    return _reshaped_view(x, kept)
 
 
 @method

@@ -18,7 +18,7 @@ from dy2stat._ops.arguments import (
 )
 from dy2stat._ops.calling import method
 from dy2stat._ops.creation import clone, filled
-from dy2stat._ops.extents import Size, greatest, may_match, product, surely
+from dy2stat._ops.extents import Size, greatest, may_match, product
 from dy2stat._ops.gathering import take_along_axis
 from dy2stat._ops.rearranging import flattened, positions, reshaped, window
 from dy2stat._ops.reductions import along
@@ -56,8 +56,10 @@ def topk(
     if x.ndim == 0:
         return clone(x), argsort(x)
     axis = as_axis(-1 if axis is None else axis, x.ndim)
-    if surely(k > sizes(x)[axis]):
-        raise invalid(f"axis {axis} of shape {shown(x)} has fewer than {k} elements")
+    require(
+        k <= sizes(x)[axis],
+        f"axis {axis} of shape {shown(x)} has fewer than {shown([k])[1:-1]} elements",
+    )
     places = apply(prim.argtopk, x, axis=axis, largest=bool(largest), sizes=(k,))
     return take_along_axis(x, places, axis), places
 
@@ -73,8 +75,7 @@ def median(x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str 
     x = as_float(x) if mode == "avg" else as_tensor(x)
     line, position = along(x, axis)
     count, order = sizes(line)[position], argsort(line, position)
-    if surely(count == 0):
-        raise invalid(f"shape {shown(x)} has no elements to take the median of")
+    require(count > 0, f"shape {shown(x)} has no elements to take the median of")
     has_nan, last = (line != line).any(position, True), window(order, position, count - 1, 1)
     lower, upper = (
         prim.where(has_nan, last, window(order, position, middle, 1))

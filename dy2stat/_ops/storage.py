@@ -6,15 +6,14 @@ from dy2stat._core import writes
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import invalid, shown
-from dy2stat._ops.extents import may_match
+from dy2stat._ops.arguments import fits, invalid, shown
 from dy2stat.program import primitives as prim
 
 
 def fitted(value: Tensor, target: Tensor) -> Tensor:
     """`value`, which must have the shape of `target`, in its dtype."""
     shape = sizes(target)
-    if not may_match(sizes(value), shape):
+    if not fits(sizes(value), shape):
         raise invalid(f"shape {shown(value)} does not fit a tensor of shape {shown(target)}")
     if not all(isinstance(size, int) for size in (*shape, *sizes(value))):
         value = prim.reshape(value, sizes=shape)

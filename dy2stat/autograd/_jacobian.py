@@ -4,14 +4,20 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Shape, Tensor
 from dy2stat._ops.arguments import check_ndim, invalid, shown
-from dy2stat._ops.concat_split import known_length, stack
+from dy2stat._ops.concat_split import stack
 from dy2stat._ops.creation import clone, zeros, zeros_like
 from dy2stat._ops.extents import may_match, product
+from dy2stat._ops.rearranging import permuted, positions, reshaped, swapped_perm
 from dy2stat.autograd._grad import Tensors, grad
+from dy2stat.program import primitives as prim
+from dy2stat.program import regions
+from dy2stat.program.ir import Value
 
 
 class Jacobian:
@@ -44,13 +50,18 @@ class Jacobian:
         if not all(type(entry) in (int, slice) for entry in entries):
             return self._whole()[key]
         entries += [slice(None)] * (self._axis + 1 - len(entries))
-        count = known_length(self._ys, self._axis, "a Jacobian")
-        wanted = range(count)[entries[self._axis]]
+        count, wanted = sizes(self._ys)[self._axis], entries[self._axis]
+        is_fixed = isinstance(count, int)
         if isinstance(wanted, int):
             del entries[self._axis]
-            return self._row(wanted)[tuple(entries)]
+            return self._row(range(count)[wanted] if is_fixed else wanted)[tuple(entries)]
         entries[self._axis] = slice(None)
-        return self._stacked(wanted)[tuple(entries)]
+        rows = (
+            self._stacked(range(count)[wanted])
+            if is_fixed
+            else self._looped(positions(count)[wanted])
+        )
+        return rows[tuple(entries)]
 
     def _row(self, row: int) -> Tensor:
         if state.trace is not None:  # a row from one branch would not exist in another
@@ -59,7 +70,7 @@ class Jacobian:
             self._rows[row] = self._differentiate(row)
         return clone(self._rows[row])
 
-    def _differentiate(self, row: int) -> Tensor:
+    def _differentiate(self, row: int | Tensor) -> Tensor:
         with recording(True):
             y = self._ys[..., row] if self._has_rows else self._ys
         (slopes,) = grad(y, self._xs, create_graph=True, allow_unused=True)
@@ -70,6 +81,21 @@ class Jacobian:
             return stack([self._row(row) for row in rows], self._axis)
         shape = sizes(self._xs)
         return zeros([*shape[: self._axis], 0, *shape[self._axis :]], self._xs.dtype)
+
+    def _looped(self, rows: Tensor) -> Tensor:
+        """For a number of rows that only a run will tell: one trip of a loop for each."""
+        trace, recorded = state.trace, []
+        assert trace is not None
+
+        def trip(_: list[Value], items: list[Value]) -> tuple[np.bool_, list[Value], list[Value]]:
+            slopes = self._differentiate(trace.result(items[0], recorded=False))
+            recorded.append(trace.is_recorded(slopes))
+            return np.True_, [], [trace.operand(slopes)]
+
+        numbers = trace.cut(rows)
+        (stacked,) = regions.loop(trip, [], [numbers], limit=prim.size_of(numbers, 0)).stacked
+        whole = reshaped(trace.result(stacked, any(recorded)), (*sizes(rows), *sizes(self._xs)))
+        return permuted(whole, swapped_perm(whole.ndim, 0, self._axis))
 
     def _whole(self) -> Tensor:
         return self[:] if self._has_rows else self._row(0)

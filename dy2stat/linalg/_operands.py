@@ -6,8 +6,7 @@ from dy2stat._core.dispatch import sizes
 from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_float, check_ndim, invalid, shown
-from dy2stat._ops.concat_split import known_length
-from dy2stat._ops.extents import least, may_match
+from dy2stat._ops.extents import are_same, decide, least, may_match
 from dy2stat._ops.rearranging import permuted, positions, reshaped, swapped_perm
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import INT64
@@ -35,8 +34,9 @@ def transposed(x: Tensor) -> Tensor:
 
 
 def is_wide(x: Tensor) -> bool:
-    rows, columns = (known_length(x, x.ndim - i, "this factorisation") for i in (2, 1))
-    return rows < columns
+    rows, columns = sizes(x)[-2:]
+    what = f"how to factorise shape {shown(x)}"
+    return not are_same(rows, columns) and decide(rows < columns, what)
 
 
 def as_status(numbers: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from dy2stat._ops.arguments import as_int, common_shape, invalid, shown
 from dy2stat._ops.calling import method, public
 from dy2stat._ops.concat_split import stack, unbind
 from dy2stat._ops.creation import eye
-from dy2stat._ops.extents import is_exactly, known, may_match, product
+from dy2stat._ops.extents import all_same, decide, is_exactly, known, may_match, product
 from dy2stat._ops.rearranging import distinct, permuted, reshaped, stretched, with_axis
 from dy2stat.linalg._operands import (
     as_matrices,
@@ -47,12 +47,23 @@ def _solved(solver: Solver, a: Tensor, b: Tensor) -> Tensor:
     return permuted(x, np.argsort(order).tolist())
 
 
+def _holds_vectors(x: Tensor, y: Tensor) -> bool:
+    """Whether `y` has the shape of `x` without its last axis."""
+    if y.ndim != x.ndim - 1:
+        return False
+    batch, rows = sizes(x)[-3], sizes(y)[-2]
+    is_chance = isinstance(rows, int) and not isinstance(batch, int)  # a free batch meets one side
+    usually = not (is_chance and may_match([rows], sizes(x)[-1:]))
+    what = f"whether shape {shown(y)} holds vectors or matrices for shape {shown(x)}"
+    return decide(all_same(sizes(y), sizes(x)[:-1]), what, usually)
+
+
 def _solved_for_any(solver: Solver, x: Tensor, y: Tensor, left: bool) -> Tensor:
     """`_solved` for the operands of `solve`, which may be vectors or stand on the other side."""
     x, y = promote(as_square(x), y)
     if not left:
         return transposed(_solved(solver, x, transposed(as_matrices(y))))
-    if y.ndim == 1 or may_match(sizes(y), sizes(x)[:-1]):
+    if y.ndim == 1 or _holds_vectors(x, y):
         y = y if y.ndim == 1 else reshaped(y, sizes(x)[:-1])
         columns = _solved(solver, x, with_axis(y, -1))
         return reshaped(columns, sizes(columns)[:-1])

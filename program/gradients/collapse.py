@@ -12,7 +12,6 @@ from collections.abc import Collection, Hashable, Sequence
 from fractions import Fraction
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.gradients.rows import row_operands
 from dy2stat.program.ir import Block, Op, Value, originating
 from dy2stat.program.regions import emit_like, zeros_like
 
@@ -105,7 +104,7 @@ class _Responses:
         if position == 0 and not op.primitive.elementwise and [0] in op.linear_groups:
             if op.primitive is prim.broadcast and x.shape == op.result.shape:
                 return response
-            if not (x.type.is_static or 0 in row_operands(op)):
+            if not (x.type.is_static or 0 in op.row_operands):
                 return None
             scale, shape = _normalised(response)
             return {self._terms[shape, op.primitive, x.shape, *others, *op.attrs.items()]: scale}

@@ -15,10 +15,10 @@ import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import sources, union
-from dy2stat.program.gradients.rows import RowCounts, row_operands
 from dy2stat.program.ir import Block, Op, Value, literal
 from dy2stat.program.primitive import Operand
 from dy2stat.program.regions import emit_like, zeros_like
+from dy2stat.program.size_analysis import SizeAnalysis
 
 # A sorted tuple of (target, column) pairs, one per differentiation.
 Index = tuple[tuple[int, int], ...]
@@ -46,7 +46,7 @@ class Taylor:
         self._block = block
         self._targets: dict[Value, int] = {}
         self._depends: dict[Value, int] = {}  # on which targets, as a mask
-        self._rows = RowCounts()
+        self._sizes = SizeAnalysis(block)
         self._seen_ops = 0
         self._results: dict[Call, Any] = {}
         self._derived_from: dict[Value, tuple[Value, Index]] = {}
@@ -60,7 +60,7 @@ class Taylor:
 
     def gradient(self, output: Value, cotangent: Value | None, target: Value) -> Value:
         self._catch_up()
-        if target not in self._targets or self._rows.of(output) != self._rows.of(target):
+        if target not in self._targets or not self._have_same_rows(output, target):
             raise NotRowwise
         columns = []
         for column in range(1 if target.ndim == 1 else prim.size_of(target, 1)):
@@ -75,9 +75,12 @@ class Taylor:
         result: Value = prim.cast(prim.concat(*columns, axis=target.ndim - 1), dtype=target.dtype)
         return result
 
+    def _have_same_rows(self, a: Value, b: Value) -> bool:
+        return self._sizes.shape(a)[:1] == self._sizes.shape(b)[:1]
+
     def _catch_up(self) -> None:
         for op in self._block.ops[self._seen_ops :]:
-            self._rows.learn(op)
+            self._sizes.learn(op)
             for result, used in sources(op):
                 self._depends[result] = union(self._depends.get(value, 0) for value in used)
         self._seen_ops = len(self._block.ops)
@@ -129,12 +132,12 @@ class Taylor:
         op = value.producer
         assert op is not None
         varying = {i: x for i, x in enumerate(op.operands) if self._varies(x, targets)}
-        if any(self._rows.of(operand) != self._rows.of(value) for operand in varying.values()):
+        if not all(self._have_same_rows(operand, value) for operand in varying.values()):
             raise NotRowwise
         if op.primitive.elementwise or op.primitive in (prim.broadcast, prim.sum_to):
             is_rowwise = all(operand.ndim == value.ndim for operand in varying.values())
         else:
-            is_rowwise = op.primitive is prim.reshape or varying.keys() <= set(row_operands(op))
+            is_rowwise = op.primitive is prim.reshape or varying.keys() <= set(op.row_operands)
         if op.primitive is prim.integer_pow:
             has_rule = op.attrs["exponent"] >= 0
         else:

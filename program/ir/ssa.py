@@ -179,6 +179,12 @@ class Op:
         return rule(*self._operand_types(), **self.attrs) if rule else Rows(0, ())
 
     @property
+    def row_operands(self) -> Sequence[int]:
+        """The positions of the operands whose axis 0 the op carries over to its results."""
+        axes, positions = self.rows
+        return positions if axes else ()
+
+    @property
     def linear_groups(self) -> list[list[int]]:
         """Each set of operand positions in which the op is linear, with the others held fixed."""
         linear = self.primitive.linear
