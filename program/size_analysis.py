@@ -3,7 +3,7 @@
 A traced type says only None. Here the type rules run again, on a symbol for each such size.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
@@ -20,20 +20,19 @@ from dy2stat.program.sizes import (
 )
 from dy2stat.program.types import COUNT, TensorType
 
-Examples = Callable[[Value], Sequence[int] | None]
-
 
 class SizeAnalysis:
     """Answers for any value of `root`, or of a region under way in it, while it is being built.
 
-    `examples` gives the shape that an input has in the call being traced, for `decide`.
+    `examples` has the shapes of inputs in the call being traced, if `decide` may go by them.
     """
 
-    def __init__(self, root: Block, examples: Examples = lambda _: None) -> None:
+    def __init__(self, root: Block) -> None:
         self.scope = SizeScope()
         self.scope.caution = Caution.NONE
         self.sources: dict[SizeSymbol, tuple[Value, int]] = {}  # the input and its axis
-        self._root, self._examples = root, examples
+        self.examples: dict[Value, Sequence[int]] = {}
+        self._root = root
         self._equations = Equations()
         self._shapes: dict[Value, tuple[int, ...]] = {}
         self._scalars: dict[Value, int] = {}
@@ -97,7 +96,7 @@ class SizeAnalysis:
         )
 
     def _input_size(self, param: Value, axis: int) -> int:
-        name, example = param.size_name(axis), self._examples(param)
+        name, example = param.size_name(axis), self.examples.get(param)
         if name in self._named:
             return self._named[name]
         label = name or f"{param.name}.shape[{axis}]"

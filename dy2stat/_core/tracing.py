@@ -18,6 +18,7 @@ from dy2stat.program.ir import Builder, Program, Value, current_builder, emit, l
 from dy2stat.program.location import ConversionError
 from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.regions import custom_vjp
+from dy2stat.program.size_analysis import SizeAnalysis
 from dy2stat.program.types import COUNT, INT64, Array, TensorType, type_of
 
 T = TypeVar("T")
@@ -48,6 +49,7 @@ class Trace:
         self.builder = Builder()
         self.program = Program(self.builder.block, name)
         self.inputs: list[Input] = []
+        self.size_analysis = SizeAnalysis(self.program.body)
         # The tensors that `backward` accumulates into, or would continue from.
         self.leaves: dict[TracedTensor, None] = {}
         # For each stand-in whose `.grad` was read or written: its outside tensor.
@@ -180,6 +182,20 @@ class Trace:
     def sizes(self, tensor: Tensor) -> tuple[Any, ...]:
         sizes = prim.shape_of(self.stand_in(tensor)._symbol.value)
         return tuple(TracedNumber(Symbol(s)) if isinstance(s, Value) else s for s in sizes)
+
+    def decide(self, condition: Value, what: str, usually: bool | None) -> bool:
+        """The outcome of a comparison of sizes, on which `what` depends."""
+        holds = self.size_analysis.decide(condition)
+        if holds is not None:
+            return holds
+        if usually is None:
+            raise ConversionError(
+                f"{what} depends on a size that is not known yet",
+                hint="fix that size in the InputSpec, or say what is meant by reshape or an index",
+            )
+        error = ValueError(f"{what} comes out differently at these sizes than when it was compiled")
+        emit(prim.raise_, [prim.not_(condition) if usually else condition], prim.raise_attrs(error))
+        return usually
 
     def shape(self, tensor: Tensor) -> Shape:
         """What the user sees as `.shape`."""

@@ -10,7 +10,6 @@ import numpy as np
 from dy2stat._core.operators import as_number
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
-from dy2stat._core.traced_sizes import free_sizes_of
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
 from dy2stat.program.ir import Op, Value
@@ -44,7 +43,7 @@ def decide(condition: bool | Tensor, what: str, usually: bool | None = None) -> 
     if isinstance(condition, bool):
         return condition
     assert state.trace is not None
-    return free_sizes_of(state.trace).decide(state.trace.cut(condition), what, usually)
+    return state.trace.decide(state.trace.cut(condition), what, usually)
 
 
 def branch(
@@ -82,9 +81,7 @@ def are_same(a: Size, b: Size) -> bool:
     if isinstance(a, int) or isinstance(b, int):
         return isinstance(a, int) and is_exactly(b, a)
     assert state.trace is not None
-    first, second = (
-        free_sizes_of(state.trace).analysis.size(size._symbol.value) for size in (a, b)
-    )
+    first, second = (state.trace.size_analysis.size(size._symbol.value) for size in (a, b))
     return first == second
 
 
