@@ -15,7 +15,7 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedTensor
 from dy2stat._tracer.callbacks.lessons import Retrace
-from dy2stat._tracer.callbacks.log import KeptHook
+from dy2stat._tracer.callbacks.objects import KeptHook
 from dy2stat._tracer.callbacks.request import Request
 from dy2stat._tracer.callbacks.results import AnyNumber, AnyTensor
 from dy2stat._tracer.merging.values import TracedHandle, number

@@ -2,7 +2,10 @@
 
 import copy
 import functools
+import operator
+import re
 from collections.abc import Sequence
+from fractions import Fraction
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -230,11 +233,14 @@ def _parts_of(value: Any) -> tuple[Any, list[Any]] | None:
         return getattr, [value.__self__, value.__name__]
     if kind is functools.partial:
         return _partial, [value.func, value.args, value.keywords]
-    return (slice, [value.start, value.stop, value.step]) if kind is slice else None
+    if kind in (slice, operator.attrgetter, operator.itemgetter, operator.methodcaller, Fraction):
+        make, parts = value.__reduce__()
+        return make, [*parts]
+    return None
 
 
 def _is_immutable(value: Any) -> bool:
     if value is MISSING or value is ... or value is NotImplemented or isinstance(value, ModuleType):
         return True
     is_code = callable(value) and hasattr(value, "__name__")
-    return is_code or classify(value) is Kind.PLAIN
+    return is_code or isinstance(value, re.Pattern) or classify(value) is Kind.PLAIN

@@ -95,7 +95,8 @@ class Rewriter(Builder):
 
     def _factorise_ahead(self, op: Op) -> list[Value] | None:
         """Hoist a factorisation that may raise. If no trip runs, it gets a harmless matrix."""
-        if not (self.is_entered and self.parent and op.raises and len(op.results) > 1):
+        is_factorisation = op.raises is np.linalg.LinAlgError and len(op.results) > 1
+        if not (self.is_entered and self.parent and is_factorisation):
             return None
         (matrix,) = op.operands
         if matrix.block is self.block or not matrix.type.is_static:

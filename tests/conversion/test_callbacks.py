@@ -188,6 +188,39 @@ def test_calls_in_branches_and_loops_keep_their_order(decorate, backend):
         yield derivatives(halve, [value], 2), tape.getvalue()
 
 
+@scenario
+def test_a_loop_over_a_progress_bar(decorate, backend):
+    tape = Tape()
+
+    @decorate
+    def grow(x):
+        for step in (bar := tqdm(range(50), file=io.StringIO())):
+            x = x * 1.5 + step
+            bar.set_postfix(x=x.item())
+            tape.note(step, bar.postfix)
+            if x > 900:
+                break
+        return x
+
+    for value in (1.0, 2000.0, -1e9):
+        yield derivatives(grow, [value], 1), tape.getvalue()
+
+
+@scenario
+def test_rejection_sampling_and_callbacks_that_draw(decorate):
+    rng = np.random.default_rng(0)
+
+    @decorate
+    def sample(x):
+        first = sorted([1, 2, 3], key=lambda _: rng.random())[0]
+        while (point := rng.random(2)).sum() > 0.7:
+            x = x * 1.1
+        return x * ds.to_tensor(point) * first * np.clip(rng.random(), 0, 0.5)
+
+    for _ in range(5):
+        yield derivatives(sample, [1.0], 1)
+
+
 def test_logging_and_a_progress_bar(caplog, backend):
     caplog.set_level(logging.INFO)
     log, bar = logging.getLogger("solver"), tqdm(total=9, file=io.StringIO())

@@ -104,7 +104,7 @@ def handle_from_a_branch(x):
 
 def outside_iterator_in_a_branch(x):
     if x > 0:
-        for line in LINES:
+        for _, line in enumerate(LINES):
             x = x + len(line)
     return x
 
@@ -177,7 +177,7 @@ REFUSED = [
     (lambda x: x + len({int(x), 1}), "member of a set"),
     (lambda x: iter([x]), "made anew"),
     (lambda x: x.reshape([1]).sum(axis=int(x) - 1), "needs the data"),
-    (outside_iterator_in_a_branch, "has a say"),
+    (outside_iterator_in_a_branch, "how many items"),
     (lambda x: ds.nn.Linear(1, 1), "outside"),
     (lambda x: locals()["x"], "locals"),
     (dtype_changes, "`total` enters this loop as a tensor of int64"),

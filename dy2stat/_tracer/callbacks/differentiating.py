@@ -58,9 +58,9 @@ def link_to_real(record: Record, args: Sequence[Any], outputs: Sequence[Tensor])
         node.edges, node.key = (edge_to(reals[node]),), None
     roots = [y._node for y in outputs if y._node]
     first = min((node.serial for node in nodes), default=math.inf)
-    for node in ancestors(roots, first, [edge for node in nodes if (edge := node.edges[0])]):
-        if node.serial >= first:  # It must come after the real tensors, which are newer.
-            node.serial = next(clock)
+    for made in ancestors(roots, first, [edge for node in nodes if (edge := node.edges[0])]):
+        if made.serial >= first:  # It must come after the real tensors, which are newer.
+            made.serial = next(clock)
     return True
 
 

@@ -7,15 +7,15 @@ more, and at last eager mode. Each attempt takes from the log what an earlier on
 import itertools
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2stat._core.graph.hooks import HookHandle
 from dy2stat._core.graph.node import clock
 from dy2stat._core.tensor import Tensor, wrap
+from dy2stat._tracer.callbacks.objects import KeptHook
 from dy2stat._tracer.state.places import Place, contents_of
 from dy2stat.program.location import Location
 from dy2stat.program.types import INT64, Array
@@ -147,7 +147,7 @@ class CallLog:
         tensor._keeps = self
         return tensor
 
-    def hook(self, number: int) -> "KeptHook":
+    def hook(self, number: int) -> KeptHook:
         return self._hooks.setdefault(number, KeptHook())
 
     def close(self) -> None:
@@ -188,22 +188,3 @@ def _are_same(args: Sequence[Any], others: Sequence[Any]) -> bool:
         return isinstance(a, int | float | str | slice | np.generic) and bool(a == b)
 
     return len(args) == len(others) and all(map(is_same, args, others))
-
-
-class KeptHook(HookHandle):
-    """A hook that a compiled call has registered and that outlives it. It is its own handle."""
-
-    def __init__(self) -> None:
-        self.function: Callable[[Tensor], Any] | None = None
-        self._is_registered = True
-
-    def is_registered(self) -> bool:
-        return self._is_registered
-
-    def remove(self) -> bool:
-        """Remove the hook. Returns whether it was still there."""
-        was_registered, self._is_registered = self._is_registered, False
-        return was_registered
-
-    def __call__(self, grad: Tensor) -> Any:
-        return self.function(grad) if self.function and self._is_registered else None

@@ -51,6 +51,7 @@ def record_call(session: Session, request: Request) -> Any:
         raise ConversionError(refusal.reason, at=refusal.location, hint=refusal.hint)
     if python.forbidding and not (request.is_read and _is_before_any_effect(session)):
         raise ConversionError(f"{request.name}() must run on every call")
+    python.count += 1
     rendered = CallRenderer(session, request, key.location)
     records = None if request.in_backward else state.grad_enabled
     lesson = key, records, *map(_signature, (*request.args, *request.kwargs.values()))
@@ -59,12 +60,6 @@ def record_call(session: Session, request: Request) -> Any:
     is_independent = not (rendered.outputs or rendered.writes or request.in_backward)
     if is_independent and _is_before_any_effect(session):
         return _Prelude(session, request, site).call(rendered)
-    if request.needs_prelude:
-        raise ConversionError(
-            f"{request.name}() must run on every call, and a tensor or an earlier effect has a "
-            "say in when",
-            hint="take the items beforehand, or loop outside the compiled function",
-        )
     return _host_call(session, request, site, rendered)
 
 
@@ -82,7 +77,7 @@ def traced_if_possible(
         result: T = record_call(session, whole)
         return result
     python.forbidding += not may_call
-    earlier = session.exceptions.refusal
+    earlier, count = session.exceptions.refusal, python.count
     try:
         result = attempt()
         if (swallowed := session.exceptions.refusal) is not earlier and swallowed:
@@ -90,7 +85,9 @@ def traced_if_possible(
         return result
     except Exception as error:
         is_refusal = isinstance(error, ConversionError) and not error.is_final
-        if python.log is None or not (is_refusal or may_be_ours(session, error)):
+        # As a whole, it would repeat the calls that it has made so far.
+        has_called = may_call and python.count > count
+        if python.log is None or has_called or not (is_refusal or may_be_ours(session, error)):
             raise
         python.lessons.untraceable.add(key)
         raise Retrace from None

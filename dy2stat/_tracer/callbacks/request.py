@@ -22,7 +22,6 @@ class Request:
     is_discarded: bool = False
     in_backward: bool = False
     """Whether a gradient's rule makes it, so that it may run after the function has returned."""
-    needs_prelude: bool = False
     expected: Expected | None = None
     """The kind of its result, if that need not be learnt."""
 

@@ -281,8 +281,8 @@ def unpacked(value: Any, before: int, after: int | None) -> Any:
     """What is assigned to `before` targets, and then to a starred one and `after` more."""
     if type(value) is Choice:
         return dispatch(value, lambda option: tuple(unpacked(option, before, after)))
-    if not has_unknown_length(value) and not has_unknown_length(value := iterate(value)):
-        return value
+    if not has_unknown_length(value):
+        return iterate(value)
     items = value if is_dynamic(value) else current().call(polyfills.listed, value)
     count = lists.length(items)
     misfit = count != before if after is None else count < before + after

@@ -129,7 +129,6 @@ def _combine(builtin: Any, *arguments: Any, **options: Any) -> Any:
     iterables = arguments if builtin is zip else arguments[:1]
     if builtin is reversed and current().is_opaque(iterables[0]):
         return opaque.call_python(reversed, arguments)
-    iterables = tuple(iterate(x) if current().is_opaque(x) else x for x in iterables)
     if any(map(has_unknown_length, iterables)):
         parts = [x if has_unknown_length(x) else iterate(x) for x in iterables]
         return COMBINATORS[builtin](*parts, *arguments[len(iterables) :], **options)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.tensor import Tensor
+from dy2stat._core.traced import TracedNumber
 from dy2stat._core.tracing import DataNeeded
 from dy2stat._tracer.callbacks.lessons import Retrace
 from dy2stat._tracer.callbacks.log import CallKey, Raised
@@ -48,9 +49,12 @@ def folded(
     python, key = current().python, CallKey(Request.of(function, (), {}).name, user_location())
     if key in python.lessons.unfolded:
         return call_python(function, args, kwargs)
+    count = python.count
     try:
         result = run()
     except DataNeeded:
+        if python.count > count:  # Python would repeat what the user's callback has called.
+            raise
         python.lessons.unfolded.add(key)
         raise Retrace from None
     for array in result if type(result) in (tuple, list) else [result]:
@@ -69,6 +73,10 @@ def fold(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     session, name = current(), getattr(function, "__name__", "")
     if name in ("deque", "dict", "_make") and any(map(is_dynamic, args)):
         raise dynamic_length_error()
+    # numpy would take a traced number for an array, and call the tensor's method of its name.
+    is_number = TracedNumber in map(type, args) and module_of(function).startswith("numpy")
+    if is_number and session.python.log is not None:
+        return call_python(function, args, kwargs)
     footprint = Footprint(session, everything=True)
     try:
         reached = footprint.follow(_looked_at(function, name, args, kwargs))

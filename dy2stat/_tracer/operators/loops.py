@@ -10,7 +10,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.merging.branch import branch
 from dy2stat._tracer.merging.loop import Loop
 from dy2stat._tracer.merging.paths import Variables
-from dy2stat._tracer.merging.values import Choice, is_dynamic, number, scalar
+from dy2stat._tracer.merging.values import Choice, is_dynamic, scalar
 from dy2stat._tracer.operators import opaque
 from dy2stat._tracer.operators.branches import and_, dispatch, not_, select, truth
 from dy2stat._tracer.operators.counted import Counted, counted, has_unknown_length
@@ -19,6 +19,7 @@ from dy2stat._tracer.policy import Kind, classify, is_users_method
 from dy2stat._tracer.state.places import Contents, Cursor, Place, Variable
 from dy2stat._tracer.state.session import current
 from dy2stat.program.ir import Value
+from dy2stat.program.location import ConversionError
 
 _LONGEST_UNROLLED = 1000
 
@@ -27,8 +28,16 @@ def while_(
     test: Callable[[], Any], body: Callable[[], None], writes: str, live: str, stop: str = ""
 ) -> None:
     variables = Variables(writes, body)
-    flag = variables.places.get(stop)
+    _run_while(test, body, variables, live, variables.places.get(stop))
 
+
+def _run_while(
+    test: Callable[[], Any],
+    body: Callable[[], None],
+    variables: Variables,
+    live: str,
+    flag: Place | None,
+) -> None:
     def proceed() -> Any:
         return and_(_is_running(flag), lambda: truth(test()))
 
@@ -78,8 +87,16 @@ class _For:
     def run(self, iterable: Any) -> None:
         if type(iterable) is Choice:
             iterable = dispatch(iterable, lambda option: option if iter(option) else None)
-        if current().is_opaque(iterable):
-            iterable = iterate(iterable)
+        if current().is_opaque(iterable) and type(iterable := _as_tuple(iterable)) is not tuple:
+            stepper = opaque.Stepper(iterable)
+            _run_while(
+                stepper.advance,
+                lambda: self._body(stepper.item()),
+                self._variables,
+                self._live[0],
+                self._flag,
+            )
+            return
         if has_unknown_length(iterable):
             self._compile(counted(iterable))
             return
@@ -145,7 +162,8 @@ def iterate(iterable: Any) -> Any:
     session = current()
     session.iteration.check_order(iterable)
     if session.is_opaque(iterable):
-        return _opaque_items(iterable)
+        items = _as_tuple(iterable)
+        return items if type(items) is tuple else _stepped(opaque.Stepper(items))
     if type(iterable) in (list, tuple, range, dict) or isinstance(iterable, Tensor):
         return iterable
     method = getattr(type(iterable), "__iter__", None)
@@ -160,14 +178,22 @@ def iterate(iterable: Any) -> Any:
     return iterable
 
 
-def _opaque_items(iterable: Any) -> Any:
+def _as_tuple(iterable: Any) -> Any:
+    """An opaque sequence as a tuple, in one call. That is opaque too if its length varies."""
     if not opaque.is_sequence(iterable):
-        return opaque.items(iterable)
-    items = opaque.call_python(tuple, [iterable], is_read=True)
-    if type(items) is tuple:
-        return items
-    # Its length differs from call to call.
-    return Counted(scalar(opaque.length(items)), [], lambda i, _: opaque.get_item(items, number(i)))
+        return iterable
+    return opaque.call_python(tuple, [iterable], is_read=True)
+
+
+def _stepped(stepper: opaque.Stepper) -> Iterator[Any]:
+    while type(has_item := stepper.advance()) is bool:
+        if not has_item:
+            return
+        yield stepper.item()
+    raise ConversionError(
+        "only the running program knows how many items this iterator has",
+        hint="go through it with a `for` statement or a list comprehension, on its own",
+    )
 
 
 def _converted_items(iterator: Any) -> Iterator[Any]:

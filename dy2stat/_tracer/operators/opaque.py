@@ -1,7 +1,7 @@
 """What converted code does with an opaque value: each use of it is a call into Python."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedTensor
+from dy2stat._tracer.callbacks.objects import Advancing
 from dy2stat._tracer.callbacks.request import Request
 from dy2stat._tracer.callbacks.results import AnyTensor
 from dy2stat._tracer.merging.live import Live, array_type, class_of, tensor_behind
@@ -121,17 +122,18 @@ def is_sequence(value: Any) -> bool:
     return kind is not None and issubclass(kind, Sequence | np.ndarray)
 
 
-def items(iterable: Any) -> Iterator[Any]:
-    """Each `next` is a call, whose result a guard checks: only the prelude can do that."""
-    iterator = call_python(iter, [iterable], needs_prelude=True, is_read=True)
-    while found := call_python(_next, [iterator], name="next", needs_prelude=True, is_read=True):
-        yield found[0]
+class Stepper:
+    """Goes through an iterable in two calls per item, so that each has results of one kind."""
 
+    def __init__(self, iterable: Any) -> None:
+        self._state = call_python(Advancing, [iterable], name="iter", is_read=True)
 
-def _next(iterator: Iterator[Any]) -> tuple[Any, ...]:
-    for item in iterator:
-        return (item,)
-    return ()
+    def advance(self) -> Any:
+        """Whether there is another item. A traced number, unless that is always the same."""
+        return call_python(Advancing.advance, [self._state], name="next", is_read=True)
+
+    def item(self) -> Any:
+        return call_python(getattr, [self._state, "item"], name="the next item", is_read=True)
 
 
 def as_tensors(value: Any) -> Any:

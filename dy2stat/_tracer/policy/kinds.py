@@ -19,7 +19,7 @@ BY_VALUE = (int, float, complex, str, bytes, range, slice, frozenset, np.generic
 _OURS_OPAQUE = (
     "dy2stat._checkpoint.",
     "dy2stat._core.graph.hooks.",
-    "dy2stat._tracer.callbacks.log.",
+    "dy2stat._tracer.callbacks.objects.",
     "dy2stat._tracer.merging.live.",
     "dy2stat._core.dtypes.set_default_dtype",
     "dy2stat.distributed._collectives.barrier",

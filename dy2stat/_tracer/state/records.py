@@ -134,6 +134,8 @@ class Callbacks:
     prelude: list[CallKey] = field(default_factory=list)
     shared: dict[Any, Shared] = field(default_factory=dict)
     """By the site of each `host_call`."""
+    count: int = 0
+    """How many calls the trace has recorded."""
     ticket: TracedTensor | None = None
     occurrences: Counter[Hashable] = field(default_factory=Counter)
     makers: dict[int, tuple[CallKey, Array]] = field(default_factory=dict)
