@@ -15,7 +15,7 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.operators.branches import defined
 from dy2stat._tracer.policy import is_users
-from dy2stat._tracer.policy.marks import CONVERTING
+from dy2stat._tracer.policy.marks import REPLACES
 from dy2stat._tracer.state.attributes import (
     guard_attribute,
     guard_class_attribute,
@@ -63,6 +63,7 @@ class Observer:
     def _replace(self, member: Member, method: Any) -> None:
         if member not in self._replaced:
             self._replaced[member] = member.get()
+            setattr(method, REPLACES, member.get())
             member.set(method)
 
     def _convert_methods(self, kind: type) -> None:
@@ -79,7 +80,6 @@ class Observer:
             return self._call(original, *args, **kwargs)
 
         if isinstance(original, FunctionType) and is_users(original):
-            setattr(method, CONVERTING, True)
             guard_class_attribute(self._session, (kind,), name)
             self._replace(Member(kind, name), method)
 

@@ -11,7 +11,6 @@ from dy2stat._tracer.callbacks.lessons import Lessons
 from dy2stat._tracer.callbacks.log import CallKey, CallLog, Raised, Record
 from dy2stat._tracer.callbacks.request import Request
 from dy2stat._tracer.callbacks.results import has_structure, holds_tensors, parts_of
-from dy2stat._tracer.callbacks.site import outcome_of
 from dy2stat._tracer.policy import BY_VALUE
 from dy2stat._tracer.state.places import Place
 from dy2stat._tracer.state.records import Callbacks
@@ -58,7 +57,7 @@ class Rerun(Session):
         args = [*request.args, *request.kwargs.values()]
         record = self._log.take(CallKey(request.name, user_location()), args, request.is_pure)
         if record is None or not _is_usable(record, args):
-            outcome = outcome_of(request.perform)
+            outcome = request.outcome()
         else:
             record.repeat_writes(args)
             outcome = record.outcome

@@ -196,7 +196,8 @@ def _backward(
                 if _may_fail_backwards(op):
                     vjp = partial(_if_present, vjp)
                 accumulate(zip(op.operands, vjp(op, cotangents, wanted)))
-    return [*map(complete, targets)]
+    # Eager mode reaches the leaves that were used last first.
+    return [*map(complete, reversed(targets))][::-1]
 
 
 def _probe(

@@ -2,12 +2,15 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import io
 import itertools
 import logging
 import math
 import queue
 import random
+import subprocess
+import sys
 import threading
 import time
 import warnings
@@ -236,6 +239,7 @@ def test_logging_and_a_progress_bar(caplog, backend):
     assert traces_of(total, [[tensor([1.0, k])] for k in (2.0, 6.0, 8.0)]) == 1
     assert caplog.messages[::2] == ["doubling 2 values"] * 3
     assert caplog.messages[1::2] == ["total 3.0", "total 7.0", "total 9.0"]
+    assert {(x.pathname, x.funcName) for x in caplog.records} == {(__file__, "total")}
     assert (bar.n, bar.postfix) == (3, "loss=9.0")
     assert "host_call" not in str(total.concrete_program), "they do not split the program"
     assert all(name in total.explain() for name in ("logging.info", "Logger.info", "tqdm.update"))
@@ -319,6 +323,24 @@ def test_context_variables(decorate, backend):
     add = decorate(lambda x: x * variable.get() if variable.set(variable.get() + x.item()) else x)
     for value in (1.0, 2.0):
         yield add(tensor(value)), variable.get()
+
+
+@scenario
+def test_a_dataclass_that_holds_a_generator(decorate):
+    @dataclasses.dataclass(frozen=True)
+    class Chain:
+        x: ds.Tensor
+        rng: np.random.Generator
+        seen: list = dataclasses.field(default_factory=list)
+
+        def __post_init__(self):
+            self.seen.append(self.x if self.x > 0.5 else -self.x)
+
+    step = decorate(lambda old: dataclasses.replace(old, x=old.x * old.rng.random(), seen=[]))
+    chain = Chain(tensor(1.0), np.random.default_rng(0))
+    for _ in range(3):
+        chain = step(chain)
+        yield chain.x, chain.seen
 
 
 # Whole functions
@@ -451,6 +473,24 @@ def test_a_training_step_without_source_is_one_program():
     losses = [float(step()) for _ in range(40)]
     assert losses[-1] < losses[0] / 4
     assert "matmul" in str(step.concrete_program)
+    assert traces_of(step, [[]] * 3) == 1
+
+
+def test_python_dash_c():
+    code = """if True:
+        import dy2stat as ds
+        class Net(ds.nn.Layer):
+            gain = 2.0
+            def scaled(self, x): return ds.tanh(x) * self.gain
+            def forward(self, x): return self.scaled(x).reshape([x.shape[0], -1]).sum()
+        net, x = Net(), ds.ones([3, 2])
+        compiled = ds.to_static(lambda x: net(x) + 1, full_graph=True)
+        for net.gain in (2.0, 3.0):
+            print(abs(float(compiled(x) - net(x)) - 1) < 1e-5, "calls back" in compiled.explain())
+        ds.to_static(lambda x: x if x.sum() > 0 else -x, full_graph=True)(x)"""
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ended.stdout.split() == ["True", "False"] * 2
+    assert "branches on a tensor, and its source is missing" in ended.stderr
 
 
 # Nothing is called twice

@@ -215,6 +215,23 @@ def test_hooks_of_a_parameter_in_a_training_step(decorate):
     yield step(), w, norms
 
 
+@scenario
+def test_hooks_on_parameters_for_one_step(decorate):
+    net, norms = ds.nn.Linear(2, 1), []
+
+    @decorate
+    def step(x):
+        handles = [
+            p.register_hook(lambda grad: norms.append(grad.norm())) for p in net.parameters()
+        ]
+        net(x).sum().backward()
+        for handle in handles:
+            handle.remove()
+
+    for _ in range(3):
+        yield step(ds.ones([1, 2])), norms, net.weight.grad
+
+
 def test_a_pure_hook_is_saved_and_one_with_an_effect_is_refused(tmp_path):
     spec, seen = [InputSpec([2], "float64")], []
     ds.jit.save(after_the_first_use, tmp_path / "pure", spec)

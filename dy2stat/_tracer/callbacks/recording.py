@@ -25,7 +25,7 @@ from dy2stat._tracer.callbacks.results import (
     join,
     observe,
 )
-from dy2stat._tracer.callbacks.site import CallSite, outcome_of
+from dy2stat._tracer.callbacks.site import CallSite
 from dy2stat._tracer.merging.live import Live, LiveType, array_type, class_of
 from dy2stat._tracer.merging.raising import may_be_ours
 from dy2stat._tracer.policy import BY_VALUE
@@ -102,7 +102,7 @@ def _while_saving(session: Session, request: Request) -> Any:
             hint="call it outside the function and pass the result in; if that is always the "
             "same, wrap the callee in jit.constant",
         )
-    outcome = outcome_of(request.perform)
+    outcome = request.outcome()
     if type(outcome) is Raised:
         raise outcome.error
     session.guards.admit(session.guards.script.constant(outcome), request.name, outcome)

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dy2stat._tracer.callbacks.calling import outcome_of
 from dy2stat._tracer.callbacks.results import Expected
 from dy2stat._tracer.policy import name_of
+from dy2stat.program.location import user_location
 
 
 @dataclass(frozen=True)
@@ -31,5 +33,6 @@ class Request:
         name = f"{owner.__name__}.{callee.__name__}" if isinstance(owner, type) else name_of(callee)
         return cls(name, callee, args, kwargs)
 
-    def perform(self) -> Any:
-        return self.callee(*self.args, **self.kwargs)
+    def outcome(self) -> Any:
+        """Make the call now. Returns its result, or what it has `Raised`."""
+        return outcome_of(self.callee, self.args, self.kwargs, user_location())

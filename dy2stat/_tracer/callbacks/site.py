@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2stat._core.state import eagerly, recording, state
+from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor, wrap
+from dy2stat._tracer.callbacks.calling import outcome_of
 from dy2stat._tracer.callbacks.differentiating import Pullback, argument, captured_tensors
 from dy2stat._tracer.callbacks.lessons import Lessons, Retrace
 from dy2stat._tracer.callbacks.log import CallKey, CallLog, Raised, Record
@@ -123,9 +124,8 @@ class CallSite(LoggedHost):
         copied = {place: (x, maker) for x, maker in call.copies for place in _places_in(x)}
         with _applied(call.writes), recording(records):
             before = {place: place.get() for place in (*watched, *dict(call.writes), *copied)}
-            record = Record(
-                call.callee, args, outcome_of(lambda: call.callee(*call.args, **call.kwargs))
-            )
+            outcome = outcome_of(call.callee, call.args, call.kwargs, self.key.location)
+            record = Record(call.callee, args, outcome)
             changed = [place for place, old in before.items() if not place.holds(old)]
             for place in changed:
                 if place not in copied:
@@ -174,15 +174,6 @@ def _places_in(copy: Any) -> list[Place]:
 
 def _is_view(result: Any, array: Array) -> bool:
     return isinstance(result, np.ndarray) and np.may_share_memory(result, array)
-
-
-def outcome_of(call: Callable[[], Any]) -> Any:
-    """The result of a call in eager mode, or what it has `Raised`."""
-    try:
-        with eagerly():
-            return call()
-    except Exception as error:
-        return Raised(error)
 
 
 @contextmanager

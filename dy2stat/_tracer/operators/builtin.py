@@ -11,7 +11,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedNumber
 from dy2stat._tracer.merging.live import Live, class_of, tensor_behind
 from dy2stat._tracer.merging.values import Choice, Text, is_dynamic, is_traced, join_text, number
-from dy2stat._tracer.operators import access, lists, opaque, polyfills, text
+from dy2stat._tracer.operators import access, lists, opaque, polyfills, records, text
 from dy2stat._tracer.operators.arithmetic import OPERATORS, operate
 from dy2stat._tracer.operators.branches import defined, dispatch, truth
 from dy2stat._tracer.operators.comparisons import compare
@@ -175,16 +175,6 @@ def _consuming(builtin: Any, replacement: Callable[..., Any]) -> Callable[..., A
     return consume
 
 
-def _replace(record: Any, /, **changes: Any) -> Any:
-    """`dataclasses.replace`, with the class's own `__init__` converted."""
-    if not dataclasses.is_dataclass(record) or not all(x.init for x in dataclasses.fields(record)):
-        return fold(dataclasses.replace, record, **changes)
-    names = [each.name for each in dataclasses.fields(record) if each.name not in changes]
-    return current().call(
-        type(record), **{name: _getattr(record, name) for name in names} | changes
-    )
-
-
 _CONSUMERS: dict[Any, Callable[..., Any]] = {
     all: _converted(polyfills.all_),
     any: _converted(polyfills.any_),
@@ -202,7 +192,7 @@ _CONSUMERS: dict[Any, Callable[..., Any]] = {
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     abs: partial(operate, operator.abs),
     bool: lambda value=False: truth(value),
-    dataclasses.replace: _replace,
+    dataclasses.replace: records.replace,
     delattr: access.set_attribute,
     format: lambda value, spec="": text.field(value, "", spec),
     getattr: _getattr,

@@ -13,7 +13,6 @@ from dy2stat._core.tracing import DataNeeded
 from dy2stat._tracer.callbacks.lessons import Retrace
 from dy2stat._tracer.callbacks.log import CallKey, Raised
 from dy2stat._tracer.callbacks.request import Request
-from dy2stat._tracer.callbacks.site import outcome_of
 from dy2stat._tracer.merging.values import Unusable, dynamic_length_error, is_dynamic, is_traced
 from dy2stat._tracer.operators import lists
 from dy2stat._tracer.operators.footprint import GETTERS, Footprint, ReachesOpaque
@@ -175,7 +174,7 @@ def call_constant(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     held = [x for value in reached if type(value) in (list, tuple) for x in value]
     if any(map(is_traced, [*args, *kwargs.values(), *held])):
         return call_python(function, args, kwargs)
-    outcome = outcome_of(lambda: function(*args, **kwargs))
+    outcome = Request.of(function, args, kwargs).outcome()
     if type(outcome) is Raised:
         session.exceptions.deliberate.append(outcome.error)
         raise outcome.error

@@ -10,6 +10,7 @@ import numpy as np
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedTensor
+from dy2stat._tracer.callbacks.calling import call_method
 from dy2stat._tracer.callbacks.objects import Advancing
 from dy2stat._tracer.callbacks.request import Request
 from dy2stat._tracer.callbacks.results import AnyTensor
@@ -66,17 +67,13 @@ class OpaqueMethod(NamedTuple):
             return tensor.item()
         is_pure = _is_data(owner) and classify(getattr(kind_of(owner), name, None)) is Kind.PLAIN
         return call_python(
-            _call_method,
+            call_method,
             [owner, name, *args],
             kwargs,
             name=_member_name(owner, name),
             is_discarded=is_discarded,
             is_pure=is_pure and all(map(_is_data, args)),
         )
-
-
-def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return getattr(owner, name)(*args, **kwargs)
 
 
 def get_attribute(owner: Any, name: str) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat._tracer.policy.marks import CONVERTING
+from dy2stat._tracer.policy.marks import REPLACES
 
 _COMPILER = ("dy2stat._core.program_call", "dy2stat._tracer", "dy2stat.program")
 _STATELESS = ("abc", "collections.abc", "contextlib", "typing")
@@ -40,7 +40,14 @@ def is_users(code: Any) -> bool:
 
 
 def is_users_method(method: Any) -> bool:
-    return is_users(method) or hasattr(method, CONVERTING)
+    return is_users(unobserved(method))
+
+
+def unobserved(member: Any) -> Any:
+    """What a class holds in place of this member when no trace is running."""
+    while type(member) is FunctionType and REPLACES in vars(member):
+        member = vars(member)[REPLACES]
+    return member
 
 
 def is_internal(kind: type) -> bool:

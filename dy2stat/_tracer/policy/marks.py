@@ -6,5 +6,5 @@ NOT_TO_STATIC = "_dy2stat_not_to_static"
 CONSTANT = "_dy2stat_constant"
 """On a function whose result, the user vouches, depends on its arguments alone."""
 
-CONVERTING = "_dy2stat_converting"
-"""On a method of ours that, during a trace, converts the user's method that it replaces."""
+REPLACES = "_dy2stat_replaces"
+"""On a method that the observer has put in a class for a while: what the class held before."""

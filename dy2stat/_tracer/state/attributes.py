@@ -6,7 +6,7 @@ from typing import Any
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.policy import Kind, classify, is_users
-from dy2stat._tracer.policy.authors import is_internal
+from dy2stat._tracer.policy.authors import is_internal, unobserved
 from dy2stat._tracer.state.places import MISSING, Attribute, Member, Place, attributes_of
 from dy2stat._tracer.state.session import Session
 from dy2stat.program.location import ConversionError
@@ -35,8 +35,8 @@ def guard_class_attribute(session: Session, kinds: tuple[type, ...], name: str) 
             source.known.add(name)
             members, label = guards.script.constant(vars(kind)), f"{kind.__name__}.{name}"
             key = guards.script.constant(name)
-            if name in vars(kind):
-                guards.admit(f"{members}[{key}]", label, vars(kind)[name])
+            if (member := unobserved(vars(kind).get(name, MISSING))) is not MISSING:
+                guards.admit(f"{members}[{key}]", label, member)
             else:
                 guards.script.miss_if(f"{key} in {members}", label)
                 _guard_bases(session, kind)

@@ -158,7 +158,7 @@ class Session(Trace):
 
     def call_python(self, request: Request) -> Any:
         """Make a call that cannot be folded."""
-        return request.perform()
+        return request.callee(*request.args, **request.kwargs)
 
     def traced_if_possible(
         self, key: Hashable, attempt: Callable[[], T], whole: Request, may_call: bool = False
