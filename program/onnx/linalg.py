@@ -124,12 +124,25 @@ def _slogdet(graph: Graph, a: Wire) -> list[Wire]:
     return [_product(pivots.to("Sign"), a.ndim), logarithm]
 
 
-@lowers(prim.cofactors)
-def _cofactors(graph: Graph, a: Wire) -> Wire:
-    """Those of a singular matrix take an SVD, which ONNX lacks."""
+def _determinant_and_inverse_transposed(graph: Graph, a: Wire) -> list[Wire]:
+    """A singular matrix fails. Its cofactors would take an SVD, which ONNX lacks."""
     inverse, pivots = _solution(graph, a, _identity(graph, a).shaped(a.shape))
     _fail_if_singular(pivots)
-    return _product(pivots, a.ndim, keepdims=1) * _transposed(inverse, a.ndim)
+    return [_product(pivots, a.ndim, keepdims=1), _transposed(inverse, a.ndim)]
+
+
+@lowers(prim.cofactors)
+def _cofactors(graph: Graph, a: Wire) -> Wire:
+    determinant, inverse = _determinant_and_inverse_transposed(graph, a)
+    return determinant * inverse
+
+
+@lowers(prim.cofactors_slope)
+def _cofactors_slope(graph: Graph, a: Wire, direction: Wire) -> Wire:
+    determinant, inverse = _determinant_and_inverse_transposed(graph, a)
+    trace = (inverse * direction).to("ReduceSum", [a.ndim - 2, a.ndim - 1])
+    turned = inverse.to("MatMul", _transposed(direction, a.ndim)).to("MatMul", inverse)
+    return determinant * (trace * inverse - turned)
 
 
 def _row_numbers(graph: Graph, x: Wire) -> Wire:

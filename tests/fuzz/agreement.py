@@ -30,7 +30,14 @@ SUMS = {
 }
 # Their error is spread over the whole result.
 FACTORISATIONS = {
-    *(prim.solve, prim.solve_triangular, prim.slogdet, prim.cofactors, prim.matrix_exp),
+    *(
+        prim.solve,
+        prim.solve_triangular,
+        prim.slogdet,
+        prim.cofactors,
+        prim.cofactors_slope,
+        prim.matrix_exp,
+    ),
     *(prim.cholesky, prim.lu, prim.eigh, prim.qr, prim.svd),
     *(prim.from_eigenvalues, prim.from_singular_values, prim.pinv, prim.matrix_exp_slope),
 }

@@ -369,6 +369,7 @@ def factorise(g, x):
         *(prim.det(a), prim.slogdet(a)[1], prim.cofactors(a), prim.matrix_exp(a * 0.5)),
         *(*prim.qr(a), values, vectors, u, sizes, v),
         prim.matrix_exp_slope(a * 0.5, gram),
+        prim.cofactors_slope(a, gram),
         prim.swap_rows(x, pivots, reverse=g.chance(0.5)),
         prim.from_eigenvalues(a, values, prim.sin(values), exposed=False),
         prim.from_singular_values(a, sizes, prim.sin(sizes), exposed=False),

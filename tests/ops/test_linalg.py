@@ -201,13 +201,19 @@ def cofactors(a):
 
 
 @pytest.mark.parametrize("side", [4, 11])
-def test_det_has_a_gradient_at_singular_matrices(mode, side):
+def test_det_has_two_derivatives_at_singular_matrices(mode, side):
     regular = np.sin(np.arange(side * side) ** 2).reshape(side, side)
     repeated, dependent = regular.copy(), regular.copy()
     repeated[1], dependent[:, 2] = regular[0], 0.3 * regular[:, 0] - regular[:, 1]
     batch = [regular, repeated, dependent, np.eye(side, k=1), np.ones_like(regular), 0 * regular]
+    batch.append(np.diag([0, 0, *range(1, side - 1)]) / 3)
     result = mode(lambda a: slope(linalg.det, a))(leaf(batch))
     close(result, [cofactors(each) for each in batch])
+
+    # Along a direction of rank 1 the cofactors are linear, so their difference is the derivative.
+    direction = np.outer(regular[1], regular[:, 2] + 1)
+    product = mode(lambda a, v: curvature(linalg.det, a, v))(leaf(batch), leaf(direction))
+    close(product, [cofactors(each + direction) - cofactors(each) for each in batch])
 
 
 def factor_if_regular(matrix):

@@ -4,7 +4,7 @@ A target lowers the factorisations, `solve_triangular` and `swap_rows`. The rest
 those, so merging equal ops leaves one factorisation for all results and derivatives of a matrix.
 """
 
-from dy2stat.program.primitives.linalg.determinants import cofactors, det, slogdet
+from dy2stat.program.primitives.linalg.determinants import cofactors, cofactors_slope, det, slogdet
 from dy2stat.program.primitives.linalg.exponential import matrix_exp, matrix_exp_slope
 from dy2stat.program.primitives.linalg.factorisations import cholesky, lu, qr
 from dy2stat.program.primitives.linalg.spectra import (
@@ -20,6 +20,7 @@ from dy2stat.program.primitives.linalg.systems import solve
 __all__ = [
     "cholesky",
     "cofactors",
+    "cofactors_slope",
     "det",
     "eigh",
     "from_eigenvalues",

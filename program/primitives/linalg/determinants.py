@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dy2stat.program.primitive import Operand, Primitive, sample
+from dy2stat.program.primitive import Operand, Primitive, Rule, sample
 from dy2stat.program.primitives.elementwise import (
     abs_,
     and_,
@@ -12,6 +12,7 @@ from dy2stat.program.primitives.elementwise import (
     floor,
     log,
     ne,
+    or_,
     where,
     xor,
 )
@@ -24,9 +25,12 @@ from dy2stat.program.primitives.linalg.matrices import (
     diagonal,
     each_matrix,
     identity_like,
+    largest_magnitude,
     last_axis,
+    on_diagonal,
     per_column,
     per_matrix,
+    slope_type,
     square_type,
     times,
     transposed,
@@ -93,28 +97,30 @@ det: Primitive = Primitive(
 def _cofactors(a: Operand) -> Operand:
     """The inverse serves however small a pivot is, since the determinant has the same one in it."""
     determinant = per_matrix(det(a))
-    usual, is_singular = determinant * _inverse_transposed(a), eq(determinant, 0)
-    return choose(
-        count(is_singular, a, len(a.shape)) > 0,
-        lambda: where(is_singular, _cofactors_by_svd(where(abs_(a) < np.inf, a, 0)), usual),
-        lambda: usual,
-    )
+
+    def by_svd(u: Operand, values: Operand, v: Operand) -> Operand:
+        return u * as_row(_products_of_others(values))
+
+    return _by_svd_where(eq(determinant, 0), a, by_svd, determinant * _inverse_transposed(a))
 
 
-def _cofactors_by_svd(a: Operand) -> Operand:
-    u, values, v = svd(a, oriented=True)
-    axis = last_axis(values)
-    others = products_before(values, axis) * flip(products_before(flip(values, axis), axis), axis)
-    sign = slogdet(times(u, v, transpose_b=True))[0]
-    return per_matrix(sign) * times(u * as_row(others), v, transpose_b=True)
+def _by_svd_where(mask: Operand, a: Operand, left_factor: Rule, usual: Operand) -> Operand:
+    """`usual`, but `left_factor(U, values, V) @ V^T`, with the sign of `U V^T`, for some matrices.
+
+    The SVD runs only if there is one.
+    """
+
+    def mended() -> Operand:
+        u, values, v = svd(where(abs_(a) < np.inf, a, 0), oriented=True)
+        sign = per_matrix(slogdet(times(u, v, transpose_b=True))[0])
+        return where(mask, sign * times(left_factor(u, values, v), v, transpose_b=True), usual)
+
+    return choose(count(mask, a, len(a.shape)) > 0, mended, lambda: usual)
 
 
-def _cofactors_vjp(grad: Operand, out: Operand, a: Operand) -> Operand:
-    inverse = _inverse_transposed(a)
-    trace = per_matrix(sum_(grad * out, axes=(last_axis(a) - 1, last_axis(a))))
-    slope = trace * inverse - times(times(out, grad, transpose_b=True), inverse)
-    is_used = per_matrix(count(ne(grad, 0), a, 2)) > 0
-    return undefined_where(and_(is_used, per_matrix(eq(slogdet(a)[0], 0))), slope)
+def _products_of_others(x: Operand) -> Operand:
+    axis = last_axis(x)
+    return products_before(x, axis) * flip(products_before(flip(x, axis), axis), axis)
 
 
 # The transpose of the adjugate, which singular matrices have too.
@@ -122,8 +128,52 @@ cofactors: Primitive = Primitive(
     "cofactors",
     square_type,
     _cofactors,
-    vjp=[_cofactors_vjp],
+    vjp=[lambda grad, _, a: cofactors_slope(a, grad)],
     decomposition=_cofactors,
     rows=each_matrix,
     samples=[sample(REGULAR / 3)],
+)
+
+
+def _trace(x: Operand) -> Operand:
+    return per_matrix(sum_(diagonal(x), axes=(last_axis(x) - 1,)))
+
+
+def _cofactors_slope(a: Operand, direction: Operand) -> Operand:
+    """By the inverse, two terms cancel that grow with the condition number."""
+    determinant, inverse = per_matrix(det(a)), _inverse_transposed(a)
+    relative = times(inverse, direction, transpose_b=True)
+    usual = determinant * (_trace(relative) * inverse - times(relative, inverse))
+    is_poor = largest_magnitude(a) * largest_magnitude(inverse) > np.finfo(a.dtype).eps ** -0.5
+
+    def by_svd(u: Operand, values: Operand, v: Operand) -> Operand:
+        inner, is_same = times(u, times(direction, v), transpose_a=True), on_diagonal(a)
+        pairs = where(is_same, 0, _products_of_others(where(is_same, 1, as_row(values))))
+        stretches = times(as_row(diagonal(inner)), pairs)
+        return times(u, where(is_same, stretches, -(transposed(inner) * pairs)))
+
+    return _by_svd_where(or_(eq(determinant, 0), is_poor), a, by_svd, usual)
+
+
+def _cofactors_slope_vjp(grad: Operand, _: Operand, a: Operand, direction: Operand) -> Operand:
+    inverse = _inverse_transposed(a)
+    p, q = (times(inverse, x, transpose_b=True) for x in (direction, grad))
+    both = times(p, q)
+    left = both + times(q, p) - _trace(p) * q - _trace(q) * p
+    slope = times(left, inverse) + (_trace(p) * _trace(q) - _trace(both)) * inverse
+    is_used = per_matrix(count(ne(grad, 0), a, 2)) > 0
+    is_singular = per_matrix(eq(slogdet(a)[0], 0))
+    return undefined_where(and_(is_used, is_singular), per_matrix(det(a)) * slope)
+
+
+# The derivative of the cofactors of `a` along a direction: the Hessian of `det` times that.
+cofactors_slope: Primitive = Primitive(
+    "cofactors_slope",
+    slope_type,
+    _cofactors_slope,
+    vjp=(_cofactors_slope_vjp, lambda grad, _, a, _direction: cofactors_slope(a, grad)),
+    decomposition=_cofactors_slope,
+    linear=[1],
+    rows=each_matrix,
+    samples=[sample(REGULAR / 3, (2, 3, 3))],
 )

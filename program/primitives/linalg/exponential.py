@@ -23,7 +23,7 @@ from dy2stat.program.primitives.linalg.matrices import (
     largest_magnitude,
     last_axis,
     row_range,
-    solution_type,
+    slope_type,
     square_type,
     times,
     transposed,
@@ -31,7 +31,7 @@ from dy2stat.program.primitives.linalg.matrices import (
 )
 from dy2stat.program.primitives.reductions import sum_
 from dy2stat.program.primitives.shapes import concat, full_like, reshape, shape_of, slice_
-from dy2stat.program.types import FLOAT32, INT64, TensorType
+from dy2stat.program.types import FLOAT32, INT64
 
 Jet = list[Operand]  # a matrix, and perhaps its derivative along one direction
 
@@ -109,11 +109,6 @@ matrix_exp = Primitive(
 )
 
 
-def _slope_type(a: TensorType, direction: TensorType) -> TensorType:
-    solution_type(a, square_type(direction))
-    return a
-
-
 def _matrix_exp_slope(a: Operand, direction: Operand) -> Operand:
     return _exponential([a, direction])[1]
 
@@ -132,7 +127,7 @@ def _slope_vjp(grad: Operand, _: Operand, a: Operand, direction: Operand) -> Ope
 # The derivative of the exponential at `a` along a direction.
 matrix_exp_slope: Primitive = Primitive(
     "matrix_exp_slope",
-    _slope_type,
+    slope_type,
     _matrix_exp_slope,
     vjp=[_slope_vjp, lambda grad, _, a, _direction: _pulled_back(grad, a)],
     decomposition=_matrix_exp_slope,

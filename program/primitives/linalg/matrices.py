@@ -60,6 +60,11 @@ def solution_type(a: TensorType, b: TensorType) -> TensorType:
     return b
 
 
+def slope_type(a: TensorType, direction: TensorType) -> TensorType:
+    solution_type(a, square_type(direction))
+    return a
+
+
 def per_column(a: TensorType, axes: int = 1) -> TensorType:
     """For each matrix, an array with that many axes, each as long as the matrix is wide."""
     return TensorType(a.dtype, a.shape[:-2] + a.shape[-1:] * axes)
