@@ -63,6 +63,10 @@ class Mask:
         """`x` with zeros for its dead elements. A derivative of this is masked in turn."""
         return prim.select(self.flags, *((x, 0) if self.holds else (0, x)))
 
+    def clean(self, x: Operand) -> Operand:
+        """`keep`, for an `x` whose dead elements can only do harm by not being finite."""
+        return x if is_finite_array(x) else self.keep(x)
+
     def including(self, grad: Operand) -> Mask:
         """The mask of what a hook made of the cotangent, which may have revived dead elements."""
         return Mask.of(prim.or_(self.live, prim.ne(grad, 0)))
@@ -107,6 +111,11 @@ def mask_union(mask: Mask | None, other: Mask | None) -> Mask | None:
         return None
     flags = prim.or_(mask.live, other.live)
     return Mask(flags, True, shared) if are_opposite else Mask.of(flags)
+
+
+def is_finite_array(x: Operand) -> bool:
+    """A shortcut for the plain eager pass, where looking costs a fraction of selecting."""
+    return type(x) is np.ndarray and bool(np.isfinite(x).all())
 
 
 def any_along(flags: Operand, axes: list[int]) -> Operand:

@@ -14,6 +14,7 @@ from dy2stat.program.masking.masks import (
     Masked,
     any_along,
     intersection,
+    is_finite_array,
     masked,
     unmasked,
 )
@@ -105,7 +106,7 @@ def _through_several(call: _Call, given: Sequence[tuple[Operand, Mask]]) -> Grad
     if call.primitive is not prim.norm:
         return _by_rows(call, given)
     mask = given[0][1]  # that of the norm itself, which broadcasts to the operands
-    return [grad if grad is None else Masked(mask.keep(grad), mask) for grad in call.gradients()]
+    return [grad if grad is None else Masked(mask.clean(grad), mask) for grad in call.gradients()]
 
 
 def _only_moves(primitive: Primitive) -> bool:
@@ -131,7 +132,7 @@ def _through_elementwise(call: _Call, mask: Mask) -> Gradients:
     grads = {}
     for position, like in call.targets:
         grad = call.gradient(position, call.grad, call.operands)
-        grad = grad if _only_moves(call.primitive) else mask.keep(grad)
+        grad = grad if _only_moves(call.primitive) else mask.clean(grad)
         if len(call.wanted) == 1:
             return [Masked(grad, mask)]
         grads[position] = Masked(prim.sum_like(grad, like), mask.reduced_to(like))
@@ -143,7 +144,7 @@ def _through_reduction(call: _Call, mask: Mask) -> Gradients:
     for axis in call.attrs["axes"]:
         sizes.insert(axis, 1)
     mask = Mask.of(prim.reshape(mask.flags, sizes=tuple(sizes)), mask.holds)
-    return [Masked(grad if _only_moves(call.primitive) else mask.keep(grad), mask)]
+    return [Masked(grad if _only_moves(call.primitive) else mask.clean(grad), mask)]
 
 
 def _sizes(mask: Mask, grad: Operand) -> tuple[Operand, ...]:
@@ -187,8 +188,8 @@ def _through_recurrence(call: _Call, mask: Mask) -> Gradients:
     axis, (factor, term) = call.attrs["axis"], call.operands
     traced = prim.flip(prim.cumsum(prim.flip(_tracer(call.grad, mask), axis), axis=axis), axis)
     mask = Mask.of(prim.ne(traced, traced))
-    grads = replace(call, operands=[mask.keep(factor), term]).gradients()
-    return [grad if grad is None else Masked(mask.keep(grad), mask) for grad in grads]
+    grads = replace(call, operands=[mask.clean(factor), term]).gradients()
+    return [grad if grad is None else Masked(mask.clean(grad), mask) for grad in grads]
 
 
 # Products. A dead element of one operand is summed into the gradient of the other.
@@ -202,9 +203,9 @@ def _through_matmul(call: _Call, mask: Mask) -> Gradients:
     of_b = Mask.of(_transposed(any_along(live, [down]), call.attrs["transpose_b"]))
     grads = {}
     if call.wanted[1] is not None:
-        grads[1] = Masked(call.gradient(1, grad, [of_a.keep(a), b]), of_b)
+        grads[1] = Masked(call.gradient(1, grad, [of_a.clean(a), b]), of_b)
     if call.wanted[0] is not None:
-        if live.shape[across] != 1:
+        if live.shape[across] != 1 and not is_finite_array(b):
             # Zeroing b's dead columns would need all rows of the mask, and so end a tile. Instead
             # what is not finite in b is zeroed, and comes back as NaN in the rows that select it.
             is_finite = prim.abs_(b) < math.inf
@@ -213,7 +214,7 @@ def _through_matmul(call: _Call, mask: Mask) -> Gradients:
             grad = grad + prim.where(prim.and_(live, is_spoilt), math.nan, prim.full_like(grad, 0))
             b = prim.where(is_finite, b, 0)
             b = prim.select(of_b.flags, b, prim.detach(b))  # b itself, masked in a derivative
-        grads[0] = Masked(of_a.keep(call.gradient(0, grad, [a, b])), of_a)
+        grads[0] = Masked(of_a.clean(call.gradient(0, grad, [a, b])), of_a)
     return call.in_place(grads)
 
 
@@ -234,9 +235,9 @@ def _through_bilinear(call: _Call, mask: Mask) -> Gradients:
     grads = {}
     for position, _ in call.targets:
         operands, other = list(call.operands), 1 - position
-        operands[other] = masks[other].keep(operands[other])
+        operands[other] = masks[other].clean(operands[other])
         grad = call.gradient(position, call.grad, operands)
-        grads[position] = Masked(masks[position].keep(grad), masks[position])
+        grads[position] = Masked(masks[position].clean(grad), masks[position])
     return call.in_place(grads)
 
 
@@ -247,7 +248,7 @@ def _ones(x: Operand, like: Operand, grad: Operand) -> Operand:
 def _through_solve(call: _Call, mask: Mask) -> Gradients:
     """Each column on the right is a problem of its own."""
     columns = Mask.of(any_along(_aligned(mask, call.grad), [len(call.grad.shape) - 2]))
-    out = call.out if call.out is None else columns.keep(call.out)
+    out = call.out if call.out is None else columns.clean(call.out)
     of_matrix, of_columns, *rest = _by_rows(replace(call, out=out), [(call.grad, columns)])
     return [of_matrix, masked(unmasked(of_columns)[0], columns), *rest]
 
@@ -257,7 +258,7 @@ def _through_solve(call: _Call, mask: Mask) -> Gradients:
 
 def _by_rows(call: _Call, given: Sequence[tuple[Operand, Mask]]) -> Gradients:
     return [
-        grad if grad is None else Masked(mask.keep(grad), mask)
+        grad if grad is None else Masked(mask.clean(grad), mask)
         for grad, mask in zip(call.gradients(), _masks_by_rows(call, given))
     ]
 

@@ -4,6 +4,7 @@ All compare *keys*: unsigned integers that are ordered as the elements are.
 """
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -186,12 +187,18 @@ def _rank_sort(f: Function, source: _Items, goal: _Items, count: Numeric) -> Non
     with f.loop(count, step=lanes) as group:
         keys = (source.keys + group.index).load(lanes)
         indices = f.const_vector(range(lanes), dtype) + group.index.cast(dtype)
-        with f.loop(count, carry=[f.const(0, dtype, lanes)]) as other:
-            key, (before,) = source.keys[other.index], other.carried
-            precedes = (keys > key) | ((keys == key) & (indices > other.index.cast(dtype)))
-            other.next(f.select(precedes, before + 1, before))
-        ranks.store(other.results[0])
-        with f.loop(f.minimum(count - group.index, lanes)) as lane:
+        end, rank = f.minimum(group.index + lanes, count), f.const(0, dtype, lanes)
+        # An equal key precedes if it comes earlier. Outside the group, that is known for all lanes.
+        for part, (start, stop) in enumerate(pairwise([0, group.index, end, count])):
+            with f.loop(stop, start, carry=[rank]) as other:
+                key, (before,) = source.keys[other.index], other.carried
+                precedes = keys >= key if part == 0 else keys > key
+                if part == 1:
+                    precedes |= (keys == key) & (indices > other.index.cast(dtype))
+                other.next(f.select(precedes, before + 1, before))
+            (rank,) = other.results
+        ranks.store(rank)
+        with f.loop(end - group.index) as lane:
             goal.move(ranks[lane.index].cast("int64"), source, group.index + lane.index)
 
 
