@@ -37,13 +37,22 @@ class Interpreted(OpStep):
         self.reason = reason
 
     def emit(self, site: Site) -> None:
-        if self.op.primitive is prim.raise_:  # asserts sit in hot loops, and seldom fail
-            site.fault_if(site.address(self.op.operands[0])[0])
-        else:
-            site.fault()
+        site.fault()
 
     def describe(self) -> str:
         return f"interpreted {super().describe()}: {self.reason}"
+
+
+class Assertion(OpStep):
+    """A `raise`. Its condition is tested natively, and only a failure reaches Python."""
+
+    takes_empty = True
+
+    def emit(self, site: Site) -> None:
+        site.fault_if(site.address(self.op.operands[0])[0])
+
+    def describe(self) -> str:
+        return f"check at line {self.op.location.line}"
 
 
 class Rerun:

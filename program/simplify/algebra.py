@@ -1,11 +1,20 @@
 """Rewrites of arithmetic. None of them makes or hides a NaN, so `0 * x` stays."""
 
+import math
+
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
 from dy2stat.program.simplify.movement import stretch
 from dy2stat.program.simplify.rewriter import rewrite
 
 _LARGEST_EXPANDED_POWER = 16
+_OF_NO_TERMS = {
+    **dict.fromkeys([prim.sum_, prim.matmul, prim.conv, prim.conv_input, prim.conv_weight], 0),
+    # With an empty operand, the result of these is empty too.
+    **dict.fromkeys([prim.max_, prim.min_, prim.solve_triangular], 0),
+    prim.prod: 1,
+    prim.logsumexp: -math.inf,
+}
 
 
 def _equals(value: Value, number: int) -> bool:
@@ -48,6 +57,14 @@ def choose_known_side(op: Op) -> Value | None:
         return _as_result(x, op)
     if _equals(condition, 1) or _equals(condition, 0):
         return _as_result(x if _equals(condition, 1) else y, op)
+    return None
+
+
+@rewrite(*_OF_NO_TERMS, erases=True)
+def combine_no_terms(op: Op) -> Value | None:
+    """A sum or a product over an empty operand needs no kernel."""
+    if op.is_static and not op.raises and any(0 in operand.shape for operand in op.operands):
+        return literal(prim.full_like(op.result, _OF_NO_TERMS[op.primitive]))
     return None
 
 

@@ -17,8 +17,8 @@ from dy2stat.program.ir import Value
 from dy2stat.program.primitive import PRIMITIVES
 from dy2stat.program.types import BOOL, FLOAT64, INT64, DType
 
-_SAME_NAME = """acos acosh asin asinh atan atanh cos cosh erf exp expm1 lgamma log1p sin sinh
-sqrt tan tanh"""
+_SAME_NAME = """acos acosh asin asinh atan atanh cos cosh erf erfc exp expm1 lgamma log1p sin
+sinh sqrt tan tanh"""
 
 
 def _single(x: Any, dtype: DType | None = None) -> Value:

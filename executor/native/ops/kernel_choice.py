@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dy2stat.executor.native import dense, math
-from dy2stat.executor.native.fallback import Interpreted
+from dy2stat.executor.native.fallback import Assertion, Interpreted
 from dy2stat.executor.native.ops import free_sizes, indexing, scans, sorting, unsized, windows
 from dy2stat.executor.native.ops.small_matmul import SmallMatmul
 from dy2stat.executor.native.site import Site
@@ -80,7 +80,7 @@ def lower(op: Op, threads: int) -> Step:
     if primitive in free_sizes.STEPS:
         return free_sizes.STEPS[primitive](op)
     if primitive is prim.raise_:
-        return Interpreted(op, "only if its condition holds")
+        return Assertion(op)
     if primitive.effect:
         return Interpreted(op, "it acts in Python")
     if any(value.dtype == "float16" for value in values):

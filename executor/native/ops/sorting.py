@@ -189,7 +189,7 @@ def _rank_sort(f: Function, source: _Items, goal: _Items, count: Numeric) -> Non
         indices = f.const_vector(range(lanes), dtype) + group.index.cast(dtype)
         end, rank = f.minimum(group.index + lanes, count), f.const(0, dtype, lanes)
         # An equal key precedes if it comes earlier. Outside the group, that is known for all lanes.
-        for part, (start, stop) in enumerate(pairwise([0, group.index, end, count])):
+        for part, (start, stop) in enumerate(pairwise([f.const(0), group.index, end, count])):
             with f.loop(stop, start, carry=[rank]) as other:
                 key, (before,) = source.keys[other.index], other.carried
                 precedes = keys >= key if part == 0 else keys > key

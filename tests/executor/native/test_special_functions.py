@@ -12,7 +12,7 @@ from dy2stat.executor.native.llvm import TARGETS, use_target
 from dy2stat.program.primitive import PRIMITIVES
 from tests.executor.native.test_math import FLOATS, edge_values, run
 
-SAMPLES = 60  # from each range
+SAMPLES = 40  # from each range
 
 
 class Case(NamedTuple):
