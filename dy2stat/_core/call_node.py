@@ -51,9 +51,14 @@ class CallNode(MultiOutputNode):
         """Whether it holds a rule that must get its cotangent whole, as a hook that clips."""
         raise NotImplementedError
 
+    def is_zero_norm(self, position: int, array: Array) -> bool:
+        """Whether a result holds a norm of 0. Its Hessian needs both passes to share that op."""
+        raise NotImplementedError
+
     def output(self, position: int, array: Array) -> Tensor:
         node = _CallOutput((self,), array.shape)
         node.position, node.maker, node.inner = position, self, None
+        node.is_zero_norm = self.is_zero_norm(position, array)
         return wrap(array, node)
 
     def is_derived_from(self, other: "CallNode") -> bool:
@@ -104,9 +109,10 @@ class CallNode(MultiOutputNode):
 class _CallOutput(OutputNode):
     """Once grafted, it takes the place of `inner`, its counterpart in the call's expansion."""
 
-    __slots__ = ("inner", "maker")
+    __slots__ = ("inner", "is_zero_norm", "maker")
     hides_graph = True
     inner: Node | None
+    is_zero_norm: bool
     maker: CallNode
 
     @property
@@ -134,7 +140,9 @@ class _CallOutput(OutputNode):
             if siblings and maker.may_feed(self.position, [x.position for x in siblings]):
                 needed += siblings
         # A recorded gradient program recomputes the call, and so would take part of a cotangent.
-        is_split = create_graph and (self.hooks or maker.needs_whole_cotangents)
+        is_split = create_graph and (
+            self.hooks or self.is_zero_norm or maker.needs_whole_cotangents
+        )
         if self.inner is None and (needed or is_split or maker.expansion):
             needed.append(self)
         for output in needed:

@@ -16,7 +16,13 @@ from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.tracing import Trace
 from dy2stat.executor.run import Executable, run_program
 from dy2stat.program.gradients import masked_vjp_program, split_rules
-from dy2stat.program.gradients.dependence import ops_between, param_masks, positions, union
+from dy2stat.program.gradients.dependence import (
+    norm_results,
+    ops_between,
+    param_masks,
+    positions,
+    union,
+)
 from dy2stat.program.gradients.reached_inputs import decode_reach, with_reach
 from dy2stat.program.host_calls import HOST_OPS
 from dy2stat.program.ir import GradientQuery, Independence, Program, current_builder
@@ -42,6 +48,7 @@ class ProgramFunction:
         self.needs_whole_cotangents = any(
             host.differentiable and not host.is_discarded for host in hosts
         ) or bool(split_rules.nonlinear_rules(program.body.walk()))
+        self.norm_results = norm_results(self.traced.body)
         self._possible = param_masks(program.body)
         self._certain = param_masks(program.body, certain=True)
         self._forwards: dict[int, _Forward] = {}
@@ -179,6 +186,9 @@ class _ProgramNode(CallNode):
     @property
     def needs_whole_cotangents(self) -> bool:
         return self.function.needs_whole_cotangents
+
+    def is_zero_norm(self, position: int, array: Array) -> bool:
+        return position in self.function.norm_results and not array.all()
 
     def backward(self, grad: Cotangents, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
         if self.arrays is None:

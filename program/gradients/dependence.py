@@ -111,3 +111,16 @@ def depends_on_every_path(
             if result in active and any(op.operands[i] in certain for i in positions(mask)):
                 certain.add(result)
     return not certain.isdisjoint(outputs)
+
+
+def norm_results(block: Block) -> set[int]:
+    """The positions of the results that are linear in a norm which the block computes."""
+    linear: set[Value] = set()
+    for op in block.ops:
+        if op.primitive is prim.norm:
+            linear.add(op.results[0])
+        elif not linear.isdisjoint(op.operands):
+            given = {position for position, x in enumerate(op.operands) if x in linear}
+            if any(given <= set(group) for group in op.linear_groups):
+                linear.update(op.results)
+    return {position for position, result in enumerate(block.results) if result in linear}

@@ -62,6 +62,12 @@ def test_other_ways_to_a_norm(mode, function, second):
     close([product(tensor([0, 0]), tensor([1, -2]))], [[second, -2 * second]])
 
 
+def test_the_norm_compiled_and_the_function_outside():
+    distances = static(lambda x: 2 * x.norm(axis=1))
+    x, v = tensor([[np.pi / 2, 0], [0, 0]]), tensor([[1, 3], [1, 3]])
+    close([curvature(lambda x: ds.cos(distances(x)), x, v)], [[[4, 0], [-4, -12]]])
+
+
 def test_training_on_a_laplacian_at_the_centre(mode):
     def step(x, rate):
         def bump(x):
