@@ -12,6 +12,7 @@ from dy2stat._core.dtypes import as_dtype
 from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.state import at_once, state
 from dy2stat._core.tensor import Shape, Tensor, tensor_method
+from dy2stat._core.traced import TracedNumber
 from dy2stat._ops.arguments import TensorLike, as_axis, as_values, invalid, shown
 from dy2stat._ops.calling import method, public
 from dy2stat._ops.concat_split import known_length
@@ -97,7 +98,19 @@ def _size(x: Tensor) -> Any:
     if isinstance(count, int):
         count = _ElementCount(count)
         count.shape = x.shape
+    else:
+        count._counted_shape = x.shape
     return count
+
+
+def _call_traced_count(count: TracedNumber, dim: int | None = None) -> Any:
+    shape = vars(count).get("_counted_shape")
+    if shape is None:
+        raise TypeError("a number is not callable")
+    return shape if dim is None else shape[as_axis(dim, len(shape))]
+
+
+TracedNumber.__call__ = _call_traced_count  # type: ignore[method-assign]
 
 
 @tensor_method

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from dy2stat._core.tensor import Tensor
+from dy2stat._core.traced import TracedTensor
 from dy2stat._tracer import hooks, operators
 from dy2stat._tracer.callbacks.recording import record_call, traced_if_possible
 from dy2stat._tracer.callbacks.request import Request
@@ -19,12 +20,14 @@ from dy2stat._tracer.operators.branches import dispatch
 from dy2stat._tracer.operators.opaque import call_python
 from dy2stat._tracer.state.records import Callbacks, Strategy
 from dy2stat._tracer.state.session import Session
+from dy2stat._tracer.state.size_history import Freeing, LooseShape
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.gradients.reverse import HookRunner
 from dy2stat.program.ir import Op, Program, Value
 from dy2stat.program.location import ConversionError
-from dy2stat.program.types import INT64
+from dy2stat.program.sizes import SizeSymbol, as_python
+from dy2stat.program.types import INT64, TensorType
 
 T = TypeVar("T")
 
@@ -49,6 +52,51 @@ class Tracer(Session):
         super().__init__(name)
         self.strategy, self.python = strategy, python
         self._observer = Observer(self)
+        self.guards_sizes = False
+        """Whether an entry checks each call, so that the sizes of this one may decide things."""
+        self._size_guards = 0
+
+    def free_changed_sizes(self, freeing: Freeing) -> None:
+        """Of all tensors from outside but parameters, whose sizes shape the kernels."""
+
+        def loosen(label: str, tensor: Tensor) -> LooseShape | None:
+            is_data = type(tensor) is Tensor and not self.has_stand_in(tensor)
+            return freeing.loosen(label, tensor._data.shape) if is_data else None
+
+        self.guards.loosen, self.guards_sizes = loosen, True
+
+    def add_input(
+        self,
+        tensor: Tensor | None,
+        type: TensorType,
+        stop_gradient: bool,
+        name: str = "",
+        grad_of: Tensor | None = None,
+    ) -> TracedTensor:
+        loose = self.guards.loose_shapes.get(id(tensor))
+        if tensor is None or loose is None:
+            return super().add_input(tensor, type, stop_gradient, name, grad_of)
+        type = TensorType(type.dtype, tuple(None if isinstance(n, str) else n for n in loose))
+        stand_in = super().add_input(tensor, type, stop_gradient, name, grad_of)
+        param = self.program.inputs[-1]
+        if any(isinstance(size, str) for size in loose):
+            param.size_names = tuple(size if isinstance(size, str) else None for size in loose)
+        if self.guards_sizes:
+            self.size_analysis.examples[param] = tensor._data.shape
+        return stand_in
+
+    def decide(self, condition: Value, what: str, usually: bool | None) -> bool:
+        holds = super().decide(condition, what, usually)
+        guards = list(self.size_analysis.scope.guards)
+        for guard in guards[self._size_guards :]:
+            self.guards.script.miss_if(f"{as_python(guard, self._size_in_call)} < 0", what)
+        self._size_guards = len(guards)
+        return holds
+
+    def _size_in_call(self, symbol: SizeSymbol) -> str:
+        param, axis = self.size_analysis.sources[symbol]
+        tensor = self.inputs[self.program.inputs.index(param)].tensor
+        return f"{self.guards.expression(tensor)}._data.shape[{axis}]"
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Traces one call, and makes of it an entry of the cache."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, NoReturn, TypeVar, cast
@@ -15,6 +15,7 @@ from dy2stat._tracer.callbacks.steps import LoggedHost
 from dy2stat._tracer.merging.forms import Form, Freezer
 from dy2stat._tracer.merging.raising import defer, may_be_ours, traced_leaves, unexpected
 from dy2stat._tracer.state.records import Callbacks, Strategy
+from dy2stat._tracer.state.size_history import Freeing, LooseShape, SizeHistory
 from dy2stat._tracer.tracer import Tracer
 from dy2stat.executor.run import choose_backend
 from dy2stat.jit._entry import EAGER, Entry
@@ -24,6 +25,7 @@ from dy2stat.program.collector import collector_paused
 from dy2stat.program.gradients.split_rules import check_further_derivatives
 from dy2stat.program.host_calls import hosts_in
 from dy2stat.program.location import ConversionError, Location, user_location
+from dy2stat.program.types import check_named_sizes
 
 T = TypeVar("T")
 
@@ -64,19 +66,24 @@ class Call:
 
     def typed_tensors(self) -> dict[int, tuple[Tensor, InputSpec]]:
         given = {**self.kwargs, **dict(zip(self.parameters(), self.args))}
-        return {
-            id(tensor): (tensor, spec)
+        found = [
+            each
             for name, specs in zip(self.parameters(), self.specs)
-            for tensor, spec in described(specs, given.get(name), f"`{name}`")
-        }
+            for each in described(specs, given.get(name), f"`{name}`")
+        ]
+        check_named_sizes((label, spec.size_names, x._data.shape) for label, x, spec in found)
+        return {id(tensor): (tensor, spec) for _, tensor, spec in found}
 
-    def signature(self) -> tuple[Any, Any]:
+    def signature(self, loose: Mapping[int, LooseShape] | None = None) -> tuple[Any, Any]:
         """The arguments, with specs in place of tensors. It keeps none of them alive."""
         typed = self.typed_tensors()
 
         def spec(value: Any) -> Any:
+            if id(value) in typed:
+                return typed[id(value)][1]
             if isinstance(value, Tensor):
-                return typed[id(value)][1] if id(value) in typed else InputSpec.from_tensor(value)
+                shape = (loose or {}).get(id(value), value.shape)
+                return InputSpec(shape, value.dtype, value._name or None, value.stop_gradient)
             return value if isinstance(value, int | float | str | None) else OPAQUE
 
         return map_nest(spec, self.args), map_nest(spec, self.kwargs)
@@ -84,15 +91,64 @@ class Call:
 
 @collector_paused()
 def compile_call(
-    call: Call, backend: str | None, full_graph: bool, log: CallLog, lessons: Lessons
+    call: Call,
+    backend: str | None,
+    full_graph: bool,
+    log: CallLog,
+    lessons: Lessons,
+    sizes: SizeHistory,
 ) -> Entry:
-    """An entry for calls like this one. Without `full_graph` it may hold a refusal."""
+    """An entry for calls like this one. Without `full_graph` it may hold a refusal.
+
+    Sizes that have changed since earlier traces are free, unless the code needs them in Python.
+    """
+    attempts: list[Freeing] = []
+
+    def attempt(frees: bool) -> Entry:
+        def new_freeing() -> Freeing:
+            attempts.append(Freeing(sizes, frees))
+            return attempts[-1]
+
+        return _compile(call, backend, full_graph, log, lessons, new_freeing)
+
+    try:
+        entry = attempt(frees=True)
+        refusal = entry.refusal
+    except Exception as error:
+        if not (attempts and attempts[-1].groups):
+            raise
+        refusal = _as_refusal(error)
+    if refusal is None:
+        sizes.confirm()
+    elif (refused := attempts[-1]).groups:
+        entry = attempt(frees=False)
+        if entry.refusal is None:
+            sizes.blame(refused, refusal)
+    sizes.record(attempts[-1])
+    return entry
+
+
+def _as_refusal(error: Exception) -> ConversionError:
+    """A copy, which holds no frames and so none of the arguments."""
+    cause = error if isinstance(error, ConversionError) else unexpected(error)
+    return ConversionError(cause.reason, at=cause.location, hint=cause.hint)
+
+
+def _compile(
+    call: Call,
+    backend: str | None,
+    full_graph: bool,
+    log: CallLog,
+    lessons: Lessons,
+    new_freeing: Callable[[], Freeing],
+) -> Entry:
     signature, backend = call.signature(), choose_backend(backend)
     tracers: list[Tracer] = []
 
     def new_tracer(strategy: Strategy) -> Tracer:
         log.restart()
         tracers[:] = [Tracer(call.location.function, strategy, Callbacks(log, lessons))]
+        tracers[0].free_changed_sizes(new_freeing())
         return tracers[0]
 
     try:
@@ -103,10 +159,8 @@ def compile_call(
         script = tracers[0].guards.script
         script.cancel()
         script.do(f"return {script.constant(EAGER)}")
-        cause = error if isinstance(error, ConversionError) else unexpected(error)
-        # A copy, which holds no frames and so none of the arguments.
-        refusal = ConversionError(cause.reason, at=cause.location, hint=cause.hint)
-        return Entry(script.compile(), signature, None, refusal, cause is not error)
+        may_be_mistake = not isinstance(error, ConversionError)
+        return Entry(script.compile(), signature, None, _as_refusal(error), may_be_mistake)
 
 
 def until_traced(new_tracer: Callable[[Strategy], Tracer], trace: Callable[[Tracer], T]) -> T:
@@ -146,11 +200,19 @@ def _entry(tracer: Tracer, call: Call, backend: str, full_graph: bool) -> Entry:
         tracer.guards.finish()
     if not full_graph:  # Eager mode can stand in now, but not in a later backward pass.
         check_further_derivatives(compiled.program)
-    errors = tracer.exceptions
+    errors, named = tracer.exceptions, tracer.guards.named_sizes
+    latest_sizes: dict[str, int] = {}
+    script.start_with(
+        [
+            f"{script.constant(latest_sizes)}[{script.constant(name)}] = {size}"
+            for name, size in named.items()
+        ]
+    )
     return Entry(
         script.compile(),
-        call.signature(),
+        call.signature(tracer.guards.loose_shapes),
         compiled,
+        latest_sizes=latest_sizes,
         users_raises={site for site, x in errors.forms.items() if errors.is_deliberate(x.value)},
         exceptions={site: _stripped(form) for site, form in errors.forms.items()},
         calls_python=script.calls_python,
@@ -197,7 +259,10 @@ def _stripped(form: Form) -> Form:
 def admit_call(tracer: Tracer, call: Call) -> None:
     guards, script = tracer.guards, tracer.guards.script
     typed = call.typed_tensors()
-    guards.loose_shapes = {key: spec.type.shape for key, (_, spec) in typed.items()}
+    guards.loose_shapes = {
+        key: tuple(None if size == -1 else size for size in spec.named_shape)
+        for key, (_, spec) in typed.items()
+    }
     script.miss_if(f"len(args) != {len(call.args)}", "the number of arguments")
     keys = f"[*kwargs] != {script.constant([*call.kwargs])}" if call.kwargs else "kwargs"
     script.miss_if(keys, "the keyword arguments")

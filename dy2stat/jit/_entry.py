@@ -27,6 +27,8 @@ class Entry:
     exceptions: Mapping[str, Form] = field(default_factory=dict)
     users_raises: Collection[str] = ()
     """The sites of the `raise` ops that stand for the user's statements."""
+    latest_sizes: Mapping[str, int] = field(default_factory=dict)
+    """The named sizes of the signature, in the latest call."""
     calls_python: bool = False
     callbacks: Mapping[str, Sequence[CallKey]] = field(default_factory=dict)
     """Its calls into Python, by when they are made."""

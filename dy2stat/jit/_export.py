@@ -1,7 +1,7 @@
 """Traces a function or a layer into a program that stands on its own, for saving."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -42,11 +42,21 @@ class Exported(NamedTuple):
 
 
 def export(target: Any, input_spec: Sequence[Any] | None = None) -> Exported:
-    """Without `input_spec`, the one given to `to_static` is used, or else the last call."""
-    specs = map_nest(_as_spec, tuple(_known_specs(target) if input_spec is None else input_spec))
+    """Without `input_spec`, the one given to `to_static` is used, or else the last call.
+
+    The sizes that were free in that call stay free, if a program that stands alone allows it.
+    """
+    given, latest_sizes = _known_specs(target) if input_spec is None else (input_spec, {})
+    specs = map_nest(_as_spec, tuple(given))
     try:
         with TRACING.held:
-            exported = _export(target, specs, all_trainable=False)
+            try:
+                exported = _export(target, specs, all_trainable=False)
+            except ConversionError:
+                if not latest_sizes:
+                    raise
+                specs = map_nest(lambda spec: _at_sizes(spec, latest_sizes), specs)
+                exported = _export(target, specs, all_trainable=False)
             return _unfrozen(exported, target, specs) or exported
     except Exception as error:
         raise without_our_frames(error) from error.__cause__
@@ -81,16 +91,24 @@ def _as_spec(value: Any) -> Any:
     return value
 
 
-def _known_specs(target: Any) -> Sequence[Any]:
+def _at_sizes(spec: Any, sizes: Mapping[str, int]) -> Any:
+    if not isinstance(spec, InputSpec):
+        return spec
+    shape = [sizes[size] if isinstance(size, str) else size for size in spec.named_shape]
+    return InputSpec(shape, spec.dtype, spec.name, spec.stop_gradient)
+
+
+def _known_specs(target: Any) -> tuple[Sequence[Any], Mapping[str, int]]:
+    """And the sizes of the last call, if it was that which made them free."""
     function = getattr(target, "forward", target)
     is_bound = isinstance(function, MethodType)
     static = function.__func__ if is_bound else function
     if isinstance(static, StaticFunction):
         if static._options.input_spec is not None:
-            return static._options.input_spec
+            return static._options.input_spec, {}
         if static._latest is not None:
             args, kwargs = static._latest.signature
-            return _positional(static, args, kwargs)[is_bound:]
+            return _positional(static, args, kwargs)[is_bound:], static._latest.latest_sizes
     raise ValueError(
         "the types of the arguments are unknown: pass input_spec, or call the function once"
     )
@@ -137,7 +155,7 @@ def _trace(tracer: Tracer, call: Call, all_trainable: bool) -> Exported:
     tensors = [given.tensor for given in tracer.inputs if given.tensor is not None]
     positions = {key: position for position, key in enumerate(typed)}
     specs = [
-        InputSpec(spec.shape, spec.dtype, value.name, spec.stop_gradient)
+        InputSpec(spec.named_shape, spec.dtype, value.name, spec.stop_gradient)
         for (_, spec), value in zip(typed.values(), program.inputs)
     ]
     written = [given.tensor for given, _ in epilogue.written if given.tensor is not None]

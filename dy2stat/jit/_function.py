@@ -16,6 +16,7 @@ from dy2stat._tracer.callbacks.lessons import Lessons, Retrace
 from dy2stat._tracer.callbacks.log import CallLog
 from dy2stat._tracer.rerun import Rerun
 from dy2stat._tracer.state.script import Miss
+from dy2stat._tracer.state.size_history import SizeHistory
 from dy2stat._tracer.tracer import TRACING
 from dy2stat._transpiler.convert import as_text, conversion_of, keep_source
 from dy2stat.executor.run import choose_backend
@@ -58,6 +59,7 @@ class StaticFunction:
         self._retraces: Counter[str] = Counter()
         self._warned: set[Any] = set()
         self._lessons = Lessons()
+        self._sizes = SizeHistory()
         self._calls_python = False  # whether any entry does
         self._is_method = False
         plain = getattr(function, "__func__", function)
@@ -162,7 +164,9 @@ class StaticFunction:
 
     def _compile(self, call: Call, full_graph: bool, log: CallLog) -> Entry:
         call.specs = [*[None] * self._is_method, *(self._options.input_spec or ())]
-        entry = compile_call(call, self._options.backend, full_graph, log, self._lessons)
+        entry = compile_call(
+            call, self._options.backend, full_graph, log, self._lessons, self._sizes
+        )
         self._calls_python |= entry.calls_python
         return entry
 
@@ -196,13 +200,16 @@ class StaticFunction:
     def _count_retrace(self, label: str) -> None:
         self._retraces[label] += 1
         if self._retraces[label] >= _RETRACES_BEFORE_WARNING:
-            is_shape = label.startswith("the shape of")
-            hint = "give input_spec a None for that size" if is_shape else "hold it in a tensor"
-            where = Call(self._function, (), {}).location
-            message = (
+            where, hint = Call(self._function, (), {}).location, "hold it in a tensor"
+            problem = (
                 f"{where.function}() is compiled again and again, because {label} keeps changing"
             )
-            self._warn("retracing", f"{message}\n{where}\n  hint: {hint}")
+            if label.startswith("the shape of"):
+                hint = "keep its number of axes, or use a function for each"
+                if reason := self._sizes.reason:
+                    problem += f" and Python needs the size here: {reason.reason}"
+                    where, hint = reason.location, "compute with the size as it is, or pad to a few"
+            self._warn("retracing", f"{problem}\n{where}\n  hint: {hint}")
 
     def _warn_of(self, refusal: ConversionError) -> None:
         if refusal.location not in self._warned:

@@ -92,13 +92,13 @@ def example(spec: Any) -> Any:
     return tensor
 
 
-def described(specs: Any, given: Any, label: str) -> Iterator[tuple[Tensor, InputSpec]]:
-    """The tensors in an argument, each with its spec, which it must fit."""
+def described(specs: Any, given: Any, label: str) -> Iterator[tuple[str, Tensor, InputSpec]]:
+    """The tensors in an argument, each with its label and the spec that it must fit."""
     if isinstance(specs, InputSpec) and isinstance(given, Tensor):
         if not specs.type.admits(type_of(given._data)):
             actual = type_of(given._data)
             raise ValueError(f"{label} is {actual}, but input_spec says {specs.type}")
-        yield given, specs
+        yield label, given, specs
     elif isinstance(specs, dict) and isinstance(given, dict):
         for key in specs:
             yield from described(specs[key], given.get(key), f"{label}[{key!r}]")

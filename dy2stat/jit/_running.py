@@ -11,6 +11,8 @@ from dy2stat._core.writes import overwrite, update
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import Op, Value
+from dy2stat.program.location import ConversionError
+from dy2stat.program.sizes import is_concrete, symbols_in, value_of
 from dy2stat.program.types import Array
 
 Run = Callable[[Sequence[Tensor]], list[Tensor]]
@@ -44,27 +46,51 @@ def with_recording(run: Run, cleared: list[int]) -> Run:
     return record
 
 
-def anchor(trace: Trace, leaf: Value, outputs: Sequence[Value]) -> Array | None:
+Zeros = Callable[[Sequence[Tensor]], Array]
+
+
+def anchor(trace: Trace, leaf: Value, outputs: Sequence[Value]) -> Zeros | None:
     """Let gradients reach a leaf that the function makes and returns beside what it fed.
 
-    The leaf becomes its own value plus a new input. Returns that input's data, which is zeros.
+    The leaf becomes its own value plus a new input. Returns what makes that input's zeros.
     """
     op, block = leaf.made_by(prim.detach), trace.program.body
     others = [output for output in outputs if output is not leaf]
-    if op is None or not leaf.type.is_static or not ops_between(others, [leaf])[1]:
+    if op is None or not ops_between(others, [leaf])[1]:
         return None
+    zeros = _zeros_like(trace, leaf)
     cut = Op(prim.detach, op.operands, {}, op.origin)
     cut.serial, cut.results = op.serial - 0.5, [Value(leaf.type, block, cut)]
     block.ops.insert(block.ops.index(op), cut)
     op.primitive, op.operands = prim.add, [cut.result, block.add_param(leaf.type, "anchor")]
-    return np.zeros([size or 0 for size in leaf.shape], leaf.dtype)
+    return zeros
 
 
-def with_new_leaves(run: Run, anchors: dict[int, Array | None]) -> Run:
+def _zeros_like(trace: Trace, leaf: Value) -> Zeros:
+    shape, dtype, sources = trace.size_analysis.shape(leaf), leaf.dtype, trace.size_analysis.sources
+    if is_concrete(shape):
+        zeros = np.zeros(shape, dtype)
+        return lambda _: zeros
+    if not symbols_in(shape) <= sources.keys():
+        raise ConversionError(
+            "this new leaf is returned beside what was computed from it, and data decides its size",
+            at=leaf.producer.location if leaf.producer else None,
+            hint="call grad() inside the function, or make the leaf outside it",
+        )
+    places = {key: (trace.program.inputs.index(x), axis) for key, (x, axis) in sources.items()}
+
+    def of_call(tensors: Sequence[Tensor]) -> Array:
+        sizes = {key: tensors[at]._data.shape[axis] for key, (at, axis) in places.items()}
+        return np.zeros([value_of(size, sizes.__getitem__) for size in shape], dtype)
+
+    return of_call
+
+
+def with_new_leaves(run: Run, anchors: dict[int, Zeros | None]) -> Run:
     """The outputs at these positions are leaves that take gradients."""
 
     def call(tensors: Sequence[Tensor]) -> list[Tensor]:
-        leaves = {at: wrap(zeros) for at, zeros in anchors.items() if zeros is not None}
+        leaves = {at: wrap(zeros(tensors)) for at, zeros in anchors.items() if zeros is not None}
         for leaf in leaves.values():
             leaf._stopped = False
         outputs = run([*tensors, *leaves.values()])

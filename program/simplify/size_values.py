@@ -110,8 +110,8 @@ def _equals(a: int, b: int) -> bool:
         return False
     if typical(gap) == 0:
         return gap >= 0 and gap <= 0
-    if (is_less := _is_less(*sorted((a, b), key=typical))) is not None:
-        return not is_less
+    if gap.scope.caution is Caution.LOPSIDED:
+        return not min(a, b, key=typical) < max(a, b, key=typical)
     return not greatest(gap, -gap) > 0
 
 

@@ -231,6 +231,19 @@ def value_of(size: int, symbols: Callable[[SizeSymbol], int]) -> int:
     return sum(c * math.prod(map(factor, term)) for term, c in _terms(size).items())
 
 
+def as_python(size: int, symbols: Callable[[SizeSymbol], str]) -> str:
+    """The size as a Python expression, given one for each symbol."""
+
+    def factor(x: Factor) -> str:
+        if isinstance(x, Derived):
+            a, b = (as_python(each, symbols) for each in x.operands)
+            return f"(({a}) // ({b}))" if x.operation == "div" else f"{x.operation}({a}, {b})"
+        assert isinstance(x, SizeSymbol)
+        return symbols(x)
+
+    return " + ".join("*".join([str(c), *map(factor, term)]) for term, c in _terms(size).items())
+
+
 # Proofs and guards
 
 

@@ -40,6 +40,7 @@ from dy2stat._tracer.state.places import (
     slots_of,
 )
 from dy2stat._tracer.state.script import Script
+from dy2stat._tracer.state.size_history import LooseShape
 
 _PLAIN = {int, float, bool, str, type(None)}
 _VIEWS: tuple[type, ...] = (
@@ -98,7 +99,11 @@ class Guards:
         self.sources: dict[int, Source] = {}
         self.identity_matters = False
         """Whether the trace could tell if two containers or instances were one."""
-        self.loose_shapes: dict[int, tuple[int | None, ...]] = {}
+        self.loose_shapes: dict[int, LooseShape] = {}
+        self.loosen: Callable[[str, Tensor], LooseShape | None] = lambda label, tensor: None
+        """Chooses the free sizes of a tensor that has no entry in `loose_shapes`."""
+        self.named_sizes: dict[str, str] = {}
+        """The variable that holds each."""
         self.read_places: set[Place] = set()
         """The variables and entries whose earlier value the trace has looked at."""
         self._on_arrival = on_arrival
@@ -177,13 +182,12 @@ class Guards:
         script, array = self.script, tensor._data
         self._require_same(f"type({variable})", type(tensor), label)
         data = script.fetch(f"{variable}._data")
-        loose = self.loose_shapes.get(id(tensor))
-        if loose is None:
-            differs = f"{data}.shape != {array.shape}"
+        loose = self.loose_shapes.get(id(tensor)) or self.loosen(label, tensor)
+        if loose is None or loose == array.shape:
+            script.miss_if(f"{data}.shape != {array.shape}", f"the shape of {label}")
         else:
-            sizes = [f"{data}.shape[{i}] != {n}" for i, n in enumerate(loose) if n is not None]
-            differs = " or ".join([f"{data}.ndim != {len(loose)}", *sizes])
-        script.miss_if(differs, f"the shape of {label}")
+            self.loose_shapes[id(tensor)] = loose
+            self._admit_loose_shape(script.fetch(f"{data}.shape"), label, loose)
         dtype = script.constant(array.dtype)
         script.miss_if(
             f"{data}.dtype is not {dtype} and {data}.dtype != {dtype}", f"the dtype of {label}"
@@ -192,6 +196,16 @@ class Guards:
         self._require_same(f"{variable}._stopped", flag, f"{label}.stop_gradient")
         self._add(tensor, variable, label)
         self._on_arrival(tensor)
+
+    def _admit_loose_shape(self, shape: str, label: str, loose: LooseShape) -> None:
+        script, label = self.script, f"the shape of {label}"
+        script.miss_if(f"len({shape}) != {len(loose)}", label)
+        for axis, size in enumerate(loose):
+            if isinstance(size, str) and size not in self.named_sizes:
+                self.named_sizes[size] = script.fetch(f"{shape}[{axis}]")
+            elif size is not None:
+                expected = self.named_sizes[size] if isinstance(size, str) else size
+                script.miss_if(f"{shape}[{axis}] != {expected}", label)
 
     def _admit_callable(self, variable: str, label: str, value: Any, parts: list[str]) -> None:
         self._require_same(f"type({variable})", type(value), label)
