@@ -285,7 +285,8 @@ def hypot(x: TensorLike, y: TensorLike) -> Tensor:
     """`sqrt(x ** 2 + y ** 2)`, with the derivatives of a norm at the origin."""
     x, y = promote(x, y, floating=True)
     shape = common_shape(sizes(x), sizes(y))
-    return apply_several(prim.norm, stretched(x, shape), stretched(y, shape), axes=())[0]
+    length = apply_several(prim.norm, stretched(x, shape), stretched(y, shape), axes=())[0]
+    return apply(prim.copy, length)  # which the user may write to, though the rule reads `length`
 
 
 @method

@@ -50,7 +50,8 @@ def _euclidean(x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
     axes = reduced_axes(x, axis)
     length = apply_several(prim.norm, x, axes=axes)[0]
     remaining = [size for each, size in enumerate(sizes(x)) if each not in axes]
-    return length if keepdim else reshaped(length, remaining)
+    # Never the op's own result: its rule reads that, and users write to theirs.
+    return apply(prim.reshape, length, sizes=tuple(sizes(length) if keepdim else remaining))
 
 
 def _root(total: Tensor, degree: float) -> Tensor:

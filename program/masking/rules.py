@@ -40,12 +40,11 @@ def masked_pullback(
         if all(mask for _, mask in given) or (primitive is prim.norm and masks[0]):
             return _through_several(_Call(primitive, values, out, operands, attrs, wanted), given)
         grad = values
-    elif type(grad) is Masked or primitive is prim.select:
+    elif primitive is prim.select:
         value, mask = unmasked(grad)
-        call = _Call(primitive, value, out, operands, attrs, wanted)
-        return (
-            _through_select(call, mask) if primitive is prim.select else _through(call, grad.mask)
-        )
+        return _through_select(_Call(primitive, value, out, operands, attrs, wanted), mask)
+    elif type(grad) is Masked:
+        return _through(_Call(primitive, grad.value, out, operands, attrs, wanted), grad.mask)
     return pullback(primitive, grad, out, operands, attrs, wanted)
 
 
@@ -74,11 +73,12 @@ class _Call:
         rule = self.primitive.rule
         return [(i, like) for i, like in enumerate(self.wanted) if like is not None and rule(i)]
 
-    def in_place(self, grads: dict[int, Operand]) -> Gradients:
+    def by_position(self, grads: dict[int, Operand]) -> Gradients:
         return [grads.get(position) for position in range(len(self.wanted))]
 
 
 def _through(call: _Call, mask: Mask) -> Gradients:
+    """Choose by the primitive's facts. The last rule is right for any op, but the coarsest."""
     primitive = call.primitive
     if primitive.elementwise:
         return _through_elementwise(call, mask)
@@ -88,8 +88,8 @@ def _through(call: _Call, mask: Mask) -> Gradients:
         return _through_reduction(call, mask)
     if primitive is prim.reshape and (by_row := _row_mask(call, mask)):
         return [masked(call.gradients()[0], by_row)]
-    if _only_moves(primitive):
-        reached = replace(call, grad=_tracer(call.grad, mask)).gradients()
+    if _keeps_zeros(primitive):
+        reached = replace(call, grad=_nan_if_live(call.grad, mask)).gradients()
         return [masked(grad, _reached(each)) for grad, each in zip(call.gradients(), reached)]
     if primitive is prim.matmul:
         return _through_matmul(call, mask)
@@ -109,8 +109,8 @@ def _through_several(call: _Call, given: Sequence[tuple[Operand, Mask]]) -> Grad
     return [grad if grad is None else Masked(mask.clean(grad), mask) for grad in call.gradients()]
 
 
-def _only_moves(primitive: Primitive) -> bool:
-    """Whether it is linear in all that it has a gradient for, so that zeros stay zeros."""
+def _keeps_zeros(primitive: Primitive) -> bool:
+    """Whether a primitive is jointly linear in all the operands that it has a gradient for."""
     is_unary = list(primitive.linear) == [0] and not primitive.rule(1)
     return primitive.linear == JOINTLY or is_unary
 
@@ -125,18 +125,18 @@ def _through_select(call: _Call, mask: Mask | None) -> Gradients:
         reached = intersection(mask, side)
         grad = call.grad if reached is mask else side.keep(call.grad)
         grads[position] = Masked(prim.sum_like(grad, like), reached.reduced_to(like))
-    return call.in_place(grads)
+    return call.by_position(grads)
 
 
 def _through_elementwise(call: _Call, mask: Mask) -> Gradients:
     grads = {}
     for position, like in call.targets:
         grad = call.gradient(position, call.grad, call.operands)
-        grad = grad if _only_moves(call.primitive) else mask.clean(grad)
+        grad = grad if _keeps_zeros(call.primitive) else mask.clean(grad)
         if len(call.wanted) == 1:
             return [Masked(grad, mask)]
         grads[position] = Masked(prim.sum_like(grad, like), mask.reduced_to(like))
-    return call.in_place(grads)
+    return call.by_position(grads)
 
 
 def _through_reduction(call: _Call, mask: Mask) -> Gradients:
@@ -144,7 +144,7 @@ def _through_reduction(call: _Call, mask: Mask) -> Gradients:
     for axis in call.attrs["axes"]:
         sizes.insert(axis, 1)
     mask = Mask.of(prim.reshape(mask.flags, sizes=tuple(sizes)), mask.holds)
-    return [Masked(grad if _only_moves(call.primitive) else mask.clean(grad), mask)]
+    return [Masked(grad if _keeps_zeros(call.primitive) else mask.clean(grad), mask)]
 
 
 def _sizes(mask: Mask, grad: Operand) -> tuple[Operand, ...]:
@@ -163,7 +163,7 @@ def _aligned(mask: Mask, grad: Operand) -> Operand:
 
 
 def _row_mask(call: _Call, mask: Mask) -> Mask | None:
-    """The operand's mask, if both it and the result have whole rows live. That stays small."""
+    """For a reshape that keeps whole rows live, a mask with one flag a row. Else None."""
     ((_, like),), shape, sizes = call.targets, tuple(call.grad.shape), _sizes(mask, call.grad)
     rest, other_rest = shape[1:], tuple(like.shape)[1:]
     if not (shape and like.shape) or None in (*rest, *other_rest):
@@ -174,20 +174,20 @@ def _row_mask(call: _Call, mask: Mask) -> Mask | None:
     return Mask.of(flags, mask.holds)
 
 
-def _tracer(grad: Operand, mask: Mask) -> Operand:
+def _nan_if_live(grad: Operand, mask: Mask) -> Operand:
     """A cotangent with NaN for each live element. A linear rule spreads that to all it reaches."""
     return prim.where(mask.live, math.nan, prim.full_like(grad, 0))
 
 
-def _reached(traced: Operand | None) -> Mask | None:
-    return None if traced is None else Mask.of(prim.ne(traced, traced))
+def _reached(reach: Operand | None) -> Mask | None:
+    return None if reach is None else Mask.of(prim.ne(reach, reach))
 
 
 def _through_recurrence(call: _Call, mask: Mask) -> Gradients:
     """An item is live if it or a later one is."""
     axis, (factor, term) = call.attrs["axis"], call.operands
-    traced = prim.flip(prim.cumsum(prim.flip(_tracer(call.grad, mask), axis), axis=axis), axis)
-    mask = Mask.of(prim.ne(traced, traced))
+    reach = prim.flip(prim.cumsum(prim.flip(_nan_if_live(call.grad, mask), axis), axis=axis), axis)
+    mask = Mask.of(prim.ne(reach, reach))
     grads = replace(call, operands=[mask.clean(factor), term]).gradients()
     return [grad if grad is None else Masked(mask.clean(grad), mask) for grad in grads]
 
@@ -215,7 +215,7 @@ def _through_matmul(call: _Call, mask: Mask) -> Gradients:
             b = prim.where(is_finite, b, 0)
             b = prim.select(of_b.flags, b, prim.detach(b))  # b itself, masked in a derivative
         grads[0] = Masked(of_a.clean(call.gradient(0, grad, [a, b])), of_a)
-    return call.in_place(grads)
+    return call.by_position(grads)
 
 
 def _transposed(x: Operand, is_wanted: bool) -> Operand:
@@ -230,15 +230,15 @@ def _through_bilinear(call: _Call, mask: Mask) -> Gradients:
         masks = _masks_by_rows(call, [(call.grad, mask)])
     else:
         ones = [_ones(x, like, call.grad) for x, like in zip(call.operands[:2], call.wanted)]
-        traced = [call.gradient(i, _tracer(call.grad, mask), ones) for i in range(2)]
-        masks = [Mask.of(prim.ne(each, each)) for each in traced]
+        reach = [call.gradient(i, _nan_if_live(call.grad, mask), ones) for i in range(2)]
+        masks = [Mask.of(prim.ne(each, each)) for each in reach]
     grads = {}
     for position, _ in call.targets:
         operands, other = list(call.operands), 1 - position
         operands[other] = masks[other].clean(operands[other])
         grad = call.gradient(position, call.grad, operands)
         grads[position] = Masked(masks[position].clean(grad), masks[position])
-    return call.in_place(grads)
+    return call.by_position(grads)
 
 
 def _ones(x: Operand, like: Operand, grad: Operand) -> Operand:

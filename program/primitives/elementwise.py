@@ -1,7 +1,7 @@
 """Primitives that treat each element on its own. Operands broadcast and share one dtype.
 
-A rule multiplies `grad` by a factor that does not involve it, so that every pass through an op
-shares that factor.
+A VJP rule multiplies the cotangent by a slope that does not involve it, so that CSE can share
+that slope between all the backward passes through an op.
 """
 
 from collections.abc import Callable
@@ -97,7 +97,7 @@ mod = elementwise_primitive(
 
 
 def _pow_base_vjp(grad: Operand, _: Operand, x: Operand, y: Operand) -> Operand:
-    # At 0 ** 0 the plain formula gives 0 * inf.
+    # At x = y = 0, the slope y * x ** (y - 1) would be 0 * inf.
     return grad * (y * pow_(x, where(and_(eq(x, 0), eq(y, 0)), 0, y - 1)))
 
 
@@ -138,6 +138,7 @@ def _zero(grad: Operand) -> Operand:
 
 
 def _share(grad: Operand, wins: Operand, ties: Operand) -> Operand:
+    """An operand's part of the cotangent of a maximum or minimum: all, half at a tie, or none."""
     return where(wins, grad, where(ties, 0.5 * grad, 0))
 
 
@@ -247,8 +248,8 @@ where: Primitive = Primitive(
 )
 
 
-# `where`, and what it does not select takes no part in any derivative: see `program/masking`.
-# That has a cost, so rules and kinks such as relu keep to `where`.
+# A `where` whose unselected side takes no part in any derivative: see `program/masking`. Masks
+# have a cost, so VJP rules and activations such as relu use the plain `where`.
 select: Primitive = replace(
     where,
     name="select",
@@ -279,8 +280,8 @@ cast: Primitive = Primitive(
     ],
 )
 
-# The same value, with no derivative.
+# The identity, through which no gradient flows.
 detach = elementwise_primitive("detach", lambda x: x, None, kinds=ANY_KIND, linear=[0])
 
-# The same value under another name: a gradient with respect to the copy counts only its uses.
+# The identity. A gradient with respect to the copy counts its uses, not the original's.
 copy = elementwise_primitive("copy", lambda x: x, lambda grad, *_: grad, kinds=ANY_KIND, linear=[0])

@@ -99,3 +99,14 @@ def test_distances_of_points_from_themselves_add_nothing(mode):
 
     x, rate = tensor(np.random.default_rng(0).normal(size=(4, 2))), tensor(0.7)
     close(mode(step)(x, rate, tensor(np.ones((4, 4)))), step(x, rate, tensor(1 - np.eye(4))))
+
+
+@pytest.mark.parametrize(
+    "norm", [lambda x: x.norm(axis=1, keepdim=True), lambda x: ds.hypot(x[:, :1], x[:, 1:])]
+)
+def test_a_norm_may_be_written_to_before_backward(norm):
+    x = tensor([[0, 0], [3, 4]])
+    lengths = norm(x)
+    lengths[lengths == 0] = 1.0
+    lengths.sum().backward()
+    close([x.grad], [[[0, 0], [0.6, 0.8]]])

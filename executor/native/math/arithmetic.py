@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from dy2stat.executor.native.llvm import Function, Numeric
 
-# Called with the lanes that went wrong and the error that eager mode raises for them. The code
-# carries on with a harmless value, so the hook may record the fault and need not branch.
+# A fault hook takes the lanes that failed, and the error that eager mode raises for them.
+# The code carries on with a harmless value, so the hook may just record the fault.
 Fault = Callable[[Numeric, type[Exception]], None]
 
 

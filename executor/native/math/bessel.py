@@ -8,7 +8,7 @@ from dy2stat.executor.native.math.exponential import exp
 from dy2stat.executor.native.math.floats import outlined, polynomial
 
 _ASYMPTOTIC_FROM = 8
-# Started this many times further out than the order, the continued fraction has converged.
+# The continued fraction starts at this multiple of the order, from which it converges in time.
 _REACH = {"float32": 4, "float64": 6}
 
 
@@ -24,9 +24,9 @@ def bessel_ie(f: Function, x: Numeric, order: int) -> Numeric:
 def _bessel(f: Function, x: Numeric, order: int, is_scaled: bool) -> Numeric:
     size = abs(x)
     if order < 2:
-        result = _natural(f, size, order)
+        result = _series(f, size, order)
     else:
-        result = _by_recurrence(f, size, order, _natural(f, size, 0), _natural(f, size, 1))
+        result = _by_recurrence(f, size, order, _series(f, size, 0), _series(f, size, 1))
     is_small = size < _ASYMPTOTIC_FROM
     if is_scaled:
         result *= exp(f, f.select(is_small, -size, 0))
@@ -36,8 +36,8 @@ def _bessel(f: Function, x: Numeric, order: int, is_scaled: bool) -> Numeric:
     return f.intrinsic("copysign", result, x) if order % 2 else result
 
 
-def _natural(f: Function, x: Numeric, order: int) -> Numeric:
-    """I0 or I1 in the form that its series gives: plain for a small `x`, scaled for a large one."""
+def _series(f: Function, x: Numeric, order: int) -> Numeric:
+    """I0 or I1: plain for a small `x`, and scaled by exp(-x) for a large one."""
     square = x * x
     if order == 0:
         small = f.fma(polynomial(f, square, coefficients.I0_SMALL), square, 1)

@@ -58,7 +58,7 @@ def rational(f: Function, x: Numeric, numerator: Table, denominator: Table) -> N
 def nearest_multiple(f: Function, x: Numeric, unit: Fraction, offset: int = 0) -> Pair:
     """`n = round(x / unit)` as a float, and an integer whose low bits are `n + offset`.
 
-    Adding a number so large that its last place is 1 does the rounding.
+    The rounding comes from adding `shifter`, a number so large that its last place is 1.
     """
     shifter = 1.5 * 2.0 ** mantissa_bits(x) + offset
     shifted = f.fma(x, float(1 / unit), shifter)

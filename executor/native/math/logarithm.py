@@ -24,12 +24,13 @@ def log(f: Function, x: Numeric) -> Numeric:
     exponent, m = _decompose(f, x)
     s = m / (2 + m)
     square = s * s
-    # 2 s = m - s m, and starting from the exact m keeps the rounding of s out of the result.
+    # log(1 + m) = 2 s + ..., and 2 s = m - s m. Leading with the exact m damps the rounding of s.
     near_zero = f.fma(s, f.fma(polynomial(f, square, coefficients.LOG), square, -m), m)
     return _with_log_limits(f, x, f.fma(exponent, float(LN2), near_zero))
 
 
 def log1p(f: Function, x: Numeric) -> Numeric:
+    """The logarithm of the rounded 1 + x, corrected to first order for what the rounding lost."""
     with f.exact():
         rounded = 1 + x
         lost = (x - (rounded - 1)) / rounded
@@ -63,7 +64,7 @@ def _power(f: Function, x: Numeric, y: Numeric) -> Numeric:
 
 
 def _precise_log(f: Function, x: Numeric) -> Pair:
-    """log(x) in float64 to 63 bits: the exponent of a power magnifies its error 700 times."""
+    """log(x) in float64 to 63 bits: y * log(x) may be near 700, and so magnify its error."""
     exponent, m = _decompose(f, x)
     divisor, divisor_low = two_sum(m.like(2), m)
     s = m / divisor
