@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2stat._core.counters import extremes
 from dy2stat._core.dispatch import bind, is_eager_float, named, run_unary
 from dy2stat._core.promotion import convert, is_number, number_dtype, promote
 from dy2stat._core.shortcuts import shortcut_binary
@@ -25,6 +26,9 @@ _ON_BOOLS = {
     prim.mul: prim.and_,
     prim.maximum: prim.or_,
     prim.minimum: prim.and_,
+}
+_COMPARISONS: dict[str, Callable[[int, int], bool]] = {
+    name: getattr(int, f"__{name}__") for name in ("eq", "ne", "lt", "le", "gt", "ge")
 }
 _NO_ATTRS: dict[str, Any] = {}
 
@@ -77,8 +81,13 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     return final
 
 
-def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor:
+def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor | bool:
     """An operator between numbers gives a number, in Python's 64 bits."""
+    if name in _COMPARISONS and (span := extremes(x, y)) is not None:
+        low, high = span
+        answers = {_COMPARISONS[name](gap, 0) for gap in (low, min(max(low, 0), high), high)}
+        if len(answers) == 1:  # The same on every trip.
+            return answers.pop()
     dtype = np.result_type(number_dtype(x), number_dtype(y))
     if name == "truediv" or (name == "pow" and _looks_negative(y)):
         dtype = FLOAT64
@@ -123,6 +132,8 @@ def _check_power(base: Tensor, exponent: Any) -> None:
 
 def _may_overflow(name: str, x: Any, y: Any) -> bool:
     """A product in a loop, such as a factorial, soon outgrows 64 bits. One of sizes does not."""
+    if name == "mul" and (first := extremes(x)) and (second := extremes(y)):
+        return max(map(abs, first)) * max(map(abs, second)) >= 2**63
     is_large = any(isinstance(n, int) and abs(n) >= 2**31 for n in (x, y))
     return name == "pow" or (name == "mul" and (is_large or current_builder().parent is not None))
 

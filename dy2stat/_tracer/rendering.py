@@ -24,6 +24,7 @@ from dy2stat._tracer.state.script import Script
 from dy2stat._tracer.state.session import Session
 from dy2stat._transpiler import OPERATORS
 from dy2stat.program import primitives as prim
+from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import Value
 from dy2stat.program.location import ConversionError, Location
 
@@ -106,12 +107,13 @@ class Renderer:
         if not form.is_number:
             self._tensor(form, position)
             return f"outputs[{position}]"
-        number, dtype = f"outputs[{position}]._data.item()", form.value._numpy_dtype
+        number, dtype = f"outputs[{position}]._data.item()", form.numpy_dtype
         return number if dtype is None else f"{self._script.constant(dtype.type)}({number})"
 
     def _part(self, form: Form, what: str) -> str:
         if not isinstance(form, Stack):
             return self._render(form, what)
+        self._check_items(form, what)
         columns = []
         for leaf, column in zip(leaves(form.item), form.columns or ()):
             position = self.output(prim.detach(column) if leaf.stop_gradient else column)
@@ -119,6 +121,16 @@ class Renderer:
             self._tensor(leaf, position)
         constant = self._script.constant
         return f"*{constant(list_items)}({constant(form.item)}, [{', '.join(columns)}], log)"
+
+    def _check_items(self, run: Stack, what: str) -> None:
+        """Outside, `grad` could not see how one item of a run was computed from another."""
+        rolled, pairs = self._session.rolling.columns, zip(leaves(run.item), run.columns or ())
+        tracked = [column for leaf, column in pairs if not leaf.stop_gradient]
+        if rolled and ops_between(tracked, rolled)[1]:
+            raise ConversionError(
+                f"{what} holds a list whose items take gradients, and not their stack()",
+                at=self._location,
+            )
 
     def _key(self, key: Any, what: str) -> None:
         guards = self._session.guards

@@ -26,6 +26,7 @@ from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.gradients.reverse import HookRunner
 from dy2stat.program.ir import Op, Program, Value
 from dy2stat.program.location import ConversionError
+from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.sizes import SizeSymbol, as_python
 from dy2stat.program.types import INT64, TensorType
 
@@ -48,6 +49,8 @@ TRACING = _Lock()
 
 
 class Tracer(Session):
+    can_roll = True
+
     def __init__(self, name: str, strategy: Strategy, python: Callbacks) -> None:
         super().__init__(name)
         self.strategy, self.python = strategy, python
@@ -117,6 +120,13 @@ class Tracer(Session):
     def dispatch(self, choice: Any, use: Callable[[Any], Any]) -> Any:
         return dispatch(choice, use)
 
+    def bind(self, primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
+        if self.rolling.open:
+            lengths = attrs.get("sizes", ())[primitive is prim.slice_ :]  # Its start may vary.
+            if any(isinstance(n, Tensor) and self.rolling.varies(self.cut(n)) for n in lengths):
+                self.rolling.forbid("a size differs from trip to trip")
+        return super().bind(primitive, operands, attrs)
+
     def raise_if(self, failed: Tensor, error: Exception) -> None:
         defer(self, error, self.cut(failed))
 
@@ -156,6 +166,7 @@ class Tracer(Session):
         return call_python(method, [prim.detach(tensor), *args]) if array is None else array
 
     def register_hook(self, tensor: Tensor, hook: Callable[[Tensor], Any]) -> TracedHandle:
+        self.rolling.forbid("each trip registers a hook")
         return hooks.register(self, tensor, hook)
 
     def hook_runners(self, on_leaves: bool) -> dict[Value, HookRunner]:

@@ -15,6 +15,7 @@ from dy2stat._tracer.callbacks.steps import LoggedHost
 from dy2stat._tracer.merging.forms import Form, Freezer
 from dy2stat._tracer.merging.raising import defer, may_be_ours, traced_leaves, unexpected
 from dy2stat._tracer.state.records import Callbacks, Strategy
+from dy2stat._tracer.state.rolling import RollingPlan
 from dy2stat._tracer.state.size_history import Freeing, LooseShape, SizeHistory
 from dy2stat._tracer.tracer import Tracer
 from dy2stat.executor.run import choose_backend
@@ -164,19 +165,24 @@ def _compile(
 
 
 def until_traced(new_tracer: Callable[[Strategy], Tracer], trace: Callable[[Tracer], T]) -> T:
-    """Trace again after each lesson; and after a refusal, with each other strategy that matters."""
-    strategies = [Strategy()]
+    """Trace again after each lesson. After a failure, unroll a loop or change the strategy."""
+    strategies, plan = [Strategy()], RollingPlan()
     while True:
         tracer = new_tracer(strategies[0])
+        tracer.rolling.plan = plan
         try:
             return trace(tracer)
         except Retrace:
             pass
-        except ConversionError:
+        except Exception as error:
+            if (loop := tracer.rolling.suspect) is not None:
+                plan.blame(loop, _as_refusal(error))
+                continue
             if (failed := strategies.pop(0)) == Strategy():
                 strategies = [replace(failed, **{k: v}) for k, v in tracer.fallbacks.items()]
-            if not strategies:
+            if not strategies or not isinstance(error, ConversionError):
                 raise
+            plan = RollingPlan()
 
 
 def _entry(tracer: Tracer, call: Call, backend: str, full_graph: bool) -> Entry:
@@ -215,6 +221,7 @@ def _entry(tracer: Tracer, call: Call, backend: str, full_graph: bool) -> Entry:
         latest_sizes=latest_sizes,
         users_raises={site for site, x in errors.forms.items() if errors.is_deliberate(x.value)},
         exceptions={site: _stripped(form) for site, form in errors.forms.items()},
+        loops=[*tracer.rolling.explain()],
         calls_python=script.calls_python,
         callbacks={
             "before the program": tracer.python.prelude,

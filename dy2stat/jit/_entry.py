@@ -29,6 +29,8 @@ class Entry:
     """The sites of the `raise` ops that stand for the user's statements."""
     latest_sizes: Mapping[str, int] = field(default_factory=dict)
     """The named sizes of the signature, in the latest call."""
+    loops: Sequence[str] = ()
+    """A line on each long loop."""
     calls_python: bool = False
     callbacks: Mapping[str, Sequence[CallKey]] = field(default_factory=dict)
     """Its calls into Python, by when they are made."""
@@ -45,7 +47,8 @@ class Entry:
         own: BaseException = rebuild(self.exceptions[site], map(wrap, arrays))
         return locate(own, error.location) if hasattr(error, "location") else own
 
-    def explain_callbacks(self) -> Iterator[str]:
+    def explain(self) -> Iterator[str]:
+        yield from self.loops
         for when, keys in self.callbacks.items():
             for (name, (file, line, _)), count in Counter(keys).items():
                 times = f", {count} times" if count > 1 else ""

@@ -258,7 +258,7 @@ class StaticFunction:
         if runner is None:
             raise ValueError("code is generated for the shapes of a call: call the function first")
         assert self._latest is not None
-        return "\n".join([runner.explain(), *self._latest.explain_callbacks()])
+        return "\n".join([runner.explain(), *self._latest.explain()])
 
 
 def dynamic_form(function: Any) -> Any:

@@ -47,6 +47,8 @@ def record_call(session: Session, request: Request) -> Any:
     python, key = session.python, CallKey(request.name, user_location())
     if python.log is None:
         return _while_saving(session, request)
+    if not request.is_discarded:
+        session.rolling.forbid(f"each trip needs the result of {request.name}() from Python")
     if refusal := python.lessons.refusals.get(key):
         raise ConversionError(refusal.reason, at=refusal.location, hint=refusal.hint)
     if python.forbidding and not (request.is_read and _is_before_any_effect(session)):
@@ -78,6 +80,7 @@ def traced_if_possible(
         return result
     python.forbidding += not may_call
     earlier, count = session.exceptions.refusal, python.count
+    suspect = session.rolling.suspect
     try:
         result = attempt()
         if (swallowed := session.exceptions.refusal) is not earlier and swallowed:
@@ -87,7 +90,9 @@ def traced_if_possible(
         is_refusal = isinstance(error, ConversionError) and not error.is_final
         # As a whole, it would repeat the calls that it has made so far.
         has_called = may_call and python.count > count
-        if python.log is None or has_called or not (is_refusal or may_be_ours(session, error)):
+        may_be_rolling = session.rolling.open or session.rolling.suspect != suspect
+        is_curable = is_refusal or may_be_ours(session, error)
+        if python.log is None or has_called or may_be_rolling or not is_curable:
             raise
         python.lessons.untraceable.add(key)
         raise Retrace from None

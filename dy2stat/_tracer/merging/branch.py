@@ -69,6 +69,8 @@ def _merge(
     join = Joiner("is {} if this condition holds, and {} if it does not")
     labels = [*(place.label for place in places), "the value of this expression"]
     forms = [join(a, b, label) for a, b, label in zip(*sides, labels)]
+    if join.coercions and session.rolling.varies(predicate):
+        session.rolling.forbid(join.coercions[0])
     for path, snapshots in zip(paths, sides):
         with path.builder:
             path.builder.block.results = pack_all(forms, snapshots)

@@ -30,7 +30,7 @@ from dy2stat._tracer.policy import Author, Kind, authors_of_class, classify
 from dy2stat._tracer.state.places import MISSING, attributes_of, slots_of
 from dy2stat._tracer.state.session import Session
 from dy2stat.program.ir import Value
-from dy2stat.program.types import TensorType
+from dy2stat.program.types import Array, DType, TensorType
 
 OPEN = object()
 """The `value` of a form that stands for no one object."""
@@ -65,6 +65,11 @@ class Leaf(Form):
     stop_gradient: bool = True
     is_leaf: bool = True
     symbol: Symbol | None = None
+    numpy_dtype: DType | None = None
+    """Set if the number is one of numpy's scalars."""
+
+    def as_number(self, array: Array) -> Any:
+        return array.item() if self.numpy_dtype is None else self.numpy_dtype.type(array)
 
 
 class Layout(NamedTuple):
@@ -170,7 +175,8 @@ class Freezer:
         if isinstance(value, Tensor):
             return _leaf(session.original(value), session.stand_in(value)._symbol)
         if type(value) in (bool, float) or isinstance(value, np.number | np.bool_) or _fits(value):
-            return Leaf(value, TensorType(number_dtype(value), ()), is_number=True)
+            type_ = TensorType(number_dtype(value), ())
+            return Leaf(value, type_, is_number=True, numpy_dtype=getattr(value, "dtype", None))
         if isinstance(value, Lost):
             return Conflict(value)
         if isinstance(value, Rows):
@@ -196,7 +202,8 @@ def _fits(value: Any) -> bool:
 
 def _leaf(value: Any, symbol: Symbol) -> Leaf:
     is_number = isinstance(value, TracedNumber)
-    return Leaf(value, symbol.value.type, is_number, symbol.stop_gradient, symbol.is_leaf, symbol)
+    flags, dtype = (symbol.stop_gradient, symbol.is_leaf), value._numpy_dtype if is_number else None
+    return Leaf(value, symbol.value.type, is_number, *flags, symbol, dtype)
 
 
 def _is_record(value: Any) -> bool:
@@ -230,7 +237,8 @@ def rebuild(form: Form, tensors: Iterator[Tensor], log: CallLog | None = None) -
             return real_object(parts[0], form.layout.option, log)
         return form.layout.assemble(parts)
     if isinstance(form, Leaf) and (form.symbol or form.is_open):
-        return next(tensors)._data.item() if form.is_number else next(tensors)
+        tensor = next(tensors)
+        return form.as_number(tensor._data) if form.is_number else tensor
     return form.value
 
 
@@ -238,6 +246,8 @@ def describe(form: Form) -> str:
     """A form in the words of an error message."""
     if isinstance(form, Leaf):
         kind = {"b": "bool", "i": "int", "f": "float"}.get(form.type.dtype.kind)
+        if form.numpy_dtype is not None:
+            return f"a numpy {form.numpy_dtype}"
         return f"a Python {kind}" if form.is_number else f"a tensor of {form.type}"
     if isinstance(form, Tree) and form.layout.kind is Live:
         return f"a {getattr(form.layout.option.expected.kind, '__name__', 'value')} from Python"

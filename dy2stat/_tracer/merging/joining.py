@@ -45,6 +45,8 @@ class Joiner:
 
     def __init__(self, wording: str) -> None:
         self._wording = wording
+        self.coercions: list[str] = []
+        """Where the joined form is not quite that of each side, as of an int and a float."""
         self._joined: dict[tuple[int, int], Form] = {}
         self._reused: set[int] = set()
         self._kept: list[Form] = []  # So that no id is used twice.
@@ -56,10 +58,14 @@ class Joiner:
             try:
                 self._joined[key] = self._join(a, b, label)
             except _Mismatch as error:
-                sides = self._wording.format(describe(error.a), describe(error.b))
+                reason = self._coerce(error.a, error.b, label)
                 hint = error.hint or "give it the same structure, dtype and rank on every path"
-                self._joined[key] = Conflict(Lost(f"{label} {sides}", hint, user_location()))
+                self._joined[key] = Conflict(Lost(reason, hint, user_location()))
         return self._joined[key]
+
+    def _coerce(self, a: Form, b: Form, label: str) -> str:
+        self.coercions.append(f"{label} {self._wording.format(describe(a), describe(b))}")
+        return self.coercions[-1]
 
     def _join(self, a: Form, b: Form, label: str) -> Form:
         if are_same(a, b) or isinstance(a, Conflict):
@@ -79,6 +85,8 @@ class Joiner:
 
     def _widened(self, a: Form, b: Any, label: str) -> Form:
         if isinstance(a, Leaf):
+            if b is not NOTHING and _kind(a) != _kind(b):
+                self._coerce(a, b, label)
             return self._settle(a, b, _join_leaves(a, a if b is NOTHING else b, label))
         if isinstance(a, Tree):
             return self._tree(a, b, label)
@@ -122,7 +130,9 @@ class Joiner:
         items = [part.item if isinstance(part, Stack) else _opened(part) for part in [*a, *b]]
         item = items[0]
         for other in items[1:]:
-            joined = Joiner("")(item, _opened(other), label)
+            join = Joiner("holds {} and {}")
+            joined = join(item, _opened(other), label)
+            self.coercions += join.coercions
             sizes = [[leaf.type.shape for leaf in leaves(x)] for x in (item, other, joined)]
             if not _is_stackable(joined) or sizes[2] not in sizes[:2]:
                 raise _Mismatch(
@@ -193,11 +203,9 @@ def leaves(form: Form) -> Iterator[Leaf]:
             yield from leaves(part)
 
 
-def stacked(parts: list[Form], label: str) -> Stack:
+def stacked(parts: list[Form], label: str, join: Joiner) -> Stack:
     """The form of all the items of a list as one run."""
-    joined = Joiner("holds {} and {}")(
-        Tree(OPEN, Layout(list), list(parts)), Tree(OPEN, Layout(list), []), label
-    )
+    joined = join(Tree(OPEN, Layout(list), list(parts)), Tree(OPEN, Layout(list), []), label)
     if isinstance(joined, Conflict):
         raise joined.value.refusal()
     assert isinstance(joined, Tree) and isinstance(joined.parts[0], Stack)
@@ -219,7 +227,13 @@ def _join_leaves(a: Leaf, b: Leaf, label: str) -> Leaf:
     else:
         type = a.type.join(b.type)
     flags = a.stop_gradient and b.stop_gradient, a.is_leaf and b.is_leaf
-    return Leaf(OPEN, type, a.is_number and b.is_number, *flags)
+    numpy_dtype = a.numpy_dtype if _kind(a) == _kind(b) else None
+    return Leaf(OPEN, type, a.is_number and b.is_number, *flags, numpy_dtype=numpy_dtype)
+
+
+def _kind(leaf: Leaf) -> tuple[TensorType, bool, str]:
+    # As a string, since numpy takes float64 for equal to None.
+    return leaf.type, leaf.is_number, str(leaf.numpy_dtype)
 
 
 def _differ_in_length(a: Tree, b: Tree) -> bool:
@@ -249,8 +263,7 @@ def _labels(layout: Layout, count: int, label: str) -> list[str]:
 def _are_equal(a: Form, b: Form) -> bool:
     """Whether two open forms agree, given that their parts have been settled."""
     if isinstance(a, Leaf) and isinstance(b, Leaf):
-        names = ("type", "is_number", "stop_gradient", "is_leaf")
-        return all(getattr(a, name) == getattr(b, name) for name in names)
+        return (_kind(a), a.stop_gradient, a.is_leaf) == (_kind(b), b.stop_gradient, b.is_leaf)
     if isinstance(a, Tree) and isinstance(b, Tree):
         return a.layout == b.layout and a.parts == b.parts
     if isinstance(a, Union) and isinstance(b, Union):

@@ -27,7 +27,7 @@ from dy2stat._tracer.state.records import OpenLoop
 from dy2stat._tracer.state.session import Session
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.loop_history import LoopHistory
-from dy2stat.program.ir import Block, Value, current_builder, literal
+from dy2stat.program.ir import Block, Builder, Value, current_builder, literal
 from dy2stat.program.location import ConversionError, user_location
 from dy2stat.program.regions import UNLIMITED, append_loop
 from dy2stat.program.types import COUNT
@@ -92,6 +92,7 @@ class Loop:
         parts = open_parts(self._forms.values())
         entry = {part: [block.add_param(type) for type in types_of(part)] for part in parts}
         extras = history.extra_params(block) if history else []
+        self._enter(index, entry)
         with builder:
             # Ops for now, so that a gradient taken in the body can follow them to their sequences.
             items = [prim.take(sequence, index, axis=0) for sequence in self.sequences]
@@ -128,6 +129,8 @@ class Loop:
                 reason = f"{place.label} is another object in each iteration of this loop"
                 form = Conflict(Lost(reason, "carry tensors and numbers only", user_location()))
             self._forms[place] = form
+        if join.coercions:
+            self._coerce(join.coercions[0])
         return self._forms != before
 
     def _close(self, trip: _Trip, starts: list[Form], ends: list[Form], control: list[Any]) -> bool:
@@ -153,19 +156,36 @@ class Loop:
         block.params = [index, *(x for part in carried for x in entry[part]), *extras, *items]
         initial = [literal(np.int64(0)), *(x for part in carried for x in pack(part, first[part]))]
         initial += history.extra_initials() if history else ()
-        _, finals, stacked = append_loop(control[0], control[1], initial, self.sequences, block)
+        limit, may_start = self._control(path.builder, initial, *control)
+        _, finals, stacked = append_loop(limit, may_start, initial, self.sequences, block)
         if history is None and self._needs_history(trip.loop):
             return False
 
         for (position, axis), column in zip(sizes, stacked[len(outputs) :]):
             require_equal(self.session, stacked[position], axis, column)
+        finals, stacked = self._refine(finals, stacked)
         values = distribute(carried, finals[1:])
         for part, columns in distribute(appended, stacked).items():
-            columns = [_flattened(x) for x in columns] if len(last[part]) > 2 else columns
+            columns = columns if _is_one_item(last[part][1:]) else [*map(_flattened, columns)]
             runs = [pack(part, first[part])] if first[part] and first[part] is not NOTHING else []
             values[part] = concatenate([*runs, columns])
         self._assign(values)
         return True
+
+    # For a subclass that knows more about the trips
+
+    def _enter(self, counter: Value, entry: dict[Form, list[Value]]) -> None:
+        """Called with the params of the body, before it is traced."""
+
+    def _coerce(self, reason: str) -> None:
+        """Called if a carry must have a type that it does not have on every trip."""
+
+    def _control(self, body: Builder, initial: list[Value], limit: Any, proceed: Any) -> list[Any]:
+        """The first two operands of the loop."""
+        return [limit, proceed]
+
+    def _refine(self, finals: list[Value], stacked: list[Value]) -> tuple[list[Value], list[Value]]:
+        return finals, stacked
 
     def _needs_history(self, draft: OpenLoop) -> bool:
         """If so, take the draft of the loop back out of the program."""
@@ -189,14 +209,19 @@ def _only_appended(block: Block, entry: dict[Form, list[Value]], last: Matches) 
         if isinstance(part, Stack) and given is not NOTHING and len(given) > 1:
             is_kept = [getattr(x, "columns", None) is columns for x in passed].count(True) == 1
             starts_with_it = getattr(given[0], "columns", None) is columns
-            is_fixed = not any(isinstance(x, Stack) for x in given[1:])
+            runs = [x.columns for x in given[1:] if isinstance(x, Stack)]
+            is_fixed = all(run and run[0].shape[0] is not None for run in runs)
             if is_kept and starts_with_it and is_fixed and used.isdisjoint(columns):
                 found.append(part)
     return found
 
 
 def _new_items(part: Any, items: list[Form]) -> list[Value]:
-    return pack_all([part.item], items) if len(items) == 1 else pack(part, items)
+    return pack_all([part.item], items) if _is_one_item(items) else pack(part, items)
+
+
+def _is_one_item(items: list[Form]) -> bool:
+    return len(items) == 1 and not isinstance(items[0], Stack)
 
 
 def _flattened(column: Value) -> Value:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from dy2stat._tracer.state.session import Session
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value, literal
 from dy2stat.program.types import COUNT, TensorType
+
+T = TypeVar("T")
 
 UNKNOWN_GRAD: Any = object()
 """The `.grad` of a merged tensor that may be one with a gradient of its own."""
@@ -183,10 +185,16 @@ class Unpacker:
         if isinstance(form, Stack):
             return Rows(form.item, values)
         if isinstance(form, Union):
+            if (tag := values[0].constant) is not None:
+                return self(form.options[tag])
             return Choice(values[0], [*map(self, form.options)], form.label)
         assert isinstance(form, Leaf)
+        if form.is_number and values[0].constant is not None:
+            return form.as_number(values[0].constant)
         if form.is_number:
-            return TracedNumber(Symbol(values[0]))
+            number = TracedNumber(Symbol(values[0]))
+            number._numpy_dtype = form.numpy_dtype
+            return number
         is_cut = form.stop_gradient or not values[0].is_float
         tensor = TracedTensor(Symbol(values[0], form.stop_gradient, form.is_leaf, is_cut))
         if any(map(self._may_have_grad, form.origins)) or (self._run and not is_cut):
@@ -201,8 +209,8 @@ class Unpacker:
         return origin._grad is not None
 
 
-def distribute(parts: Iterable[Form], values: Iterable[Value]) -> dict[Form, list[Value]]:
-    remaining: Iterator[Value] = iter(values)
+def distribute(parts: Iterable[Form], values: Iterable[T]) -> dict[Form, list[T]]:
+    remaining: Iterator[T] = iter(values)
     return {part: [next(remaining) for _ in types_of(part)] for part in parts}
 
 

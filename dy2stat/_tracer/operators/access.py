@@ -16,8 +16,8 @@ import numpy as np
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedNumber
 from dy2stat._tracer.merging.live import Live
-from dy2stat._tracer.merging.values import Choice, Unusable, is_dynamic, is_traced, number
-from dy2stat._tracer.operators import lists, opaque, polyfills
+from dy2stat._tracer.merging.values import Choice, Unusable, is_dynamic, is_traced, number, scalar
+from dy2stat._tracer.operators import arrays, lists, opaque, polyfills
 from dy2stat._tracer.operators.arithmetic import Updated
 from dy2stat._tracer.operators.branches import defined, dispatch
 from dy2stat._tracer.operators.counted import has_unknown_length
@@ -45,6 +45,8 @@ from dy2stat._tracer.state.places import (
 )
 from dy2stat._tracer.state.session import current
 from dy2stat.program.location import ConversionError
+
+_MOST_PICKED = 16
 
 
 def get_attribute(owner: Any, name: str) -> Any:
@@ -200,6 +202,9 @@ def get_item(container: Any, key: Any) -> Any:
         return _get_entry(container, key)
     if isinstance(container, list | tuple | range) and not is_users(method):
         return _get_element(container, key)
+    if type(container) is np.ndarray and session.rolling.open and _has_number(key):
+        session.guards.open(container)
+        return arrays.part_of(container, key)
     if isinstance(container, np.ndarray) and is_traced(key):
         session.guards.open(container)
         picked = session.constant(container.copy())[key]
@@ -234,6 +239,11 @@ def _get_element(items: Any, key: Any) -> Any:
         return lists.get(items, key)
     if not is_traced(key):
         return items[key]
+    if session.rolling.varies(index := scalar(key)):
+        if type(items) is range or lists.is_worth_stacking(items):
+            return lists.for_each_trip(items, index)
+        if len(items) > _MOST_PICKED:
+            session.rolling.forbid("the trips pick different objects from a long list")
     if lists.is_worth_stacking(items):
         return lists.get(items, key)
     return session.call(polyfills.item_at, items, key)
@@ -245,6 +255,11 @@ def _is_unchanged_at(items: Any, original: list[Any], index: int) -> bool:
         and -len(items) <= index < len(items)
         and items[index] is original[index]
     )
+
+
+def _has_number(key: Any) -> bool:
+    parts = (key.start, key.stop) if type(key) is slice else key if type(key) is tuple else ()
+    return type(key) is TracedNumber or any(map(_has_number, parts))
 
 
 def _has_tensor(window: slice) -> bool:

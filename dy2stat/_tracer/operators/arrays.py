@@ -52,6 +52,26 @@ def element(array: Any, key: Any) -> Any:
     return numpy_scalar(tensor[key]) if is_number else None
 
 
+def part_of(array: np.ndarray, key: Any) -> Any:
+    """`array[key]` for a key with run-time numbers in it."""
+    session = current()
+    if array.dtype not in DTYPES.values():
+        session.rolling.forbid(f"the trips index an array of {array.dtype}")
+    return _as_numpys(session.constant(array.copy())[key], "indexing")
+
+
+def _as_numpys(result: Tensor, maker: str) -> Any:
+    if not result.ndim:
+        return numpy_scalar(result)
+    # A saved program has no arrays to hand to Python, so there a tensor serves best.
+    if current().python.log is None:
+        return result
+    array = array_of(result, maker)
+    if array is None:
+        current().rolling.forbid("Python must hold the array that each trip makes")
+    return array
+
+
 def arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """An operator in numpy's dtypes, if it has run-time operands and ops can do it; or None."""
     samples = [*map(_sample, operands)]
@@ -64,10 +84,7 @@ def arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     if working not in DTYPES.values():
         return None
     result = function(*[_operand(x, working) for x in operands])
-    if not result.ndim:
-        return numpy_scalar(result)
-    # A saved program has no arrays to hand to Python, so there a tensor serves best.
-    return result if current().python.log is None else array_of(result, name_of(function))
+    return _as_numpys(result, name_of(function))
 
 
 def _sample(operand: Any) -> Any:

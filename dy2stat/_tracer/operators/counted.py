@@ -61,7 +61,7 @@ def counted(iterable: Any) -> Counted:
             current().iteration.spent[id(iterable)] = iterable
         return iterable
     if isinstance(iterable, range):
-        return progression(iterable.start, iterable.stop, iterable.step)
+        return Counted(scalar(len(iterable)), [], lambda index, _: _item_of(iterable, index))
     if isinstance(iterable, Tensor):
         return _rows_of(iterable)
     if type(iterable) is itertools.count:
@@ -71,6 +71,11 @@ def counted(iterable: Any) -> Counted:
         return Counted(scalar(UNLIMITED), [], steps.item)
     is_sequence = type(iterable) in (list, tuple)
     return _items_of(iterable if is_sequence else [*taken_early(iter(iterable))])
+
+
+def _item_of(values: range, index: Value) -> Any:
+    scaled = index if values.step == 1 else index * values.step
+    return number(scaled + values.start if values.start else scaled)
 
 
 def _rows_of(tensor: Tensor) -> Counted:
@@ -131,10 +136,10 @@ def zip_(*iterables: Any, strict: bool = False) -> Counted:
     parts = [counted(iterable) for iterable in iterables]
     length = parts[0].length
     for part in parts[1:]:
-        if strict:
+        if strict and (length.constant is None or length.constant != part.length.constant):
             unequal = prim.ne(length, part.length)
             defer(current(), ValueError("zip() arguments differ in length"), unequal)
-        length = prim.minimum(length, part.length)
+        length = _least(length, part.length)
     if any(part.length.constant == 0 for part in parts):
         length = scalar(0)
 
@@ -144,6 +149,12 @@ def zip_(*iterables: Any, strict: bool = False) -> Counted:
 
     columns = [column for part in parts for column in part.columns]
     return Counted(length, columns, item, is_iterator=True)
+
+
+def _least(a: Value, b: Value) -> Value:
+    if a.constant is None or b.constant is None:
+        return prim.minimum(a, b)
+    return scalar(min(a.constant, b.constant))
 
 
 def reversed_(iterable: Any) -> Counted:

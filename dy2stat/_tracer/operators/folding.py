@@ -52,7 +52,8 @@ def folded(
     try:
         result = run()
     except DataNeeded:
-        if python.count > count:  # Python would repeat what the user's callback has called.
+        # Python would repeat what the user's callback has called; unrolling may supply the data.
+        if python.count > count or current().rolling.open:
             raise
         python.lessons.unfolded.add(key)
         raise Retrace from None

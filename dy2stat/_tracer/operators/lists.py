@@ -1,14 +1,15 @@
 """Lists whose length, or the position read from them, is known only at run time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dy2stat._core.dtypes import default_float
 from dy2stat._core.tensor import Tensor
-from dy2stat._tracer.merging.forms import Form, Freezer, Leaf
-from dy2stat._tracer.merging.joining import stacked
+from dy2stat._tracer.merging.forms import OPEN, Form, Freezer, Leaf
+from dy2stat._tracer.merging.joining import Joiner, stacked
 from dy2stat._tracer.merging.packing import pack, unpack
 from dy2stat._tracer.merging.padding import without_padding
 from dy2stat._tracer.merging.raising import defer
@@ -16,7 +17,7 @@ from dy2stat._tracer.merging.values import Rows, dynamic_length_error, number, s
 from dy2stat._tracer.state.places import Contents
 from dy2stat._tracer.state.session import current
 from dy2stat.program import primitives as prim
-from dy2stat.program.ir import Value
+from dy2stat.program.ir import Value, current_builder, literal
 from dy2stat.program.types import INT64
 
 _MOST_ARMS = 16
@@ -44,13 +45,25 @@ def length(items: Sequence[Any]) -> Any:
 
 def is_worth_stacking(items: Sequence[Any]) -> bool:
     """Otherwise branches pick the item, which then keeps its own type and history."""
-    return len(items) > _MOST_ARMS and all(isinstance(item, Tensor | float | int) for item in items)
+    return len(items) > _MOST_ARMS and all(map(_is_stackable, items))
+
+
+def is_table(items: Any) -> bool:
+    """Whether this is a list whose items may well be the rows of one value."""
+    return type(items) in (list, tuple) and all(map(_is_stackable, items))
+
+
+def _is_stackable(item: Any) -> bool:
+    return isinstance(item, Tensor | float | int | np.number)
 
 
 def as_rows(items: Sequence[Any]) -> Rows:
     freeze = Freezer(current())
     parts = [freeze(item) for item in items]
-    form = stacked(parts, "this list")
+    join = Joiner("holds {} and {}")
+    form = stacked(parts, "this list", join)
+    if join.coercions:
+        current().rolling.forbid(join.coercions[0])
     return _run(form.item, pack(form, parts), form.origins)
 
 
@@ -77,6 +90,26 @@ def get(items: Sequence[Any], index: Any) -> Any:
     return from_row(rows, [prim.take(column, position(index), axis=0) for column in rows.columns])
 
 
+def for_each_trip(items: Sequence[Any], index: Value) -> Any:
+    """The item of a Python list that a rolled loop picks. All are stacked before the loop."""
+    session, builder = current(), current_builder()
+    kinds = {(type(x), getattr(x, "dtype", None)) for x in items}
+    if len(kinds) == 1 and not isinstance(items[0], Tensor):
+        form = Freezer(session)(items[0])
+        assert isinstance(form, Leaf)
+        table = literal(np.array(items, form.type.dtype))
+        return unpack(session, [replace(form, value=OPEN)], [prim.take(table, index, axis=0)])[0]
+    tensors = [item for item in items if isinstance(item, Tensor)]
+    if any(x.is_leaf and not x.stop_gradient for x in tensors):
+        session.rolling.forbid("the trips pick from a list of leaves, which take gradients singly")
+    homes = {session.stand_in(x)._symbol.value.block for x in tensors}
+    while builder.parent is not None and homes <= builder.parent.visible:
+        builder = builder.parent
+    with builder:
+        rows = as_rows(items)
+    return from_row(rows, [prim.take(column, index, axis=0) for column in rows.columns])
+
+
 def _sliced(rows: Rows, window: slice) -> Rows:
     session = current()
     columns = [session.result(column, recorded=True)[window] for column in rows.columns]
@@ -84,6 +117,7 @@ def _sliced(rows: Rows, window: slice) -> Rows:
 
 
 def put(items: list[Any], index: Any, value: Any) -> None:
+    current().rolling.forbid("the trips assign to the items of a list")
     joined = as_rows([*items, value])
     last = length(items)
     columns = [

@@ -3,6 +3,7 @@
 import builtins
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import CellType
 from typing import Any
 
@@ -10,18 +11,18 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.merging.branch import branch
 from dy2stat._tracer.merging.loop import Loop
 from dy2stat._tracer.merging.paths import Variables
-from dy2stat._tracer.merging.values import Choice, is_dynamic, scalar
+from dy2stat._tracer.merging.rolled_loop import RolledLoop
+from dy2stat._tracer.merging.values import Choice, is_dynamic, is_traced, scalar
 from dy2stat._tracer.operators import opaque
 from dy2stat._tracer.operators.branches import and_, dispatch, not_, select, truth
 from dy2stat._tracer.operators.counted import Counted, counted, has_unknown_length
-from dy2stat._tracer.operators.lookahead import lists_behind, taken_early
+from dy2stat._tracer.operators.lookahead import lists_behind, mark_spent, taken_early
+from dy2stat._tracer.operators.rolling import Indexed, Roller, rows_in_turn
 from dy2stat._tracer.policy import Kind, classify, is_users_method
 from dy2stat._tracer.state.places import Contents, Cursor, Place, Variable
 from dy2stat._tracer.state.session import current
 from dy2stat.program.ir import Value
 from dy2stat.program.location import ConversionError
-
-_LONGEST_UNROLLED = 1000
 
 
 def while_(
@@ -46,8 +47,14 @@ def _run_while(
         body()
         return proceed()
 
-    while (again := proceed()) is True:
+    roller, again = Roller(), proceed()
+    while again is True:
         body()
+        is_long, again = roller.rolls_while(), proceed()
+        if is_long and again is True:
+            roots = [test, body]
+            RolledLoop(current(), step, variables, live, roots, trips_before=roller.trips).run()
+            return
     if again is not False:
         Loop(current(), step, variables, live, [test, body]).run(again)
 
@@ -98,38 +105,45 @@ class _For:
             )
             return
         if has_unknown_length(iterable):
-            self._compile(counted(iterable))
-            return
+            iterable = counted(iterable)
+            if iterable.length.constant is None:
+                self._compile(iterable)
+                return
+            iterable = rows_in_turn(iterable)
         items, session = iter(iterate(iterable)), current()
         outer, session.iteration.lists = (
             session.iteration.lists,
             [*session.iteration.lists, *lists_behind(items)],
         )
         try:
-            self._in_python(iterable, items)
+            self._in_python(items)
         finally:
             session.iteration.lists = outer
 
-    def _in_python(self, iterable: Any, items: Iterator[Any]) -> None:
-        for position, item in enumerate(items, start=1):
+    def _in_python(self, items: Iterator[Any]) -> None:
+        roller = Roller()
+        for item in items:
             self._body(item)
             running = _is_running(self._flag)
-            if running is False:
-                return
             if running is not True:
-                self._finish(iterable[position:] if type(iterable) is range else items)
+                if running is not False:
+                    self._finish(items, roller)
+                return
+            if (rest := roller.rest_to_roll(items)) is not None:
+                self._compile(rest, partial(RolledLoop, trips_before=roller.trips))
+                mark_spent(items)
                 return
 
-    def _finish(self, rest: Any) -> None:
+    def _finish(self, items: Iterator[Any], roller: Roller) -> None:
         """Run the remaining items of a loop that a tensor may already have ended."""
-        session = current()
-        if type(rest) is range and rest[session.strategy.unroll_limit :]:
-            session.fallbacks["unroll_limit"] = _LONGEST_UNROLLED
-            self._compile(counted(rest))
-        elif type(rest) is itertools.count:
-            self._compile(counted(rest))
+        if type(items) is itertools.count:
+            self._compile(counted(items))
+        elif (rest := roller.rest_after_break(items)) is not None:
+            with roller.on_trial(rest):
+                self._compile(rest)
+            mark_spent(items)
         else:
-            self._unroll(rest)
+            self._unroll(items)
 
     def _unroll(self, items: Any) -> None:
         for item in taken_early(iter(items)):
@@ -146,14 +160,14 @@ class _For:
         _restart(self._flag)
         self._body(item)
 
-    def _compile(self, items: Counted) -> None:
+    def _compile(self, items: Counted, make: Callable[..., Loop] = Loop) -> None:
         def step(index: Value, rows: list[Value]) -> Any:
             self._iteration(items.item(index, rows))
             return _is_running(self._flag)
 
         if items.length.constant == 0:  # There may be no item to trace the body with.
             return
-        loop = Loop(current(), step, self._variables, self._live[0], [self._body], items.columns)
+        loop = make(current(), step, self._variables, self._live[0], [self._body], items.columns)
         loop.run(_is_running(self._flag), items.length)
 
 
@@ -164,7 +178,9 @@ def iterate(iterable: Any) -> Any:
     if session.is_opaque(iterable):
         items = _as_tuple(iterable)
         return items if type(items) is tuple else _stepped(opaque.Stepper(items))
-    if type(iterable) in (list, tuple, range, dict) or isinstance(iterable, Tensor):
+    if is_traced(iterable) and iterable.ndim and not has_unknown_length(iterable):
+        return Indexed(iterable.shape[0], iterable.__getitem__)
+    if type(iterable) in (list, tuple, range, dict, Indexed) or isinstance(iterable, Tensor):
         return iterable
     method = getattr(type(iterable), "__iter__", None)
     if isinstance(iterable, Iterator):

@@ -19,8 +19,6 @@ from dy2stat.program.types import Array
 class Strategy:
     """Choices that make a better program, but may end in a refusal that the other avoids."""
 
-    unroll_limit: int = 8
-    """The longest Python range that is unrolled although a tensor may end it early."""
     pins_results: bool = False
     """Whether numbers and strings from the prelude are guarded by value, not made inputs."""
     holds_arrays: bool = False

@@ -30,6 +30,7 @@ from dy2stat._tracer.state.records import (
     TensorUse,
     TracedHook,
 )
+from dy2stat._tracer.state.rolling import Rolling
 from dy2stat.program.ir import Block, Op, Value, current_builder
 from dy2stat.program.types import type_of
 
@@ -42,6 +43,8 @@ class Session(Trace):
     By itself it serves converted code that outlives its trace, and then acts as plain Python.
     """
 
+    can_roll = False
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.guards = Guards(self.meet)
@@ -49,7 +52,7 @@ class Session(Trace):
         self.aliases = Aliases(self.guards, self.journal, self.original)
         self.exceptions, self.iteration = Exceptions(), Iteration()
         self.stacks, self.tensors = Stacks(), TensorUse()
-        self.python = Callbacks()
+        self.python, self.rolling = Callbacks(), Rolling()
         self.hooks: list[TracedHook] = []
         self.unconverted: list[Callable[[Any], None]] = []
         """For each running piece of unconverted code, what guards a value that it is handed."""
