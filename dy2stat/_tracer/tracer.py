@@ -58,6 +58,7 @@ class Tracer(Session):
         self.guards_sizes = False
         """Whether an entry checks each call, so that the sizes of this one may decide things."""
         self._size_guards = 0
+        self._freeing: Freeing | None = None
 
     def free_changed_sizes(self, freeing: Freeing) -> None:
         """Of all tensors from outside but parameters, whose sizes shape the kernels."""
@@ -66,7 +67,10 @@ class Tracer(Session):
             is_data = type(tensor) is Tensor and not self.has_stand_in(tensor)
             return freeing.loosen(label, tensor._data.shape) if is_data else None
 
-        self.guards.loosen, self.guards_sizes = loosen, True
+        self.guards.loosen, self.guards_sizes, self._freeing = loosen, True, freeing
+
+    def has_freed_sizes(self) -> bool:
+        return bool(self._freeing and self._freeing.groups)
 
     def add_input(
         self,

@@ -138,9 +138,9 @@ def test_plain_code_is_traced_twice(function, counts):
     compiled = static(function, backend="interpreter")
     for n in SIZES:
         assert_same(compiled(tensor(rows(n))), function(tensor(rows(n))))
-        if n:  # of no rows, a loop leaves eager mode's result without a gradient
-            assert_same(derivatives(compiled, [rows(n)], 2), derivatives(function, [rows(n)], 2))
-    assert counts["traces"] == 2
+        assert_same(derivatives(compiled, [rows(n)], 2), derivatives(function, [rows(n)], 2))
+    # A loop over no rows has a trace of its own, since it leaves even the types as they were.
+    assert counts["traces"] == 2 + (function is loops)
 
 
 @pytest.mark.parametrize("function", PLAIN, ids=lambda function: function.__name__)

@@ -543,3 +543,37 @@ def test_a_rolled_loop_is_saved(tmp_path):
     ds.jit.save(static(writing_rows, input_spec=specs), str(tmp_path / "model"))
     loaded = ds.jit.load(str(tmp_path / "model"))
     assert_same(derivatives(loaded, inputs(), 1), derivatives(writing_rows, inputs(), 1))
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "native"])
+def test_a_new_length_compiles_nothing(backend):
+    def function(x, series):
+        total, states = 0.0, []
+        for t in range(series.shape[0]):
+            x = ds.tanh(x + series[t])
+            total = total + x.sum()
+            states.append(x)
+        return total, ((ds.stack(states) - series) ** 2).mean()
+
+    compiled, programs = static(function, backend=backend), []
+    for trips in (60, 70, 3, 1, 200):
+        assert_same(*(derivatives(f, inputs(trips), 1) for f in (compiled, function)))
+        programs.append(compiled.concrete_program)
+    assert len({*map(id, programs[1:])}) == 1
+
+
+def test_a_free_length_changes_no_result():
+    def trajectory(x, series):
+        total, states = 0, [x]
+        for row in series:
+            states.append(states[-1] + 0.1 * ds.sin(states[-1] * row))
+            total = total + row.sum()
+        return states, total
+
+    compiled = static(trajectory, backend="interpreter")
+    for trips in (5, 6, 7, 0):
+        results = [f(*map(tensor, inputs(trips))) for f in (compiled, trajectory)]
+        assert_same(*results)
+        assert type(results[0][1]) is type(results[1][1])
+        if trips:
+            assert_same(*(ds.grad(states[-1].sum(), states[3]) for states, _ in results))

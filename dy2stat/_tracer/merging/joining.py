@@ -24,7 +24,7 @@ from dy2stat._tracer.merging.values import Lost
 from dy2stat._tracer.policy import BY_VALUE
 from dy2stat._tracer.state.guards import alike, item_label
 from dy2stat._tracer.state.places import MISSING
-from dy2stat.program.ir import current_builder
+from dy2stat.program.ir import Builder, current_builder
 from dy2stat.program.location import user_location
 from dy2stat.program.types import TensorType
 
@@ -74,7 +74,7 @@ class Joiner:
             return b
         if a is NOTHING or b is NOTHING:
             only = b if a is NOTHING else a
-            if not only.is_open and _is_visible(only):
+            if not only.is_open and is_visible(only, current_builder()):
                 return only
             return self._widened(only, NOTHING, label)
         if isinstance(a, Constant | Union) or isinstance(b, Constant | Union):
@@ -304,16 +304,16 @@ def _objects_in(form: Form) -> Iterator[Any]:
         yield from _objects_in(part)
 
 
-def _is_visible(form: Form) -> bool:
-    """Whether a snapshot holds nothing from inside the regions that are being merged."""
-    visible = current_builder().visible
+def is_visible(form: Form, builder: Builder) -> bool:
+    """Whether a snapshot holds only values that the builder may use."""
+    visible = builder.visible
     if isinstance(form, Leaf):
         return form.symbol is None or form.symbol.value.block in visible
     if isinstance(form, Tree):
-        return all(map(_is_visible, form.parts))
+        return all(is_visible(part, builder) for part in form.parts)
     if isinstance(form, Union):
         assert form.tag is not None
-        return form.tag.block in visible and all(map(_is_visible, form.options))
+        return form.tag.block in visible and all(is_visible(x, builder) for x in form.options)
     if isinstance(form, Stack):
         return all(column.block in visible for column in form.columns or ())
     return True

@@ -16,6 +16,7 @@ from dy2stat.program.location import ConversionError, user_location
 from dy2stat.program.regions import UNLIMITED
 
 _MOST_UNLIKE_TRIPS = 3
+_MOST_TRIPS = 2**40  # that any call will live to see
 
 
 @dataclass
@@ -25,18 +26,19 @@ class RolledLoop(Loop):
 
     def run(self, proceed: Any = True, limit: Any = UNLIMITED) -> None:
         rolling = self.session.rolling
-        self._limit = int(limit.constant if isinstance(limit, Value) else limit)
-        self._trips: int | None = None
+        known = limit.constant if isinstance(limit, Value) else limit
+        self._limit = None if known is None else int(known)  # None if a free size decides it.
+        self._trips: int | Value | None = None
         self._ends: list[Known] = []
         with rolling.trying() as head:
             super().run(proceed, limit)
-        rolling.rolled[head] = self._trips and self.trips_before + self._trips
+        if isinstance(self._trips, int):
+            rolling.rolled[head] = self.trips_before + self._trips
 
     def _enter(self, counter: Value, entry: dict[Form, list[Value]]) -> None:
         numbers = [values[0] for part, values in entry.items() if _is_number(part)]
         self.session.rolling.numbers.update([counter, *numbers])
-        if self._limit != UNLIMITED:
-            self.session.counters[counter] = self._limit
+        self.session.counters[counter] = min(self._limit or _MOST_TRIPS, _MOST_TRIPS)
 
     def _coerce(self, reason: str) -> None:
         """Python runs one more trip, after which the types may have settled."""
@@ -52,6 +54,9 @@ class RolledLoop(Loop):
         has_counts = not all(isinstance(x, Leaf) and not x.is_number for x in self._carried)
         is_counted = self._limit != UNLIMITED and bool(block.results[0].constant)
         self._trips, self._ends = self._limit, [None] * len(initial)
+        if self._limit is None:
+            self._trips = limit if is_counted else None
+            return [limit, proceed]
         if has_checks or has_counts or not is_counted:
             forecast = Forecast(block, initial, self._limit)
             forecast.drop_passed_checks()
@@ -82,7 +87,7 @@ def _is_number(part: Form) -> bool:
     return isinstance(part, Leaf) and part.is_number
 
 
-def _with_length(column: Value, length: int | None) -> Value:
+def _with_length(column: Value, length: int | Value | None) -> Value:
     if length is None or column.shape[0] is not None:
         return column
     known: Value = prim.reshape(column, sizes=(length, *prim.shape_of(column)[1:]))

@@ -130,7 +130,7 @@ def _combine(builtin: Any, *arguments: Any, **options: Any) -> Any:
     if builtin is reversed and current().is_opaque(iterables[0]):
         return opaque.call_python(reversed, arguments)
     if any(map(has_unknown_length, iterables)):
-        parts = [x if has_unknown_length(x) else iterate(x) for x in iterables]
+        parts = [x if is_traced(x) or has_unknown_length(x) else iterate(x) for x in iterables]
         return COMBINATORS[builtin](*parts, *arguments[len(iterables) :], **options)
     if builtin is reversed:
         return (

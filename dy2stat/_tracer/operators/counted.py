@@ -106,12 +106,30 @@ def _items_of(items: Sequence[Any]) -> Counted:
     return Counted(scalar(lists.length(items)), [] if run is None else run.columns, item)
 
 
+def item_at(items: Counted, position: Any) -> Any:
+    index = scalar(position)
+    return items.item(index, [prim.take(column, index, axis=0) for column in items.columns])
+
+
+def without_first(items: Counted, count: int) -> Counted:
+    """For items of which there are at least that many."""
+    if not count:
+        return items
+    return Counted(items.length - count, [], lambda index, _: item_at(items, number(index + count)))
+
+
 def progression(start: Any, stop: Any, step: Any) -> Counted:
     first, end, stride = map(lists.position, (start, stop, step))
     if stride.constant is None:
         defer(current(), ValueError("range() arg 3 must not be zero"), prim.eq(stride, 0))
     length = end - first if stride.constant == 1 else -((first - end) // stride)
-    return Counted(prim.maximum(length, 0), [], lambda index, _: number(first + index * stride))
+
+    def item(index: Value, _: list[Value]) -> Any:
+        if all(x.constant is not None for x in (first, index, stride)):
+            return number(first) + number(index) * number(stride)
+        return number(first + index * stride)
+
+    return Counted(prim.maximum(length, 0), [], item)
 
 
 def range_(*bounds: Any) -> Any:

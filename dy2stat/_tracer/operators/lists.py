@@ -9,14 +9,15 @@ import numpy as np
 from dy2stat._core.dtypes import default_float
 from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.merging.forms import OPEN, Form, Freezer, Leaf
-from dy2stat._tracer.merging.joining import Joiner, stacked
+from dy2stat._tracer.merging.joining import Joiner, is_visible, stacked
 from dy2stat._tracer.merging.packing import pack, unpack
 from dy2stat._tracer.merging.padding import without_padding
 from dy2stat._tracer.merging.raising import defer
-from dy2stat._tracer.merging.values import Rows, dynamic_length_error, number, scalar
+from dy2stat._tracer.merging.values import Rows, dynamic_length_error, is_traced, number, scalar
 from dy2stat._tracer.state.places import Contents
 from dy2stat._tracer.state.session import current
 from dy2stat.program import primitives as prim
+from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import Value, current_builder, literal
 from dy2stat.program.types import INT64
 
@@ -64,7 +65,11 @@ def as_rows(items: Sequence[Any]) -> Rows:
     form = stacked(parts, "this list", join)
     if join.coercions:
         current().rolling.forbid(join.coercions[0])
-    return _run(form.item, pack(form, parts), form.origins)
+    builder = current_builder()
+    while builder.parent is not None and all(is_visible(x, builder.parent) for x in parts):
+        builder = builder.parent  # A loop need not stack them on every trip.
+    with builder:
+        return _run(form.item, pack(form, parts), form.origins)
 
 
 def _run(item: Form, columns: list[Value], origins: list[Any]) -> Rows:
@@ -80,19 +85,38 @@ def from_row(rows: Rows, values: Sequence[Value]) -> Any:
 
 
 def get(items: Sequence[Any], index: Any) -> Any:
-    if isinstance(index, slice):
-        return type(items)([_sliced(as_rows(items), index)])  # type: ignore[call-arg]
     if isinstance(index, int):
         passed = items[: index + 1] if index >= 0 else items[index:]
         if Rows not in map(type, passed):
             return items[index]
     rows = as_rows(items)
-    return from_row(rows, [prim.take(column, position(index), axis=0) for column in rows.columns])
+    if isinstance(index, slice):
+        return type(items)([_sliced(rows, index)])  # type: ignore[call-arg]
+    columns = [_only(column, index) for column in rows.columns]
+    return from_row(rows, [prim.take(column, position(index), axis=0) for column in columns])
+
+
+def _only(column: Value, index: Any) -> Value:
+    """The items that an index picks, among zeros.
+
+    Eager mode does not go back through the others. A mask has the same effect, whereas a
+    cotangent of zeros would turn into NaN at an infinite slope.
+    """
+    bounds = (index.start, index.stop, index.step) if isinstance(index, slice) else [index]
+    count, rolled = column.shape[0], current().rolling.columns
+    if count is None or any(map(is_traced, bounds)) or not rolled:
+        return column
+    is_read = np.zeros((count, *[1] * (column.ndim - 1)), bool)
+    is_read[index] = True
+    if is_read.all() or not ops_between([column], rolled)[1]:
+        return column
+    masked: Value = prim.select(is_read, column, 0)
+    return masked
 
 
 def for_each_trip(items: Sequence[Any], index: Value) -> Any:
-    """The item of a Python list that a rolled loop picks. All are stacked before the loop."""
-    session, builder = current(), current_builder()
+    """The item of a Python list that a rolled loop picks."""
+    session = current()
     kinds = {(type(x), getattr(x, "dtype", None)) for x in items}
     if len(kinds) == 1 and not isinstance(items[0], Tensor):
         form = Freezer(session)(items[0])
@@ -102,17 +126,14 @@ def for_each_trip(items: Sequence[Any], index: Value) -> Any:
     tensors = [item for item in items if isinstance(item, Tensor)]
     if any(x.is_leaf and not x.stop_gradient for x in tensors):
         session.rolling.forbid("the trips pick from a list of leaves, which take gradients singly")
-    homes = {session.stand_in(x)._symbol.value.block for x in tensors}
-    while builder.parent is not None and homes <= builder.parent.visible:
-        builder = builder.parent
-    with builder:
-        rows = as_rows(items)
-    return from_row(rows, [prim.take(column, index, axis=0) for column in rows.columns])
+    return get(items, number(index))
 
 
 def _sliced(rows: Rows, window: slice) -> Rows:
     session = current()
-    columns = [session.result(column, recorded=True)[window] for column in rows.columns]
+    columns = [
+        session.result(_only(column, window), recorded=True)[window] for column in rows.columns
+    ]
     return _run(rows.item, [column._symbol.value for column in columns], [rows])
 
 

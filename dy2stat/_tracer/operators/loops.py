@@ -12,12 +12,18 @@ from dy2stat._tracer.merging.branch import branch
 from dy2stat._tracer.merging.loop import Loop
 from dy2stat._tracer.merging.paths import Variables
 from dy2stat._tracer.merging.rolled_loop import RolledLoop
-from dy2stat._tracer.merging.values import Choice, is_dynamic, is_traced, scalar
+from dy2stat._tracer.merging.values import Choice, is_dynamic, is_traced, number, scalar
 from dy2stat._tracer.operators import opaque
 from dy2stat._tracer.operators.branches import and_, dispatch, not_, select, truth
-from dy2stat._tracer.operators.counted import Counted, counted, has_unknown_length
+from dy2stat._tracer.operators.counted import (
+    Counted,
+    counted,
+    has_unknown_length,
+    item_at,
+    without_first,
+)
 from dy2stat._tracer.operators.lookahead import lists_behind, mark_spent, taken_early
-from dy2stat._tracer.operators.rolling import Indexed, Roller, rows_in_turn
+from dy2stat._tracer.operators.rolling import Indexed, Roller, trips_before_free_rest
 from dy2stat._tracer.policy import Kind, classify, is_users_method
 from dy2stat._tracer.state.places import Contents, Cursor, Place, Variable
 from dy2stat._tracer.state.session import current
@@ -107,9 +113,9 @@ class _For:
         if has_unknown_length(iterable):
             iterable = counted(iterable)
             if iterable.length.constant is None:
-                self._compile(iterable)
+                self._of_unknown_length(iterable)
                 return
-            iterable = rows_in_turn(iterable)
+            iterable = Indexed(number(iterable.length), partial(item_at, iterable))
         items, session = iter(iterate(iterable)), current()
         outer, session.iteration.lists = (
             session.iteration.lists,
@@ -133,6 +139,19 @@ class _For:
                 self._compile(rest, partial(RolledLoop, trips_before=roller.trips))
                 mark_spent(items)
                 return
+
+    def _of_unknown_length(self, items: Counted) -> None:
+        """If only free sizes decide it, the result must be that of a trace at fixed sizes."""
+        first_trips = trips_before_free_rest(items)
+        for position in range(first_trips):
+            if not current().decide(items.length > position, "whether this loop runs", None):
+                return
+            self._body(item_at(items, position))
+            if (running := _is_running(self._flag)) is not True:
+                if running is not False:
+                    self._compile(without_first(items, position + 1))
+                return
+        self._compile(without_first(items, first_trips), RolledLoop if first_trips else Loop)
 
     def _finish(self, items: Iterator[Any], roller: Roller) -> None:
         """Run the remaining items of a loop that a tensor may already have ended."""

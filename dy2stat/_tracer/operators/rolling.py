@@ -9,7 +9,7 @@ import numpy as np
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.callbacks.lessons import Retrace
-from dy2stat._tracer.merging.values import number, scalar
+from dy2stat._tracer.merging.values import number
 from dy2stat._tracer.operators.counted import Counted, counted, enumerate_, zip_
 from dy2stat._tracer.operators.lists import is_table
 from dy2stat._tracer.state.session import current
@@ -153,7 +153,8 @@ def _state(items: Iterator[Any]) -> tuple[Any, ...]:
     return state
 
 
-_WALKERS = {type(iter(x)) for x in ([], (), range(0), np.empty(0))} | {type(reversed([])), reversed}
+_SEQUENCES: list[Any] = [[], (), range(0), np.empty(0)]
+_WALKERS = {type(walk(x)) for x in _SEQUENCES for walk in (iter, reversed)}
 
 
 def _positions_left(items: Iterator[Any]) -> tuple[Any, range] | None:
@@ -166,11 +167,12 @@ def _positions_left(items: Iterator[Any]) -> tuple[Any, range] | None:
     return sequence, range(position, -1, -1) if make is reversed else range(position, len(sequence))
 
 
-def rows_in_turn(items: Counted) -> Indexed:
-    """Items whose number is known after all."""
-
-    def item(position: Any) -> Any:
-        index = scalar(position)
-        return items.item(index, [prim.take(column, index, axis=0) for column in items.columns])
-
-    return Indexed(number(items.length), item)
+def trips_before_free_rest(items: Counted) -> int:
+    """How many trips Python runs of a loop whose length is unknown. 0 if it need not be exact."""
+    session, head = current(), user_location()
+    if session.size_analysis.decide(items.length > 0) is None:  # A tensor's data decides it.
+        return 0
+    obstacle = session.rolling.plan.obstacles.get(head)
+    if obstacle and session.has_freed_sizes():
+        raise obstacle  # The next trace fixes the size, and can then unroll.
+    return 0 if obstacle else 1 + session.rolling.plan.unlike_trips[head]

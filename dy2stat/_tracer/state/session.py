@@ -156,6 +156,10 @@ class Session(Trace):
         """Apply a function to whichever option of a `Choice` holds at run time."""
         raise choice.refusal()
 
+    def has_freed_sizes(self) -> bool:
+        """Whether a size is free that the user has not asked to be."""
+        return False
+
     def meet(self, instance: Any) -> None:
         """Called with each instance and class that comes from outside, or instance made here."""
 
