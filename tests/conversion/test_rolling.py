@@ -73,8 +73,8 @@ def over_reversed_rows(x, series):
 
 @rolls
 def over_zip_and_enumerate(x, series):
-    for i, (now, following) in enumerate(zip(series, series[1:]), start=2):
-        x = ds.sin(x) + (following - now) / i
+    for i, (early, late) in enumerate(zip(series, series.flip(0)), start=2):
+        x = ds.sin(x) + (late - early) / i
     return x, i
 
 
