@@ -349,6 +349,13 @@ def with_numpy_on_the_counter(x, series):
     return x
 
 
+@unrolls("from Python")
+def with_a_method_of_float(x, series):
+    for t in range(TRIPS):
+        x = ds.sin(x) + series[t] * (t / 4).is_integer()  # prevents it
+    return x
+
+
 @unrolls("item of a list")
 def with_grad_by_an_item(x, series):
     states = []

@@ -171,9 +171,9 @@ class Grammar(NamedTuple):
 PLAIN = Grammar()
 
 
-def random_source(seed, size, grammar=PLAIN):
+def random_source(seed, size, grammar=PLAIN, writer_class=None):
     """A module whose `function` has about `size` statements."""
-    writer = _Writer(Random(seed), size, grammar)
+    writer = (writer_class or Writer)(Random(seed), size, grammar)
     body = []
     while writer.budget > 0:
         body.append(writer.statement(Scope()))
@@ -212,7 +212,7 @@ def _indented(text):
     return textwrap.indent(text, "    ")
 
 
-class _Writer:
+class Writer:
     def __init__(self, random, budget, grammar):
         self.random = random
         self.grammar = grammar

@@ -2,7 +2,8 @@
 
 import pytest
 
-from dy2stat._core import program_call
+from dy2stat._core import operators, program_call
+from dy2stat._core.counters import extremes
 from dy2stat._tracer.callbacks.log import CallLog
 from dy2stat._tracer.state.guards import Guards
 from dy2stat.executor.native.tiling import part
@@ -10,6 +11,7 @@ from dy2stat.executor.native.tiling.kernels import transfers
 from dy2stat.program import primitives as prim
 from dy2stat.program.simplify import rewriter
 from tests.fuzz.graph_checks import check_derivatives, check_network, check_passes
+from tests.fuzz.long_loops import check_long_loops
 from tests.fuzz.outside_state import check_outside_state
 from tests.fuzz.program_checks import check_program
 
@@ -63,3 +65,12 @@ def test_a_cell_that_is_not_guarded(monkeypatch):
 def test_a_call_into_python_that_each_attempt_repeats(monkeypatch):
     monkeypatch.setattr(CallLog, "take", lambda *_, **__: None)
     assert_finds(check_outside_state, 3, "call 0")
+
+
+def test_a_comparison_that_goes_by_the_first_trip(monkeypatch):
+    def first_only(a, b=0):
+        span = extremes(a, b)
+        return span and (span[0], span[0])
+
+    monkeypatch.setattr(operators, "extremes", first_only)
+    assert_finds(check_long_loops, 3, "is not")

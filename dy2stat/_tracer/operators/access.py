@@ -47,6 +47,12 @@ from dy2stat._tracer.state.session import current
 from dy2stat.program.location import ConversionError
 
 _MOST_PICKED = 16
+_NUMBER_METHODS = {
+    name
+    for kind in (int, float)
+    for name, member in vars(kind).items()
+    if callable(member) and not name.startswith("_")
+}
 
 
 def get_attribute(owner: Any, name: str) -> Any:
@@ -62,6 +68,8 @@ def find_attribute(owner: Any, name: str) -> Any:
         return opaque.get_attribute(owner, name)
     if isinstance(owner, Unusable):
         raise owner.refusal()
+    if type(owner) is TracedNumber and name in _NUMBER_METHODS:  # A tensor's would differ.
+        return opaque.OpaqueMethod(owner, name)
     if isinstance(owner, Tensor) and hasattr(Tensor, name):
         value = getattr(owner, name)
         guard_tensor_property(session, owner, name)
