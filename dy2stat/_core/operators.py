@@ -101,7 +101,14 @@ def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor | boo
     if name == "pow":
         _check_power(convert(x, dtype), y)
     exponent_is_known = name == "pow" and not isinstance(y, Tensor)
-    return as_number(compute(convert(x, dtype), y if exponent_is_known else convert(y, dtype)))
+    result = compute(convert(x, dtype), y if exponent_is_known else convert(y, dtype))
+    return as_number(_rounded(result) if name in ("mul", "pow") and dtype == FLOAT64 else result)
+
+
+def _rounded(product: Tensor) -> Tensor:
+    """Native code would fuse it into a sum unrounded, and so could flip `0.1 * t + a == b`."""
+    same: Tensor = prim.maximum(product, -np.inf)
+    return same
 
 
 def _looks_negative(exponent: Any) -> bool:

@@ -510,6 +510,14 @@ def test_an_index_out_of_range_raises_as_in_eager_mode():
         static(function)(*map(tensor, inputs()))
 
 
+def test_python_floats_round_as_in_python():
+    def function(x):
+        ties = [x * (0.1 * t + 0.2 == 0.3 + 0.1 * (t - 1)) for t in range(200)]
+        return ds.stack(ties)
+
+    assert_same(static(function, backend="native")(tensor(1.0)), function(tensor(1.0)))
+
+
 def test_random_numbers_are_those_of_eager_mode():
     def walk(x):
         for _ in range(TRIPS):

@@ -57,22 +57,23 @@ class Forecast:
             block.ops[:] = [op for op in block.ops if op not in passed]
 
     def _value(self, value: Value) -> Known:
-        if value in self._known:
-            return self._known[value]
-        if value.constant is not None:
-            return value.constant
-        return Length(value.shape[0]) if value.ndim and value.shape[0] is not None else None
+        if value not in self._known:
+            length = Length(value.shape[0]) if value.ndim and value.shape[0] is not None else None
+            self._known[value] = length if value.constant is None else value.constant
+        return self._known[value]
 
     def _block(self, block: Block, arguments: Sequence[Known]) -> list[Known]:
         known, ops = self._known, self._ops.get(block, block.ops)
         known.update(zip(block.params, arguments))
-        self._ops[block] = kept = []
+        kept = []
         for op in ops:
             if op.operands and (results := self._op(op, [*map(self._value, op.operands)])):
                 known.update(zip(op.results, results))
                 kept.append(op)
             else:
                 self._forget(op)
+        is_steady = block in self._ops and len(kept) == len(ops)
+        self._ops[block] = kept if is_steady else _needed(kept, block.results)
         return [*map(self._value, block.results)]
 
     def _forget(self, op: Op) -> None:
@@ -103,3 +104,13 @@ class Forecast:
         if not is_scalar or Length in map(type, operands):
             return None
         return [primitive.numpy(*operands, **op.attrs)]
+
+
+def _needed(ops: list[Op], results: Sequence[Value]) -> list[Op]:
+    """Without those, such as an index, that only ops on tensors use."""
+    needed, kept = set(results), []
+    for op in reversed(ops):
+        if op.has_effect or not needed.isdisjoint(op.results):
+            needed.update(op.operands)
+            kept.append(op)
+    return kept[::-1]

@@ -81,4 +81,6 @@ class Rolling:
             yield f"rolled the loop at {file}:{line}" + (f", {trips} trips" if trips else "")
         for (file, line, _), error in self.unrolled.items():
             cause = f"{error.location.file}:{error.location.line}"
-            yield f"unrolled the loop at {file}:{line}, because of {cause}: {error.reason}"
+            # A reason with a hint is a refusal, and speaks of the loop as of one on a tensor.
+            reason = f"if it were rolled, {error.reason}" if error.hint else error.reason
+            yield f"unrolled the loop at {file}:{line}, because of {cause}: {reason}"
