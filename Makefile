@@ -19,6 +19,7 @@ fuzz: .venv-dev/installed
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/run.py $(ARGS)
 	.venv-bench/bin/python benchmarks/overheads.py
+	.venv-bench/bin/python benchmarks/sizes.py
 
 # One environment per extra in pyproject.toml.
 .venv-%/installed: pyproject.toml

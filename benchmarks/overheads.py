@@ -8,7 +8,6 @@ import importlib
 import importlib.util
 import subprocess
 import sys
-import time
 import timeit
 
 import numpy as np
@@ -112,26 +111,12 @@ def ten_times_the_rows():
         yield f"{name} takes {step_seconds(name, 10) / step_seconds(name):.1f}x as long"
 
 
-def new_batch_size():
-    net = ds.nn.Sequential(ds.nn.Linear(2, 20), ds.nn.Tanh(), ds.nn.Linear(20, 1))
-
-    @ds.to_static(input_spec=[ds.static.InputSpec([None, 2])])
-    def slope(x):
-        return ds.grad(net(x), x)[0]
-
-    for label, rows in (("first size", 5000), ("next size", 7001)):
-        x, start = ds.to_tensor(np.ones((rows, 2), "float32"), stop_gradient=False), time.time()
-        slope(x)
-        yield f"{label} {(time.time() - start) * 1e3:.0f} ms"
-
-
 MEASUREMENTS = [
     import_time,
     double_grad,
     conversion,
     threads,
     ten_times_the_rows,
-    new_batch_size,
     recorded_op,
     trivial_call,
 ]

@@ -14,6 +14,7 @@ from fractions import Fraction
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value, originating
 from dy2stat.program.regions import emit_like, zeros_like
+from dy2stat.program.size_analysis import SizeAnalysis
 
 # How the results respond to a value: a sum of numbered linear maps, each with a coefficient.
 Response = dict[int, Fraction]
@@ -22,11 +23,11 @@ _MOST_TERMS = 32
 _SIGNS = {prim.add: (1, 1), prim.sub: (1, -1), prim.neg: (-1,), prim.copy: (1,)}
 
 
-def collapse(block: Block, needed: Collection[Value]) -> dict[Value, Value]:
+def collapse(block: Block, needed: Collection[Value], sizes: SizeAnalysis) -> dict[Value, Value]:
     """Emit cheaper forms of the `needed` values of the open `block`, for those that have one."""
     if any(op.regions or op.primitive.effect for op in block.ops):
         return {}
-    responses = _Responses(block.ops, needed)
+    responses = _Responses(block.ops, needed, sizes)
     depths = _count_matmuls(block.ops)
     ops = [op for op in block.ops if any(result in responses.of for result in op.results)]
     groups: dict[Hashable, list[tuple[Fraction, Op]]] = defaultdict(list)
@@ -35,7 +36,7 @@ def collapse(block: Block, needed: Collection[Value]) -> dict[Value, Value]:
         groups[shape, depths[op], op.operands[1], *op.attrs.values()].append((scale, op))
     merged = {op: group for group in groups.values() if len(group) > 1 for _, op in group}
 
-    rebuilt = _Rebuilt()
+    rebuilt = _Rebuilt(sizes)
     for op in sorted(ops, key=lambda op: (depths[op], op.primitive is not prim.matmul)):
         with originating(op.origin):
             if op in merged:
@@ -74,7 +75,8 @@ def _number(value: Value) -> Fraction | None:
 class _Responses:
     """Reverse mode on symbols. Where it cannot follow, a new symbol keeps the value as it is."""
 
-    def __init__(self, ops: Sequence[Op], needed: Collection[Value]) -> None:
+    def __init__(self, ops: Sequence[Op], needed: Collection[Value], sizes: SizeAnalysis) -> None:
+        self._shape = sizes.shape
         self._numbers = itertools.count()
         self._terms: dict[Hashable, int] = defaultdict(self._numbers.__next__)
         self.of: dict[Value, Response] = {}
@@ -102,13 +104,13 @@ class _Responses:
             return None
         response = self.of[op.result]
         if position == 0 and not op.primitive.elementwise and [0] in op.linear_groups:
-            if op.primitive is prim.broadcast and x.shape == op.result.shape:
+            if op.primitive is prim.broadcast and self._shape(x) == self._shape(op.result):
                 return response
-            if not (x.type.is_static or 0 in op.row_operands):
-                return None
             scale, shape = _normalised(response)
-            return {self._terms[shape, op.primitive, x.shape, *others, *op.attrs.items()]: scale}
-        if x.shape != op.result.shape:
+            return {
+                self._terms[shape, op.primitive, self._shape(x), *others, *op.attrs.items()]: scale
+            }
+        if self._shape(x) != self._shape(op.result):
             return None
         if op.primitive in _SIGNS:
             return _scaled(response, Fraction(_SIGNS[op.primitive][position]))
@@ -126,7 +128,8 @@ def _scaled(response: Response, factor: Fraction) -> Response:
 class _Rebuilt:
     """The values that merging has changed. None stands for zeros."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: SizeAnalysis) -> None:
+        self._shape = sizes.shape
         self.new: dict[Value, Value | None] = {}
 
     def dense(self, value: Value) -> Value:
@@ -147,7 +150,9 @@ class _Rebuilt:
         terms = [x for x in operands if x]
         if _vanishes(op, operands):
             self.new[op.result] = None
-        elif op.primitive in (prim.add, prim.sub) and [x.shape for x in terms] == [op.result.shape]:
+        elif op.primitive in (prim.add, prim.sub) and [*map(self._shape, terms)] == [
+            self._shape(op.result)
+        ]:
             is_subtracted = op.primitive is prim.sub and operands[1] is not None
             self.new[op.result] = -terms[0] if is_subtracted else terms[0]
         else:

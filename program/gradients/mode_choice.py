@@ -1,5 +1,6 @@
 """Takes a program's gradients again in forward mode, and keeps whichever form is cheaper."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -21,10 +22,12 @@ from dy2stat.program.ir import (
 from dy2stat.program.regions import Replay, zeros_like
 from dy2stat.program.simplify import remove_dead_code, simplify
 from dy2stat.program.simplify.rewriter import Rewriter
+from dy2stat.program.size_analysis import SizeAnalysis
+from dy2stat.program.types import TensorType
 
 _WIDEST_TARGET = 4
 _FEWEST_ROWS = 32
-_TYPICAL_UNKNOWN_SIZE = 1000
+_TYPICAL_UNKNOWN_SIZE = 960
 # An elementwise op takes about as long, per element, as this many multiply-adds of a matmul.
 _ELEMENTWISE_COST = 2
 
@@ -43,7 +46,8 @@ def in_cheapest_mode(program: Program) -> Program:
     candidate = Program(rederived.of(body), program.name, program.assumptions)
     if not rederived.went_forward or param_masks(candidate.body) != param_masks(body):
         return program
-    return candidate if _cost(candidate) < _cost(program) else program
+    new, old = map(_cost, _at_typical_sizes(candidate, program))
+    return candidate if new < old else program
 
 
 def _is_narrow(query: GradientQuery) -> bool:
@@ -55,18 +59,47 @@ def _is_narrow(query: GradientQuery) -> bool:
     )
 
 
+def _at_typical_sizes(*programs: Program) -> list[Program]:
+    """Simplified copies. With numbers for free sizes, they lose what a plan would lose."""
+    types = [
+        TensorType(x.dtype, tuple(_TYPICAL_UNKNOWN_SIZE if n is None else n for n in x.shape))
+        for x in programs[0].inputs
+    ]
+    try:
+        return [simplify(program, types) for program in programs]
+    except ValueError:  # those sizes do not fit together
+        return [simplify(program) for program in programs]
+
+
 def _cost(program: Program) -> int:
     def size(value: Value) -> int:
         return math.prod(_TYPICAL_UNKNOWN_SIZE if n is None else n for n in value.shape)
 
     total = 0
-    for op in simplify(program).body.ops:
+    for op in program.body.ops:
         if op.primitive is prim.matmul:
             terms = prim.summed_size(op.operands[0].shape, op.attrs)
             total += size(op.result) * (terms or _TYPICAL_UNKNOWN_SIZE)
         elif op.primitive.elementwise or op.primitive is prim.sum_:
             total += _ELEMENTWISE_COST * max(map(size, op.operands))
     return total
+
+
+class _SizedRewriter(Rewriter):
+    """Also drops the broadcasts, sums and reshapes that go from free sizes to the same ones."""
+
+    @functools.cached_property
+    def sizes(self) -> SizeAnalysis:
+        return SizeAnalysis(self.block)
+
+    def append(self, op: Op) -> list[Value]:
+        may_do_nothing = op.primitive in (prim.broadcast, prim.sum_to, prim.reshape)
+        if may_do_nothing and op.size_operands and self.parent is None:
+            x = op.operands[0]
+            wanted = [self.sizes.size(n) if isinstance(n, Value) else n for n in op.sizes]
+            if x.shape == op.attrs["sizes"] and self.sizes.shape(x) == tuple(wanted):
+                return [x]
+        return super().append(op)
 
 
 class _Rederivation(Replay):
@@ -85,9 +118,9 @@ class _Rederivation(Replay):
         self.first_wide = wide[-1].ops[-1] if wide else None
 
     def of(self, body: Block) -> Block:
-        with Rewriter(differentiable=True) as builder:
+        with _SizedRewriter(differentiable=True) as builder:
             block = builder.block
-            self.taylor = Taylor(block)
+            self.sizes, self.taylor = builder.sizes, Taylor(block, builder.sizes)
             self._define(body.params, block.add_params_like(body.params))
             for position, op in enumerate(body.ops):
                 with originating(op.origin):
@@ -113,7 +146,7 @@ class _Rederivation(Replay):
             elif op not in self.skipped:
                 read += op.operands
         needed = dict.fromkeys(self.new[value] for value in read if value in self.new)
-        cheaper = collapse(current_builder().block, needed)
+        cheaper = collapse(current_builder().block, needed, self.sizes)
         self.new = {old: cheaper.get(new, new) for old, new in self.new.items()}
 
     def _visit(self, op: Op) -> None:

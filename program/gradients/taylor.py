@@ -42,11 +42,11 @@ class NotRowwise(Exception):
 class Taylor:
     """Appends derivatives to an open block, and remembers each so that none is made twice."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, sizes: SizeAnalysis) -> None:
         self._block = block
         self._targets: dict[Value, int] = {}
         self._depends: dict[Value, int] = {}  # on which targets, as a mask
-        self._sizes = SizeAnalysis(block)
+        self._sizes = sizes
         self._seen_ops = 0
         self._results: dict[Call, Any] = {}
         self._derived_from: dict[Value, tuple[Value, Index]] = {}

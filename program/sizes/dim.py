@@ -83,7 +83,8 @@ class Dim(_Integer):
     _bind: Callable[..., Any]
 
     def __init__(self, terms: Mapping[Term, int]) -> None:
-        self.terms = dict(sorted(terms.items(), key=lambda item: _order(item[0]), reverse=True))
+        in_order = sorted(terms, key=_order, reverse=True) if len(terms) > 1 else terms
+        self.terms = {term: terms[term] for term in in_order}
         self._hash = hash(tuple(self.terms.items()))
 
     if TYPE_CHECKING:
@@ -127,8 +128,8 @@ class Dim(_Integer):
     def __mul__(self, other: int) -> int:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
-        if other == 1:
-            return self
+        if not isinstance(other, Dim) and other:
+            return self if other == 1 else Dim({t: c * int(other) for t, c in self.terms.items()})
         terms: dict[Term, int] = {}
         for left, a in self.terms.items():
             for right, b in _terms(other).items():
@@ -373,6 +374,13 @@ def _quotient(a: int, b: int) -> int:
     """`a // b`. A divisor that is a Dim must not be negative, and gives 0 where it is 0."""
     if is_concrete([a, b]):
         return a // b if b else 0
+    known = next(x for x in (a, b) if isinstance(x, Dim)).scope.derived
+    if (a, b) not in known:  # a planner asks for the same few again and again
+        known[a, b] = _new_quotient(a, b)
+    return known[a, b]
+
+
+def _new_quotient(a: int, b: int) -> int:
     if not isinstance(b, Dim) and b < 0:
         return _quotient(-a, -b)
     if (exact := _exact_quotient(a, b)) is not None:

@@ -32,7 +32,7 @@ class SizeScope:
         self.caution = Caution.ANY
         self.serials = itertools.count()
         self.bindings = itertools.count()  # numbers the symbols that have no name
-        self.derived: dict[Hashable, int] = {}
+        self.derived: dict[Hashable, int] = {}  # quotients, minima and the like, made so far
 
     @contextmanager
     def cautious(self, caution: Caution) -> Iterator[None]:

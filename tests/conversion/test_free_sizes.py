@@ -187,9 +187,16 @@ def test_a_thousand_shapes_compile_three_times_in_flat_memory(counts):
     assert_same(loss, residual(net, *points(1000)))
 
 
-def test_forward_mode_is_as_good_with_free_sizes():
+def laplacian(net, x, t, _):
+    both = ds.concat([x, t], 1)
+    (slope,) = ds.grad(net(both).sum(), both, create_graph=True)
+    return sum(ds.grad(slope[:, i], both, create_graph=True)[0][:, i] for i in range(2))
+
+
+@pytest.mark.parametrize("function", [residual, laplacian])
+def test_forward_mode_is_as_good_with_free_sizes(function):
     def matmuls(*sizes):
-        compiled = static(residual, backend="native")
+        compiled = static(function, backend="native")
         for n in sizes:
             compiled(network(), *points(n))
         return str(compiled._compiled().executable.latest.program).count("= matmul(")
