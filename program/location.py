@@ -59,7 +59,7 @@ class ConversionError(Exception):
     """No static program can give eager mode's answer for this code."""
 
     is_final = False
-    """Whether it stands even where the code around it could be left to Python as a whole."""
+    """Whether the refusal stands even if Python could run all of the code around it."""
 
     def __init__(self, reason: str, *, at: Location | None = None, hint: str = "") -> None:
         self.reason, self.hint = reason, hint

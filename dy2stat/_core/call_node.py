@@ -48,7 +48,7 @@ class CallNode(MultiOutputNode):
 
     @property
     def needs_whole_cotangents(self) -> bool:
-        """Whether it holds a rule that must get its cotangent whole, as a hook that clips."""
+        """Whether the program holds a rule, such as a clipping hook, that is not linear."""
         raise NotImplementedError
 
     def is_zero_norm(self, position: int, array: Array) -> bool:
@@ -83,7 +83,7 @@ class CallNode(MultiOutputNode):
                 inputs = [linked(x, edge, self.kept) for x, edge in zip(self.arrays, self.edges)]
                 results = self._gradients(inputs) if primal else self._results(inputs)
             made = [x for x in ancestors(filter(None, results), start) if x.serial > start]
-            # They must come after this node's inputs, and before all that has used its results.
+            # The new nodes must come after this one's inputs, and before all users of its results.
             for count, node in enumerate(made, start=1):
                 node.serial = self.serial + count / (len(made) + 1)
             nodes = primal.nodes if primal else []

@@ -12,7 +12,7 @@ class _State(threading.local):
         # While this is set, every op on a tensor joins its program instead of running. It is a
         # `Trace`, a class that is built on this module and so cannot be named here.
         self.trace: Any = None
-        # While this is set, ops run, but the user's code is still converted: see `Rerun`.
+        # While this is set, ops run, but the user's code is still converted: see `EagerRerun`.
         self.rerun: Any = None
 
 

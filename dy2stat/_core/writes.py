@@ -38,7 +38,7 @@ def view(base: Tensor, select: Selector) -> Tensor:
 
 
 def as_view(selected: Tensor, base: Tensor, select: Selector) -> Tensor:
-    """The same, for a result of `select(base)` that has been got in another way."""
+    """`view`, for a result of `select(base)` that has been got in another way."""
     return _link(selected, base._current(), (select,), False)
 
 

@@ -29,7 +29,7 @@ class Mentions:
     """For each global, how it is used: "called", as the "base" of an attribute, or as a "value"."""
     has_class_body: bool = False
     reflects: bool = False
-    """Whether it may reach an attribute that it does not name."""
+    """Whether the code may reach an attribute that it does not name."""
     catches: bool = False
 
 

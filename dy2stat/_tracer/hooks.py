@@ -21,7 +21,7 @@ from dy2stat._tracer.callbacks.results import AnyNumber, AnyTensor
 from dy2stat._tracer.merging.values import TracedHandle, number
 from dy2stat._tracer.operators.branches import and_, select
 from dy2stat._tracer.policy import name_of
-from dy2stat._tracer.state.places import Variable
+from dy2stat._tracer.state.places import Cell
 from dy2stat._tracer.state.records import TracedHook
 from dy2stat._tracer.state.session import Session
 from dy2stat.autograd._traced import gradient_value
@@ -43,7 +43,7 @@ def register(session: Session, tensor: Tensor, function: Callable[..., Any]) -> 
             hint="register it before the tensor goes into the list",
         )
     builder.block.hooked.append((value, location))
-    loops, flag = session.iteration.loops, Variable(CellType(False), None, "a hook")
+    loops, flag = session.iteration.loops, Cell(CellType(False), None, "a hook")
     is_top_level = value.block is session.program.body
     hook = TracedHook(
         len(session.hooks), function, target, value, target.is_leaf, location, flag, is_top_level
@@ -122,7 +122,7 @@ def _applied_if(
 
 
 def open_hooks(session: Session) -> list[TracedHook]:
-    """Those on values of the open block that may still be registered."""
+    """The hooks on values of the open block that may still be registered."""
     block = current_builder().block
     hooks = [x for x in session.hooks if not x.is_sealed and x.value.block is block]
     return [hook for hook in hooks if hook.registered.get() is not False]

@@ -19,7 +19,7 @@ from dy2stat._tracer.merging.joining import leaves
 from dy2stat._tracer.merging.live import Live, real_object
 from dy2stat._tracer.merging.values import TracedHandle, Unusable
 from dy2stat._tracer.policy import Kind, classify
-from dy2stat._tracer.state.places import MISSING, Variable
+from dy2stat._tracer.state.places import MISSING, Cell
 from dy2stat._tracer.state.script import Script
 from dy2stat._tracer.state.session import Session
 from dy2stat._transpiler import OPERATORS
@@ -210,11 +210,11 @@ class Renderer:
         if variable is None or variable in self._filled:
             return
         self._filled.add(variable)
-        content = Variable(cell).get()
+        content = Cell(cell).get()
         rendered = (
             self._script.constant(content) if name == OPERATORS else self.render(content, what)
         )
-        self._script.do(f"{self._script.constant(Variable)}({variable}).set({rendered})")
+        self._script.do(f"{self._script.constant(Cell)}({variable}).set({rendered})")
         self._copy(variable, cell)
 
 

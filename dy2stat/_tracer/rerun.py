@@ -20,7 +20,7 @@ from dy2stat.program.location import ConversionError, user_location
 T = TypeVar("T")
 
 
-class Rerun(Session):
+class EagerRerun(Session):
     """Converted code runs on real tensors, and takes from the log each call that is in it."""
 
     def __init__(self, log: CallLog, lessons: Lessons) -> None:

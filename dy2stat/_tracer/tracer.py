@@ -15,7 +15,7 @@ from dy2stat._tracer.merging.padding import drop_needless_checks
 from dy2stat._tracer.merging.raising import defer
 from dy2stat._tracer.merging.values import Choice, TracedHandle
 from dy2stat._tracer.observer import Observer
-from dy2stat._tracer.operators import arrays, numbers
+from dy2stat._tracer.operators import numbers, numpy_ops
 from dy2stat._tracer.operators.branches import dispatch
 from dy2stat._tracer.operators.opaque import call_python
 from dy2stat._tracer.state.records import Callbacks, Strategy
@@ -166,7 +166,7 @@ class Tracer(Session):
             return super().in_python(method, tensor, *args)
         if method.__name__ == "item" and not args:
             return numbers.item(tensor)
-        array = arrays.array_of(tensor, "numpy") if method.__name__ == "numpy" else None
+        array = numpy_ops.array_of(tensor, "numpy") if method.__name__ == "numpy" else None
         return call_python(method, [prim.detach(tensor), *args]) if array is None else array
 
     def register_hook(self, tensor: Tensor, hook: Callable[[Tensor], Any]) -> TracedHandle:

@@ -67,5 +67,5 @@ class DataParallel(Layer):
             self._reducer.enabled = previous
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        """That of the wrapped layer, so a checkpoint loads with or without the wrapper."""
+        """The wrapped layer's state, so a checkpoint loads with or without the wrapper."""
         return self._layers.state_dict(*args, **kwargs)

@@ -33,7 +33,7 @@ class Entry:
     """A line on each long loop."""
     calls_python: bool = False
     callbacks: Mapping[str, Sequence[CallKey]] = field(default_factory=dict)
-    """Its calls into Python, by when they are made."""
+    """The entry's calls into Python, by when they are made."""
 
     def is_our_check(self, error: Exception) -> bool:
         """Whether one of our own checks has failed, as that for an int's 64 bits: eager may not."""

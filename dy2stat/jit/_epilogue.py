@@ -10,11 +10,11 @@ from dy2stat._core.tracing import Input
 from dy2stat._core.writes import storage_of
 from dy2stat._ops.sampling import generator_key, with_leased_key
 from dy2stat._tracer import hooks
-from dy2stat._tracer.callbacks.arguments import places_read, shared_code
+from dy2stat._tracer.callbacks.call_arguments import places_read, shared_code
 from dy2stat._tracer.merging.forms import Leaf
 from dy2stat._tracer.merging.values import TracedHandle
 from dy2stat._tracer.rendering import Renderer
-from dy2stat._tracer.state.places import Contents, Elements, Place, TensorState
+from dy2stat._tracer.state.places import Elements, ListItems, Place, TensorState
 from dy2stat._tracer.state.records import TracedHook
 from dy2stat._tracer.state.session import Session
 from dy2stat._tracer.tracer import TRACING
@@ -71,11 +71,11 @@ class Epilogue(Renderer):
         guards, constant = self._session.guards, self._script.constant
         owner, new = guards.expression(place.owner), place.get()
         is_guarded = place in guards.read_places or guards.is_open(place.owner)
-        if place.holds(old) and (is_guarded or isinstance(place, Contents | Elements)):
+        if place.holds(old) and (is_guarded or isinstance(place, ListItems | Elements)):
             return
         what = place.label or f"`{place.key}`"
         guards.identity_matters = True
-        if isinstance(place, Contents) and not guards.is_open(place.owner):
+        if isinstance(place, ListItems) and not guards.is_open(place.owner):
             added = self.render(new[len(old) :], what)
             self._python_writes.append(f"list.extend({owner}, {added})")
         else:

@@ -14,7 +14,7 @@ from dy2stat._core.program_call import ProgramFunction
 from dy2stat._core.state import state
 from dy2stat._tracer.callbacks.lessons import Lessons, Retrace
 from dy2stat._tracer.callbacks.log import CallLog
-from dy2stat._tracer.rerun import Rerun
+from dy2stat._tracer.rerun import EagerRerun
 from dy2stat._tracer.state.script import Miss
 from dy2stat._tracer.state.size_history import SizeHistory
 from dy2stat._tracer.tracer import TRACING
@@ -177,7 +177,7 @@ class StaticFunction:
         # If the fault is the function's own, it now raises as it would with no decorator.
         if log and log.has_calls:
             try:
-                result = Rerun(log, self._lessons).run(self._function, args, kwargs)
+                result = EagerRerun(log, self._lessons).run(self._function, args, kwargs)
             except Exception as error:
                 raise without_our_frames(error) from error.__cause__
         else:

@@ -88,7 +88,7 @@ class Decoder:
         return op
 
     def _attr(self, value: Json) -> Any:
-        """Whether it suits its primitive is for the verifier to say."""
+        """Whether the attr suits its primitive is for the verifier to say."""
         if type(value) is list:
             return tuple(_scalar(item) for item in value)
         if type(value) is not dict:

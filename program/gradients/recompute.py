@@ -7,7 +7,7 @@ from dy2stat.program.regions import Replay
 
 
 def ops_for(values: Iterable[Value], ops: Sequence[Op], known: Iterable[Value] = ()) -> list[Op]:
-    """Those of the ops that it takes to compute the values from the known ones."""
+    """The ops that it takes to compute the values from the known ones."""
     given = set(known)
     needed, found = set(values) - given, []
     for op in reversed(ops):

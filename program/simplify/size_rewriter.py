@@ -29,7 +29,7 @@ from dy2stat.program.sizes.ops import (
     with_sizes,
 )
 
-# These copy runs of elements, and are as fast on a shape that they read as they run.
+# Ops that copy runs of elements, and are as fast on a shape that they read as they run.
 _COPYING = {prim.dim, prim.put, prim.concat, prim.slice_, prim.unslice, prim.reshape, prim.nonzero}
 _WINDOWS = (prim.slice_, prim.unslice)
 _GUESSED_SIZE = 256

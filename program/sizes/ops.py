@@ -11,7 +11,7 @@ from dy2stat.program.types import COUNT, INT64, Array, Shape, TensorType, format
 
 class PlanPrimitive(Primitive):
     def __post_init__(self) -> None:
-        """It stays out of the table, so no file can name it."""
+        """A primitive that stays out of the table, so no file can name it."""
 
 
 def _size_value_type(*, size: int) -> TensorType:

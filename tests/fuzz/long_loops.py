@@ -3,7 +3,7 @@
 from random import Random
 from unittest import mock
 
-from dy2stat._tracer.operators import rolling
+from dy2stat._tracer.operators import long_loops
 from dy2stat.program.location import ConversionError
 from tests.fuzz.program_checks import ZerosForNone, check_source
 from tests.fuzz.programs import Writer, random_source
@@ -45,11 +45,11 @@ def check_long_loops(seed, size):
     forms = Random(seed).choice([["interpreter"]] * 7 + [["native"], ["loaded"]])
     forms = ["interpreter"] if "state." in source else forms  # A file cannot hold it.
     try:
-        with mock.patch.object(rolling, "_MANY_TRIPS", TRIPS - 3):
+        with mock.patch.object(long_loops, "_MANY_TRIPS", TRIPS - 3):
             check_source(source, forms, seed)
     except (ConversionError, ZerosForNone) as error:
         try:
-            with mock.patch.object(rolling, "_MANY_OPS", 10**9):
+            with mock.patch.object(long_loops, "_MANY_OPS", 10**9):
                 check_source(source, forms, seed)
         except (ConversionError, ZerosForNone):
             return "differs or is refused when unrolled too"

@@ -21,7 +21,7 @@ class Node:
     hooks: Hooks | None
     serial: float
     hides_graph = False
-    """Whether it stands for a result of many ops, among which a pass may have to look."""
+    """Whether the node stands for a result of many ops, among which a pass may have to look."""
 
     def __init__(self, edges: Edges, shape: tuple[int, ...] = ()) -> None:
         self.edges = edges

@@ -30,7 +30,7 @@ class OutputNode(Node):
 
 
 class MultiOutputNode(Node):
-    """Its `backward` gets `Cotangents`, which may be `Masked` only if it `takes_masks`."""
+    """A node whose `backward` gets `Cotangents`, which are `Masked` only if it `takes_masks`."""
 
     __slots__ = ()
     takes_masks = False

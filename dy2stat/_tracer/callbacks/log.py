@@ -61,14 +61,14 @@ class Record:
 
 
 @dataclass(eq=False)
-class Step:
+class LogStep:
     """A call as the current attempt has met it. A ticket is the number of a step."""
 
     number: int
     record: Record | None
     operands: Sequence[Array] = ()
     results: Sequence[Array] = ()
-    following: dict[object, list["Step"]] = field(default_factory=lambda: defaultdict(list))
+    following: dict[object, list["LogStep"]] = field(default_factory=lambda: defaultdict(list))
     """By their host, the steps that were made with this one's ticket."""
 
 
@@ -81,7 +81,7 @@ class CallLog:
         """For each host: the outside objects that it is given, and the places to watch."""
         self.has_contexts = False
         """Whether `close` has to look for context managers to exit."""
-        self.steps = [Step(0, None)]
+        self.steps = [LogStep(0, None)]
         self._number = next(_numbers) % 2 ** (63 - _STEP_BITS)
         self._records: dict[CallKey, list[Record]] = defaultdict(list)
         self._taken: Counter[CallKey] = Counter()
@@ -123,8 +123,8 @@ class CallLog:
         self._records[key].remove(record)
         self._taken[key] -= 1
 
-    def add_step(self, record: Record) -> Step:
-        step = Step(len(self.steps), record)
+    def add_step(self, record: Record) -> LogStep:
+        step = LogStep(len(self.steps), record)
         self.steps.append(step)
         return step
 
@@ -171,7 +171,7 @@ class CallLog:
                 del exited[done]
 
 
-def find_step(ticket: Array) -> tuple[CallLog, Step]:
+def find_step(ticket: Array) -> tuple[CallLog, LogStep]:
     number, step = divmod(int(ticket), 2**_STEP_BITS)
     log = _logs[number]
     return log, log.steps[step]

@@ -18,7 +18,7 @@ from dy2stat._transpiler.source import nested_code
 class Reachable:
     objects: dict[int, Any] = field(default_factory=dict)
     globals: set[tuple[int, str]] = field(default_factory=set)
-    """Those that a reachable function names, each with the id of its namespace."""
+    """The globals that a reachable function names, each with the id of its namespace."""
 
     def __contains__(self, place: Place) -> bool:
         return id(place.owner) in self.objects or (id(place.owner), place.key) in self.globals

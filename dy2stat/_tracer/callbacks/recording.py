@@ -9,7 +9,8 @@ import numpy as np
 from dy2stat._core.state import eagerly, state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.traced import Symbol, TracedNumber, TracedTensor
-from dy2stat._tracer.callbacks.arguments import CallRenderer, places_read, refresh, shared_code
+from dy2stat._tracer.callbacks.call_arguments import CallRenderer, places_read, refresh, shared_code
+from dy2stat._tracer.callbacks.call_site import CallSite
 from dy2stat._tracer.callbacks.lessons import Retrace, Unlearnt
 from dy2stat._tracer.callbacks.log import CallKey, Raised
 from dy2stat._tracer.callbacks.request import Request
@@ -25,7 +26,6 @@ from dy2stat._tracer.callbacks.results import (
     join,
     observe,
 )
-from dy2stat._tracer.callbacks.site import CallSite
 from dy2stat._tracer.merging.live import Live, LiveType, array_type, class_of
 from dy2stat._tracer.merging.raising import may_be_ours
 from dy2stat._tracer.policy import BY_VALUE

@@ -18,12 +18,12 @@ class Request:
     args: Sequence[Any] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     is_pure: bool = False
-    """Whether it would be folded if the trace knew its arguments."""
+    """Whether the call would be folded if the trace knew its arguments."""
     is_read: bool = False
-    """Whether it only reads state. A saved program keeps the value, as with any other state."""
+    """Whether the call only reads state, whose value a saved program may keep."""
     is_discarded: bool = False
     in_backward: bool = False
-    """Whether a gradient's rule makes it, so that it may run after the function has returned."""
+    """Whether a gradient's rule makes the call, which may then follow the function's return."""
     expected: Expected | None = None
     """The kind of its result, if that need not be learnt."""
 

@@ -26,7 +26,7 @@ class Exactly:
 class AnyNumber:
     dtype: DType
     numpy_dtype: DType | None = None
-    """That of a numpy scalar, which a Python number lacks."""
+    """The dtype of a numpy scalar, which a Python number lacks."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def program_types(expected: Expected) -> Iterator[TensorType]:
 
 
 def program_values(expected: Expected, value: Any) -> Iterator[Tensor]:
-    """Those numbers and tensors."""
+    """The numbers and tensors of a result, in the order of `program_types`."""
     match expected:
         case AnyNumber():
             yield Tensor(np.asarray(value, expected.dtype))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dy2stat._core.tensor import Tensor
-from dy2stat._tracer.callbacks.log import CallKey, CallLog, Record, Step, find_step
+from dy2stat._tracer.callbacks.log import CallKey, CallLog, LogStep, Record, find_step
 from dy2stat.program.types import Array
 
 
@@ -36,7 +36,7 @@ class LoggedHost:
         return log.ticket(step.number), *step.results
 
 
-def _distance(step: Step, operands: Sequence[Array]) -> float:
+def _distance(step: LogStep, operands: Sequence[Array]) -> float:
     if any(a.shape != b.shape for a, b in zip(step.operands, operands)):
         return np.inf
     pairs = zip(step.operands, operands)

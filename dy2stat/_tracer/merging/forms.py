@@ -21,7 +21,7 @@ from dy2stat._tracer.merging.values import (
     NO_RESULT,
     Choice,
     Lost,
-    Rows,
+    StackedItems,
     Text,
     join_text,
     narrowed,
@@ -47,7 +47,7 @@ class Form:
         return self.value is OPEN
 
 
-class Constant(Form):
+class Atom(Form):
     """Anything that merges only with itself."""
 
 
@@ -127,7 +127,7 @@ class Tree(Form):
 
 @dataclass(eq=False)
 class Stack(Form):
-    """The form of `Rows`."""
+    """The form of `StackedItems`."""
 
     item: Form
     columns: list[Value] | None = None
@@ -157,7 +157,7 @@ class Freezer:
     def __call__(self, value: Any) -> Form:
         value = narrowed(value, self._session.facts)
         if id(value) not in self._forms:
-            self._forms[id(value)] = Constant(value)  # What a cycle finds.
+            self._forms[id(value)] = Atom(value)  # What a cycle finds.
             self._forms[id(value)] = self._freeze(value)
         return self._forms[id(value)]
 
@@ -169,7 +169,7 @@ class Freezer:
         if not self._into_outside:
             held = session.original(value) if isinstance(value, Tensor) else value
             if session.guards.is_outside(held):
-                return Constant(held)
+                return Atom(held)
         if isinstance(value, Symbol):
             return _leaf(value, value)
         if isinstance(value, Tensor):
@@ -179,7 +179,7 @@ class Freezer:
             return Leaf(value, type_, is_number=True, numpy_dtype=getattr(value, "dtype", None))
         if isinstance(value, Lost):
             return Conflict(value)
-        if isinstance(value, Rows):
+        if isinstance(value, StackedItems):
             return Stack(value, value.item, value.columns)
         if isinstance(value, Choice):
             return Union(value, [*map(self, value.options)], value.label, value.tag)
@@ -188,7 +188,7 @@ class Freezer:
         if type(value) is Live:
             return Tree(value, Layout(Live, option=value._type), [self(value._source)])
         if not _is_record(value):
-            return Constant(value)
+            return Atom(value)
         if is_outside:
             session.guards.open_record(value)
         layout, parts = _take_apart(value)

@@ -10,8 +10,8 @@ from dy2stat._core.traced import Symbol
 from dy2stat._tracer.merging.forms import (
     NOTHING,
     OPEN,
+    Atom,
     Conflict,
-    Constant,
     Form,
     Layout,
     Leaf,
@@ -29,7 +29,7 @@ from dy2stat.program.location import user_location
 from dy2stat.program.types import TensorType
 
 _MOST_OPTIONS = 32
-ABSENT = Constant(MISSING)
+ABSENT = Atom(MISSING)
 
 
 class _Mismatch(Exception):
@@ -77,7 +77,7 @@ class Joiner:
             if not only.is_open and is_visible(only, current_builder()):
                 return only
             return self._widened(only, NOTHING, label)
-        if isinstance(a, Constant | Union) or isinstance(b, Constant | Union):
+        if isinstance(a, Atom | Union) or isinstance(b, Atom | Union):
             return self._union(a, b, label)
         if type(a) is not type(b):
             raise _Mismatch(a, b)
@@ -141,7 +141,7 @@ class Joiner:
             item = joined
         if not _is_stackable(item):
             raise _Mismatch(
-                Constant([]), item, f"{label} must hold tensors or numbers if its length varies"
+                Atom([]), item, f"{label} must hold tensors or numbers if its length varies"
             )
         first = a[0] if len(a) == 1 else NOTHING
         run = self._settle(first, NOTHING, Stack(OPEN, item))
@@ -177,7 +177,7 @@ def options_of(form: Form) -> list[Form]:
 def find_option(options: list[Form], form: Form) -> int | None:
     """Each constant is an option of its own, and all else shares one."""
     for position, option in enumerate(options):
-        is_either_constant = isinstance(option, Constant) or isinstance(form, Constant)
+        is_either_constant = isinstance(option, Atom) or isinstance(form, Atom)
         if are_same(option, form) or not is_either_constant:
             return position
     return None
@@ -284,7 +284,7 @@ def _is_stackable(form: Form) -> bool:
     def is_regular(part: Form) -> bool:
         if isinstance(part, Tree):
             return all(map(is_regular, part.parts))
-        return isinstance(part, Leaf | Constant)
+        return isinstance(part, Leaf | Atom)
 
     return is_regular(form) and any(leaves(form))
 

@@ -35,7 +35,7 @@ from dy2stat.program.types import COUNT
 _MOST_ROUNDS = 26
 _MOST_OPTIONS = 6
 
-Step = Callable[[Value, list[Value]], Any]
+TraceTrip = Callable[[Value, list[Value]], Any]
 """Takes the number of the iteration and an item of each sequence; returns whether to go on."""
 
 
@@ -56,7 +56,7 @@ class _Trip(NamedTuple):
 @dataclass
 class Loop:
     session: Session
-    step: Step
+    step: TraceTrip
     variables: Variables
     live: str
     roots: Iterable[Any]

@@ -9,7 +9,7 @@ import numpy as np
 from dy2stat._core.traced import Symbol, TracedNumber, TracedTensor
 from dy2stat._tracer.merging.forms import NOTHING, Form, Leaf, Stack, Tree, Union
 from dy2stat._tracer.merging.joining import aligned, find_option, leaves
-from dy2stat._tracer.merging.values import Choice, Rows
+from dy2stat._tracer.merging.values import Choice, StackedItems
 from dy2stat._tracer.state.session import Session
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value, literal
@@ -159,7 +159,7 @@ class Unpacker:
     """Makes the Python values that forms describe, on IR values given for their open parts."""
 
     def __init__(
-        self, session: Session, values: dict[Form, list[Value]], run: Rows | None = None
+        self, session: Session, values: dict[Form, list[Value]], run: StackedItems | None = None
     ) -> None:
         self._session = session
         self._run = [] if run is None else [run]  # that the values are an item of
@@ -183,7 +183,7 @@ class Unpacker:
             return made
         values = self._values[form]
         if isinstance(form, Stack):
-            return Rows(form.item, values)
+            return StackedItems(form.item, values)
         if isinstance(form, Union):
             if (tag := values[0].constant) is not None:
                 return self(form.options[tag])
@@ -215,6 +215,9 @@ def distribute(parts: Iterable[Form], values: Iterable[T]) -> dict[Form, list[T]
 
 
 def unpack(
-    session: Session, forms: Sequence[Form], values: Iterable[Value], run: Rows | None = None
+    session: Session,
+    forms: Sequence[Form],
+    values: Iterable[Value],
+    run: StackedItems | None = None,
 ) -> list[Any]:
     return [*map(Unpacker(session, distribute(open_parts(forms), values), run), forms)]

@@ -18,14 +18,14 @@ from dy2stat._tracer.merging.values import (
 from dy2stat._tracer.state.journal import Writes
 from dy2stat._tracer.state.places import (
     MISSING,
-    Contents,
+    Cell,
     Cursor,
+    DictEntry,
     Elements,
-    Entry,
+    ListItems,
     Order,
     Place,
     TensorState,
-    Variable,
 )
 from dy2stat._tracer.state.session import Session
 from dy2stat.program.gradients.hooks import install_hook
@@ -42,7 +42,7 @@ class Variables:
         cells: dict[str, Any] = {}
         for body in bodies:
             cells.update(zip(body.__code__.co_freevars, body.__closure__ or ()))
-        self.places = {name: Variable(cells[name], None, _label(name)) for name in names.split()}
+        self.places = {name: Cell(cells[name], None, _label(name)) for name in names.split()}
         self._all: set[Place] = set(self.places.values())
 
     def __contains__(self, place: Place) -> bool:
@@ -153,23 +153,23 @@ def settle(session: Session, place: Place, value: Any, variables: Variables) -> 
         # The statement around this one, if there is any, has noted the variable itself.
         place.set(value)
     elif isinstance(value, Lost) and (
-        isinstance(place, Contents) or place == TensorState(place.owner, "_symbol")
+        isinstance(place, ListItems) or place == TensorState(place.owner, "_symbol")
     ):
         raise value.refusal()
-    elif isinstance(place, Contents) and type(place.owner) is not list and is_dynamic(value):
+    elif isinstance(place, ListItems) and type(place.owner) is not list and is_dynamic(value):
         raise ConversionError(
             f"a tensor decides the length of this {type(place.owner).__name__}",
             hint="use a plain list",
         )
     elif (
         is_dynamic(value)
-        and isinstance(place, Contents)
+        and isinstance(place, ListItems)
         and id(place.owner) in session.iteration.lists
     ):
         raise changed_list_error()
     elif (
         isinstance(value, Choice)
-        and isinstance(place, Entry)
+        and isinstance(place, DictEntry)
         and not place.is_attribute
         and any(x is MISSING for x in value.options)
     ):

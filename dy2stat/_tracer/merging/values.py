@@ -130,7 +130,7 @@ for _name in ("neg", "abs", "lt", "le", "gt", "ge"):
 
 
 @dataclass(eq=False, repr=False)
-class Rows(Unusable):
+class StackedItems(Unusable):
     """Stands in a list for a run of like items whose number is known only at run time."""
 
     item: Any
@@ -158,7 +158,7 @@ def changed_list_error() -> ConversionError:
 
 def is_dynamic(items: Any) -> bool:
     """Whether this is a list or a tuple whose length is known only at run time."""
-    return type(items) in (list, tuple) and Rows in map(type, items)
+    return type(items) in (list, tuple) and StackedItems in map(type, items)
 
 
 class TracedHandle(HookHandle):

@@ -17,7 +17,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedNumber
 from dy2stat._tracer.merging.live import Live
 from dy2stat._tracer.merging.values import Choice, Unusable, is_dynamic, is_traced, number, scalar
-from dy2stat._tracer.operators import arrays, lists, opaque, polyfills
+from dy2stat._tracer.operators import lists, numpy_ops, opaque, polyfills
 from dy2stat._tracer.operators.arithmetic import Updated
 from dy2stat._tracer.operators.branches import defined, dispatch
 from dy2stat._tracer.operators.counted import has_unknown_length
@@ -38,9 +38,9 @@ from dy2stat._tracer.state.guards import CONTAINERS, item_label
 from dy2stat._tracer.state.places import (
     MISSING,
     Attribute,
-    Entry,
+    Cell,
+    DictEntry,
     Place,
-    Variable,
     attributes_of,
 )
 from dy2stat._tracer.state.session import current
@@ -212,7 +212,7 @@ def get_item(container: Any, key: Any) -> Any:
         return _get_element(container, key)
     if type(container) is np.ndarray and session.rolling.open and _has_number(key):
         session.guards.open(container)
-        return arrays.part_of(container, key)
+        return numpy_ops.part_of(container, key)
     if isinstance(container, np.ndarray) and is_traced(key):
         session.guards.open(container)
         picked = session.constant(container.copy())[key]
@@ -291,7 +291,7 @@ def set_item(container: Any, key: Any, value: Any = MISSING) -> None:
         source = session.guards.source(container)
         label = item_label(source.label if source else "dict", key)
         session.guards.fix_key(key)
-        session.note(Entry(container, key, label))
+        session.note(DictEntry(container, key, label))
         container[key] = value
     elif type(container) is list and arguments and (is_traced(key) or is_dynamic(container)):
         note_contents(session, container)
@@ -369,7 +369,7 @@ class _Variable:
     def _place(self) -> Place:
         reader, label = self._reader, f"`{self._name}`"
         if reader.__closure__:
-            return Variable(reader.__closure__[0], None, label)
+            return Cell(reader.__closure__[0], None, label)
         current().guards.fixed(reader.__globals__, "globals()")
         return Attribute(reader.__globals__, self._name, label)
 

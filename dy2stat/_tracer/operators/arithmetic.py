@@ -9,7 +9,7 @@ import numpy as np
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedNumber
 from dy2stat._tracer.merging.values import Choice, Text
-from dy2stat._tracer.operators import arrays
+from dy2stat._tracer.operators import numpy_ops
 from dy2stat._tracer.operators.branches import dispatch
 from dy2stat._tracer.operators.folding import fold, folded
 from dy2stat._tracer.operators.opaque import as_tensors, call_python, kind_of
@@ -60,7 +60,7 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
     session, first = current(), operands[0]
     if type(first) in (bool, int, float, TracedNumber) or isinstance(first, np.generic):
         function = _REBINDING.get(function, function)
-    if (result := arrays.arithmetic(function, operands)) is not None:
+    if (result := numpy_ops.arithmetic(function, operands)) is not None:
         return result
     if any(isinstance(x, Tensor) and type(x) is not TracedNumber for x in operands):
         operands = tuple(as_tensors(x) if kind_of(x) is np.ndarray else x for x in operands)

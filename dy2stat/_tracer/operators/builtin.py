@@ -11,7 +11,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedNumber
 from dy2stat._tracer.merging.live import Live, class_of, tensor_behind
 from dy2stat._tracer.merging.values import Choice, Text, is_dynamic, is_traced, join_text, number
-from dy2stat._tracer.operators import access, lists, opaque, polyfills, records, text
+from dy2stat._tracer.operators import access, dataclass_methods, lists, opaque, polyfills, text
 from dy2stat._tracer.operators.arithmetic import OPERATORS, operate
 from dy2stat._tracer.operators.branches import defined, dispatch, truth
 from dy2stat._tracer.operators.comparisons import compare
@@ -192,7 +192,7 @@ _CONSUMERS: dict[Any, Callable[..., Any]] = {
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     abs: partial(operate, operator.abs),
     bool: lambda value=False: truth(value),
-    dataclasses.replace: records.replace,
+    dataclasses.replace: dataclass_methods.replace,
     delattr: access.set_attribute,
     format: lambda value, spec="": text.field(value, "", spec),
     getattr: _getattr,

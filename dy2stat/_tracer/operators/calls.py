@@ -19,7 +19,7 @@ from dy2stat._tracer.merging.values import (
     is_traced,
     narrowed,
 )
-from dy2stat._tracer.operators import gradients, lists, opaque, polyfills, records
+from dy2stat._tracer.operators import dataclass_methods, gradients, lists, opaque, polyfills
 from dy2stat._tracer.operators.access import set_plainly
 from dy2stat._tracer.operators.branches import dispatch
 from dy2stat._tracer.operators.builtin import REPLACEMENTS
@@ -184,8 +184,8 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
         instance = call(kind.__new__)(kind, *args, **kwargs)
     if isinstance(instance, kind):
         guard_class_attribute(session, kind.__mro__, "__init__")
-        if records.has_generated_init(kind):
-            records.initialise(instance, *args, **kwargs)
+        if dataclass_methods.has_generated_init(kind):
+            dataclass_methods.initialise(instance, *args, **kwargs)
         elif kind.__init__ is not object.__init__ or kind.__new__ is object.__new__:
             call(kind.__init__)(instance, *args, **kwargs)
         session.meet(instance)

@@ -9,7 +9,7 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Shape, Tensor
 from dy2stat._core.traced import TracedNumber
 from dy2stat._tracer.merging.live import Live
-from dy2stat._tracer.merging.values import Choice, Rows, narrowed
+from dy2stat._tracer.merging.values import Choice, StackedItems, narrowed
 from dy2stat._tracer.operators import polyfills
 from dy2stat._tracer.operators.arithmetic import operate
 from dy2stat._tracer.operators.branches import and_, dispatch, is_option, not_, truth
@@ -63,7 +63,7 @@ def _holds_numbers(left: Any, right: Any) -> bool:
     kinds = {type(left), type(right)}
     if not kinds <= {list, tuple, Shape} or kinds == {list, tuple}:
         return False
-    return any(type(x) in (TracedNumber, Rows) for x in (*left, *right))
+    return any(type(x) in (TracedNumber, StackedItems) for x in (*left, *right))
 
 
 def _compare_choice(choice: Choice, test: Callable[[Any], Any]) -> Any:

@@ -18,7 +18,7 @@ from dy2stat._tracer.merging.values import (
 )
 from dy2stat._tracer.operators import lists, polyfills
 from dy2stat._tracer.operators.lookahead import mark_spent, taken_early
-from dy2stat._tracer.state.places import Contents, Cursor
+from dy2stat._tracer.state.places import Cursor, ListItems
 from dy2stat._tracer.state.session import current
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value
@@ -34,7 +34,7 @@ class Counted(Unusable):
     item: Callable[[Value, list[Value]], Any]
     """Makes the item from its position and its rows."""
     is_iterator: bool = False
-    """Whether it can be gone through only once."""
+    """Whether the items can be gone through only once."""
 
     def refusal(self) -> ConversionError:
         return ConversionError(
@@ -97,7 +97,7 @@ def _items_of(items: Sequence[Any]) -> Counted:
     run = None if is_picked else lists.as_rows(items)
 
     def item(index: Value, rows: list[Value]) -> Any:
-        if not Contents(items).holds(at_start):
+        if not ListItems(items).holds(at_start):
             raise changed_list_error()
         if run is None:
             return session.call(polyfills.pick, tuple(items), number(index), 0, len(items))

@@ -22,21 +22,21 @@ from dy2stat._tracer.policy import name_of
 from dy2stat._tracer.policy.authors import module_of
 from dy2stat._tracer.state.attributes import is_ours, lookup
 from dy2stat._tracer.state.contents import MUTATORS, note_contents, noting_changes
-from dy2stat._tracer.state.places import Contents, Variable
+from dy2stat._tracer.state.places import Cell, ListItems
 from dy2stat._tracer.state.session import current
 from dy2stat.program.location import user_location
 
-# These call a function that they are given, so that is converted.
+# Library functions that call an argument, which must therefore be converted.
 _HIGHER_ORDER = frozenset(
     """accumulate callback dropwhile filter filterfalse groupby map reduce sort sorted starmap
     takewhile""".split()  # noqa: SIM905
 )
-# These keep their arguments, or hand them on, without looking at them.
+# Library functions that keep their arguments, or hand them on, without looking at them.
 _KEEPERS = frozenset(
     "SimpleNamespace __new__ _replace callable cast issubclass partial slice wraps".split()  # noqa: SIM905
 )
 _STORING_METHODS = frozenset("__setitem__ add appendleft get insert pop setdefault".split())  # noqa: SIM905
-# These look at their positional arguments, but not at what those hold.
+# Library functions that look at their positional arguments, but not at what those hold.
 _SHALLOW = frozenset("OrderedDict _make copy defaultdict deque dict fields signature".split())  # noqa: SIM905
 _ORDER_READERS = frozenset({"__iter__", "__reversed__", "items", "keys", "popitem", "values"})
 
@@ -127,7 +127,7 @@ def call_container_method(method: Any, container: Any, /, *args: Any, **kwargs: 
     if method is list.append or method is list.extend:
         # Appending reads nothing, so a growing log need not be guarded.
         source = session.guards.source(container)
-        session.note(Contents(container, label=source.label if source else "a list"))
+        session.note(ListItems(container, label=source.label if source else "a list"))
         return method(container, *(args if method is list.append else [session.call(list, *args)]))
     if name in ("index", "count", "remove", "sort") and not is_dynamic(container):
         return fold(method, container, *args, **kwargs)
@@ -196,7 +196,7 @@ def _as_constant(function: Any, value: Any) -> Any:
 
 
 def _has_state(function: Any) -> bool:
-    """Whether it is an instance that can be called, such as one of `np.vectorize`."""
+    """Whether the function is a callable instance, such as one of `np.vectorize`."""
     is_python = isinstance(lookup(type(function).__mro__, "__call__"), FunctionType)
     return is_python or isinstance(function, (np.ufunc, *GETTERS))
 
@@ -207,7 +207,7 @@ def _with_converted_cells(function: Any) -> Any:
         return function
     wrapped = function.__wrapped__
     cells = tuple(
-        CellType(_converted(wrapped)) if Variable(cell).get() is wrapped else cell
+        CellType(_converted(wrapped)) if Cell(cell).get() is wrapped else cell
         for cell in function.__closure__ or ()
     )
     twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)

@@ -15,7 +15,7 @@ import numpy as np
 from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.bytecode import mentions_of
 from dy2stat._tracer.merging.live import Live
-from dy2stat._tracer.merging.values import Rows
+from dy2stat._tracer.merging.values import StackedItems
 from dy2stat._tracer.operators.generics import registered
 from dy2stat._tracer.policy import BY_VALUE, Kind, classify, is_users, name_of
 from dy2stat._tracer.state.attributes import guard_attribute, is_ours, lookup, note_attribute
@@ -25,8 +25,8 @@ from dy2stat._tracer.state.guards import CONTAINERS
 from dy2stat._tracer.state.places import (
     MISSING,
     SEQUENCES,
+    Cell,
     Cursor,
-    Variable,
     attributes_of,
     slots_of,
 )
@@ -86,7 +86,7 @@ class Footprint:
         return list(self._seen.values())
 
     def _inside(self, value: Any) -> Iterable[Any]:
-        if type(value) is Rows:
+        if type(value) is StackedItems:
             raise value.refusal()
         if self._session.is_opaque(value) and (self._everything or type(value) is not Live):
             raise ReachesOpaque(value)
@@ -148,8 +148,8 @@ class Footprint:
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             session.guards.read_cell(cell)
             if name in mentions.stored_cells:
-                session.note(Variable(cell, None, f"`{name}`"))
-            yield Variable(cell).get()
+                session.note(Cell(cell, None, f"`{name}`"))
+            yield Cell(cell).get()
         yield from (function.__defaults__, function.__kwdefaults__)
 
     def _attributes(self, value: Any) -> Iterator[Any]:
@@ -180,7 +180,7 @@ class Footprint:
                     guard_attribute(self._session, value, name)
 
     def _calls_library_method(self, kinds: tuple[type, ...]) -> bool:
-        """Such as a `ChainMap`'s, which is not scanned for the attributes that it reads."""
+        """A library's method, as of a `ChainMap`, is not scanned for what it reads."""
         return any(
             isinstance(vars(kind).get(name), FunctionType)
             for kind in kinds[:-1]

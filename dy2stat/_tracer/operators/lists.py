@@ -13,8 +13,14 @@ from dy2stat._tracer.merging.joining import Joiner, is_visible, stacked
 from dy2stat._tracer.merging.packing import pack, unpack
 from dy2stat._tracer.merging.padding import without_padding
 from dy2stat._tracer.merging.raising import defer
-from dy2stat._tracer.merging.values import Rows, dynamic_length_error, is_traced, number, scalar
-from dy2stat._tracer.state.places import Contents
+from dy2stat._tracer.merging.values import (
+    StackedItems,
+    dynamic_length_error,
+    is_traced,
+    number,
+    scalar,
+)
+from dy2stat._tracer.state.places import ListItems
 from dy2stat._tracer.state.session import current
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import ops_between
@@ -40,7 +46,7 @@ def position(index: Any) -> Value:
 
 
 def length(items: Sequence[Any]) -> Any:
-    runs = [size(item.columns[0]) for item in items if type(item) is Rows]
+    runs = [size(item.columns[0]) for item in items if type(item) is StackedItems]
     return sum(runs, len(items) - len(runs))
 
 
@@ -58,7 +64,7 @@ def _is_stackable(item: Any) -> bool:
     return isinstance(item, Tensor | float | int | np.number)
 
 
-def as_rows(items: Sequence[Any]) -> Rows:
+def as_rows(items: Sequence[Any]) -> StackedItems:
     freeze = Freezer(current())
     parts = [freeze(item) for item in items]
     join = Joiner("holds {} and {}")
@@ -72,14 +78,14 @@ def as_rows(items: Sequence[Any]) -> Rows:
         return _run(form.item, pack(form, parts), form.origins)
 
 
-def _run(item: Form, columns: list[Value], origins: list[Any]) -> Rows:
+def _run(item: Form, columns: list[Value], origins: list[Any]) -> StackedItems:
     """In eager mode its items are the very objects that it was made from."""
-    rows = Rows(item, columns)
+    rows = StackedItems(item, columns)
     current().aliases.record(rows, origins)
     return rows
 
 
-def from_row(rows: Rows, values: Sequence[Value]) -> Any:
+def from_row(rows: StackedItems, values: Sequence[Value]) -> Any:
     current().stacks.taken_from.update(zip(values, rows.columns))
     return unpack(current(), [rows.item], values, rows)[0]
 
@@ -87,7 +93,7 @@ def from_row(rows: Rows, values: Sequence[Value]) -> Any:
 def get(items: Sequence[Any], index: Any) -> Any:
     if isinstance(index, int):
         passed = items[: index + 1] if index >= 0 else items[index:]
-        if Rows not in map(type, passed):
+        if StackedItems not in map(type, passed):
             return items[index]
     rows = as_rows(items)
     if isinstance(index, slice):
@@ -129,7 +135,7 @@ def for_each_trip(items: Sequence[Any], index: Value) -> Any:
     return get(items, number(index))
 
 
-def _sliced(rows: Rows, window: slice) -> Rows:
+def _sliced(rows: StackedItems, window: slice) -> StackedItems:
     session = current()
     columns = [
         session.result(_only(column, window), recorded=True)[window] for column in rows.columns
@@ -151,10 +157,10 @@ def put(items: list[Any], index: Any, value: Any) -> None:
         for column in joined.columns
     ]
     rows = _run(joined.item, columns, [joined])
-    current().assign(Contents(items), unrolled(rows) if isinstance(last, int) else [rows])
+    current().assign(ListItems(items), unrolled(rows) if isinstance(last, int) else [rows])
 
 
-def unrolled(rows: Rows) -> list[Any]:
+def unrolled(rows: StackedItems) -> list[Any]:
     """The items of a run whose length is known after all."""
     places = range(size(rows.columns[0]))
     taken = [[prim.take(column, np.int64(i), axis=0) for column in rows.columns] for i in places]
@@ -165,7 +171,7 @@ def pop(items: list[Any], index: Any = -1) -> Any:
     if not isinstance(index, int) or index not in (0, -1):
         raise dynamic_length_error()
     item = get(items, index)
-    if type(items[index]) is Rows:
+    if type(items[index]) is StackedItems:
         items[:] = get(items, slice(1, None) if index == 0 else slice(-1))
     else:
         del items[index]
@@ -187,7 +193,7 @@ def stack(x: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:
 
 
 def _require_items(items: Sequence[Any]) -> None:
-    if all(type(item) is Rows for item in items):
+    if all(type(item) is StackedItems for item in items):
         empty = prim.eq(scalar(length(items)), 0)
         defer(current(), ValueError("expected at least one tensor, but the list is empty"), empty)
 
@@ -205,13 +211,13 @@ def as_data(items: Sequence[Any]) -> Tensor:
 
 def concat(x: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:
     """`dy2stat.concat` of a list with a run-time length."""
-    pieces = [_joined(item, axis) if type(item) is Rows else item for item in x]
+    pieces = [_joined(item, axis) if type(item) is StackedItems else item for item in x]
     _require_items(x)
     result: Tensor = prim.concat(*pieces, axis=range(pieces[0].ndim)[axis])
     return result
 
 
-def _joined(rows: Rows, axis: int) -> Tensor:
+def _joined(rows: StackedItems, axis: int) -> Tensor:
     if not isinstance(rows.item, Leaf):
         raise TypeError("expected a list of tensors")
     (column,) = rows.columns

@@ -22,10 +22,10 @@ from dy2stat._tracer.operators.counted import (
     item_at,
     without_first,
 )
+from dy2stat._tracer.operators.long_loops import Indexed, Roller, trips_before_free_rest
 from dy2stat._tracer.operators.lookahead import lists_behind, mark_spent, taken_early
-from dy2stat._tracer.operators.rolling import Indexed, Roller, trips_before_free_rest
 from dy2stat._tracer.policy import Kind, classify, is_users_method
-from dy2stat._tracer.state.places import Contents, Cursor, Place, Variable
+from dy2stat._tracer.state.places import Cell, Cursor, ListItems, Place
 from dy2stat._tracer.state.session import current
 from dy2stat.program.ir import Value
 from dy2stat.program.location import ConversionError
@@ -261,7 +261,7 @@ class _Collector:
         select(test, step, lambda: None)
 
     def add(self, item: Any) -> None:
-        current().note(Contents(self.items, label="this list"))
+        current().note(ListItems(self.items, label="this list"))
         self.items.append(item)
 
 
@@ -269,7 +269,7 @@ class _Search(_Collector):
     """Stops at the first item that decides `any` or `all`."""
 
     def __init__(self, decides: Callable[[Any], Any]) -> None:
-        self.flag: Place = Variable(CellType(False))
+        self.flag: Place = Cell(CellType(False))
         self._decides = decides
 
     def add(self, item: Any) -> None:

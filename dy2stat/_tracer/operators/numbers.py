@@ -9,7 +9,7 @@ import numpy as np
 from dy2stat._core.promotion import is_number
 from dy2stat._tracer.merging.raising import defer
 from dy2stat._tracer.merging.values import number, scalar
-from dy2stat._tracer.operators.arrays import numpy_scalar
+from dy2stat._tracer.operators.numpy_ops import numpy_scalar
 from dy2stat._tracer.operators.opaque import call_python
 from dy2stat._tracer.state.session import current
 from dy2stat.program import primitives as prim

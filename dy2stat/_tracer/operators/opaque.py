@@ -15,7 +15,7 @@ from dy2stat._tracer.callbacks.objects import Advancing
 from dy2stat._tracer.callbacks.request import Request
 from dy2stat._tracer.callbacks.results import AnyTensor
 from dy2stat._tracer.merging.live import Live, array_type, class_of, tensor_behind
-from dy2stat._tracer.operators import arrays
+from dy2stat._tracer.operators import numpy_ops
 from dy2stat._tracer.policy import Kind, classify, is_users, name_of
 from dy2stat._tracer.state.attributes import guard_class_attribute, lookup
 from dy2stat._tracer.state.session import current
@@ -97,7 +97,7 @@ def set_attribute(owner: Any, name: str, *value: Any) -> None:
 
 
 def get_item(container: Any, key: Any) -> Any:
-    if (element := arrays.element(container, key)) is not None:
+    if (element := numpy_ops.element(container, key)) is not None:
         return element
     return call_python(operator.getitem, [container, key], is_read=type(container) is not Live)
 

@@ -56,7 +56,7 @@ def is_internal(kind: type) -> bool:
 
 
 def authors_of_class(kind: type) -> set[Author]:
-    """Those of a class and of its bases, leaving out the bases that hold no state."""
+    """The authors of a class and of its bases, leaving out the bases that hold no state."""
     return {author_of(base) for base in kind.__mro__[:-1] if base.__module__ not in _STATELESS}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat._tracer.state.places import SEQUENCES, Contents, Elements, Order, contents_of
+from dy2stat._tracer.state.places import SEQUENCES, Elements, ListItems, Order, contents_of
 from dy2stat._tracer.state.session import Session, current
 
 MUTATORS = frozenset(
@@ -30,7 +30,7 @@ def note_contents(session: Session, container: Any, at_once: bool = False) -> No
         needs_undoing = journal.in_region or session.guards.is_outside(container)
         (journal.lend_for_long if needs_undoing and not at_once else journal.lend)(container)
     elif isinstance(container, SEQUENCES):
-        session.note(Contents(container, label=_label(session, container)))
+        session.note(ListItems(container, label=_label(session, container)))
     elif isinstance(container, np.ndarray):
         session.note(Elements(container))
         for source in list(session.guards.sources.values()):

@@ -31,10 +31,10 @@ from dy2stat._tracer.policy.authors import is_internal
 from dy2stat._tracer.state.places import (
     MISSING,
     SEQUENCES,
-    Entry,
+    Cell,
+    DictEntry,
     Member,
     Place,
-    Variable,
     attributes_of,
     builtin_base,
     slots_of,
@@ -83,7 +83,7 @@ class Source:
     """The keys that need no guard any more: they have one, or were overwritten."""
     is_open: bool = False
     is_fixed: bool = False
-    """Whether it is guarded to be this very object."""
+    """Whether the value is guarded to be this very object."""
 
     def snapshot(self) -> None:
         value = self.value
@@ -238,9 +238,9 @@ class Guards:
         source = self.cell(cell)
         if source and not source.known:
             source.known.add(None)
-            self.read_places.add(Variable(cell))
-            read = f"{self.script.constant(Variable)}({source.variable}).get()"
-            value = Variable(cell).get()
+            self.read_places.add(Cell(cell))
+            read = f"{self.script.constant(Cell)}({source.variable}).get()"
+            value = Cell(cell).get()
             plain = f"{source.variable}.cell_contents"
             self.admit(read if value is MISSING else plain, source.label, value)
 
@@ -249,7 +249,7 @@ class Guards:
         if source is None or source.is_open or key in source.known:
             return
         source.known.add(key)
-        self.read_places.add(Entry(entries, key))
+        self.read_places.add(DictEntry(entries, key))
         self.identity_matters |= id(key) in self.sources
         value, index = source.original.get(key, MISSING), self.expression(key)
         label = label or item_label(source.label, key)

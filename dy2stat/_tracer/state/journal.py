@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat._tracer.state.places import MISSING, Entry, Place, attributes_of
+from dy2stat._tracer.state.places import MISSING, DictEntry, Place, attributes_of
 
 Writes = dict[Place, Any]
 
@@ -37,7 +37,7 @@ class Journal:
             self._lent[id(entries)] = entries, dict(dict.items(entries))
 
     def lend_for_long(self, entries: dict[Any, Any]) -> None:
-        """The same, where other writes may come first. It slows every `note` of this level."""
+        """`lend`, where other writes may come first. It slows every `note` of this level."""
         self._long_loans[-1][id(entries)] = entries
         self.lend(entries)
 
@@ -64,7 +64,7 @@ class Journal:
             for key in [*before, *dict.keys(entries)]:
                 old = before.get(key, MISSING)
                 if dict.get(entries, key, MISSING) is not old:
-                    self._levels[-1].setdefault(Entry(entries, key), old)
+                    self._levels[-1].setdefault(DictEntry(entries, key), old)
         self._renew_loans()
 
     def open(self) -> None:

@@ -46,7 +46,7 @@ class Place:
         return self.get() is value
 
 
-class Variable(Place):
+class Cell(Place):
     """The content of a cell."""
 
     def get(self) -> Any:
@@ -61,7 +61,7 @@ class Variable(Place):
             del self.owner.cell_contents
 
 
-class Entry(Place):
+class DictEntry(Place):
     """One key of a dict, which may hold a module's globals or an instance's attributes."""
 
     is_attribute = False
@@ -77,7 +77,7 @@ class Entry(Place):
             kind.__delitem__(self.owner, self.key)
 
 
-class Attribute(Entry):
+class Attribute(DictEntry):
     """An entry that is read by name, so that a read can tell whether it exists."""
 
     is_attribute = True
@@ -102,7 +102,7 @@ class Member(Place):
             kind.__delattr__(self.owner, self.key)
 
 
-class Contents(Place):
+class ListItems(Place):
     """All the items of a list, a deque, a set or a bytearray, as a list."""
 
     def get(self) -> list[Any]:
@@ -118,7 +118,7 @@ class Contents(Place):
         return len(items) == len(value) and all(a is b for a, b in zip(items, value))
 
 
-class Items(Place):
+class DictItems(Place):
     """All of a dict, for finding out whether it has changed."""
 
     def get(self) -> list[tuple[Any, Any]]:
@@ -205,12 +205,12 @@ def contents_of(value: Any) -> list[Place]:
     if isinstance(value, np.ndarray):
         return [Elements(value)] if value.flags.writeable else []
     if isinstance(value, dict):
-        return [Items(value)]
+        return [DictItems(value)]
     if isinstance(value, CellType):
-        return [Variable(value)]
+        return [Cell(value)]
     if type(value) is Tensor:
         return [Member(value, "_data")]
-    return [Contents(value)] if isinstance(value, SEQUENCES) else []
+    return [ListItems(value)] if isinstance(value, SEQUENCES) else []
 
 
 def builtin_base(container: Any) -> Any:

@@ -9,7 +9,7 @@ from dy2stat._core.traced import TracedTensor
 from dy2stat._tracer.callbacks.lessons import Lessons
 from dy2stat._tracer.callbacks.log import CallKey, CallLog
 from dy2stat._tracer.callbacks.reachable import Reachable
-from dy2stat._tracer.state.places import Variable
+from dy2stat._tracer.state.places import Cell
 from dy2stat.program.ir import Block, Op, Value
 from dy2stat.program.location import ConversionError, Location
 from dy2stat.program.types import Array
@@ -26,13 +26,13 @@ class Strategy:
 
 
 @dataclass
-class Exceptions:
+class ExceptionState:
     refusal: ConversionError | None = None
     """A refusal that passed through the user's `try`, which must not swallow it."""
     handlers: list[Callable[[], Any]] = field(default_factory=list)
     """For each open `try`, a function that gives the classes that it catches."""
     deliberate: list[BaseException] = field(default_factory=list)
-    """Those that eager mode raises too, as opposed to those of an operation on a stand-in."""
+    """The errors that eager mode raises too, unlike those of an operation on a stand-in."""
     forms: dict[str, Any] = field(default_factory=dict)
     """The form of the exception for the site of each `raise` op."""
 
@@ -58,7 +58,7 @@ class Iteration:
     unordered: dict[int, Any] = field(default_factory=dict)
     """The dicts whose keys are in another order on each path."""
     loops: list[OpenLoop] = field(default_factory=list)
-    """Those on a tensor, outermost first."""
+    """The loops whose body is being traced, outermost first."""
 
     def check_order(self, container: Any) -> None:
         """Call before going through a container."""
@@ -107,7 +107,7 @@ class TracedHook:
     value: Value
     is_on_leaf: bool
     location: Location
-    registered: Variable
+    registered: Cell
     """A place, so that a branch or a loop can decide it."""
     is_top_level: bool
     """Whether its value is one of the program's own block, not of a branch or a loop."""

@@ -38,7 +38,7 @@ class Rolling:
     unrolled: dict[Location, ConversionError] = field(default_factory=dict)
     """The long loops that have not."""
     open: list[Location] = field(default_factory=list)
-    """Those whose body is being traced. After an error, those that it came out of."""
+    """The loops whose body is being traced. After an error, the loops that it came out of."""
     numbers: set[Value] = field(default_factory=set)
     """The params of their bodies that would be Python's numbers if they were unrolled."""
     columns: list[Value] = field(default_factory=list)

@@ -13,17 +13,17 @@ from dy2stat._tracer.state.aliases import Aliases, variables_in_use
 from dy2stat._tracer.state.guards import Guards
 from dy2stat._tracer.state.journal import Journal
 from dy2stat._tracer.state.places import (
+    Cell,
     Cursor,
+    DictEntry,
     Elements,
-    Entry,
     Member,
     Place,
     TensorState,
-    Variable,
 )
 from dy2stat._tracer.state.records import (
     Callbacks,
-    Exceptions,
+    ExceptionState,
     Iteration,
     Stacks,
     Strategy,
@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 
 class Session(Trace):
-    """What the operators work on. `Tracer` and `Rerun` complete it.
+    """What the operators work on. `Tracer` and `EagerRerun` complete it.
 
     By itself it serves converted code that outlives its trace, and then acts as plain Python.
     """
@@ -50,7 +50,7 @@ class Session(Trace):
         self.guards = Guards(self.meet)
         self.journal = Journal()
         self.aliases = Aliases(self.guards, self.journal, self.original)
-        self.exceptions, self.iteration = Exceptions(), Iteration()
+        self.exceptions, self.iteration = ExceptionState(), Iteration()
         self.stacks, self.tensors = Stacks(), TensorUse()
         self.python, self.rolling = Callbacks(), Rolling()
         self.hooks: list[TracedHook] = []
@@ -79,12 +79,12 @@ class Session(Trace):
         guards, owner = self.guards, place.owner
         if isinstance(place, Cursor) and id(owner) in self.iteration.spent:
             raise Cursor.refusal("before a loop that a tensor may have ended")
-        if isinstance(place, Variable):
+        if isinstance(place, Cell):
             guards.cell(owner)
         if source := guards.source(owner):
             if isinstance(place, Elements):
                 guards.open(owner)
-            elif isinstance(place, Entry | Variable):
+            elif isinstance(place, DictEntry | Cell):
                 if self.journal.in_region:  # The other path keeps the old value.
                     self.read_place(place)
                 source.known.add(place.key)
@@ -96,7 +96,7 @@ class Session(Trace):
 
     def read_place(self, place: Place) -> None:
         was_read = place in self.guards.read_places
-        if isinstance(place, Variable):
+        if isinstance(place, Cell):
             self.guards.read_cell(place.owner)
         else:
             self.guards.read_entry(place.owner, place.key, place.label)
@@ -144,7 +144,7 @@ class Session(Trace):
         return [x for x in older if not isinstance(x, Cursor) and not x.holds(written[x])]
 
     def changes_of_rule(self, roots: Iterable[Any]) -> Iterator[Place]:
-        """The same for a gradient's rule, which may write to the cotangents that it is given."""
+        """`changes` for a gradient's rule, which may write to the cotangents that it is given."""
         for place in self.changes([*roots, *variables_in_use()]):
             is_own = isinstance(place, TensorState)
             if not (is_own and self.home_of(place.owner) is current_builder().block):

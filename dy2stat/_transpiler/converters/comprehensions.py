@@ -15,7 +15,7 @@ from dy2stat._transpiler.syntax import (
     thunk,
 )
 
-# These take all of a generator at once, or stop at the first item that decides.
+# Builtins that take all of a generator at once, or stop at the first item that decides.
 _CONSUMERS = {"all", "any", "list", "max", "min", "sorted", "sum", "tuple"}
 
 

@@ -1,4 +1,4 @@
-"""Products with a weight, and lookups in one."""
+"""Matmuls with a weight, and lookups in one."""
 
 from typing import Any
 

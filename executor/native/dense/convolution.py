@@ -79,7 +79,7 @@ class _Convolution(Kernel):
 
     @abstractmethod
     def _gemm_size(self, patches: Patches) -> tuple[int, int, int]:
-        """Its rows, columns and depth."""
+        """The matmul's rows, columns and depth."""
 
     def _grid(self, band: int, block: int) -> Shape:
         return self.batch // self.images, self.lines // band, self.groups, self.channels // block

@@ -28,7 +28,7 @@ def plan(block: ir.Block, threads: int) -> list[Step]:
 
 
 class TiledStep(Step):
-    """Its scratch holds each thread's tile, and then each part's share of the totals."""
+    """The step's scratch holds each thread's tile, and then each part's share of the totals."""
 
     def __init__(self, stage: Stage, threads: int) -> None:
         nodes = lower(stage)

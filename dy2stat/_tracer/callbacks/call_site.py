@@ -22,7 +22,7 @@ from dy2stat._tracer.callbacks.results import (
     program_values,
 )
 from dy2stat._tracer.callbacks.steps import LoggedHost
-from dy2stat._tracer.state.places import Items, Place, attributes_of, contents_of
+from dy2stat._tracer.state.places import DictItems, Place, attributes_of, contents_of
 from dy2stat.program.location import ConversionError, locate
 from dy2stat.program.primitives import Host
 from dy2stat.program.types import Array, TensorType
@@ -169,7 +169,7 @@ class CallSite(LoggedHost):
 
 def _places_in(copy: Any) -> list[Place]:
     attributes = None if isinstance(copy, Tensor) else attributes_of(copy)
-    return [*contents_of(copy), *([] if attributes is None else [Items(attributes)])]
+    return [*contents_of(copy), *([] if attributes is None else [DictItems(attributes)])]
 
 
 def _is_view(result: Any, array: Array) -> bool:

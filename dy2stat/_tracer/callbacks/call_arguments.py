@@ -9,10 +9,10 @@ import numpy as np
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol
 from dy2stat._ops.sampling import generator_key
+from dy2stat._tracer.callbacks.call_site import Arguments
 from dy2stat._tracer.callbacks.log import CallKey
 from dy2stat._tracer.callbacks.reachable import Reachable, reachable_from
 from dy2stat._tracer.callbacks.request import Request
-from dy2stat._tracer.callbacks.site import Arguments
 from dy2stat._tracer.merging.forms import Leaf
 from dy2stat._tracer.merging.live import Live, real_object, tensor_behind
 from dy2stat._tracer.merging.values import TracedHandle
@@ -21,15 +21,15 @@ from dy2stat._tracer.rendering import Renderer
 from dy2stat._tracer.state.guards import Guards, Source
 from dy2stat._tracer.state.places import (
     SEQUENCES,
-    Contents,
+    Cell,
     Cursor,
+    DictEntry,
+    DictItems,
     Elements,
-    Entry,
-    Items,
+    ListItems,
     Member,
     Place,
     TensorState,
-    Variable,
 )
 from dy2stat._tracer.state.script import Script
 from dy2stat._tracer.state.session import Session
@@ -37,7 +37,7 @@ from dy2stat.program.location import Location
 
 
 class CallRenderer(Renderer):
-    """Its outputs are the operands of the call."""
+    """Renders the arguments of a call. The renderer's outputs are the operands of its op."""
 
     def __init__(self, session: Session, request: Request, location: Location) -> None:
         super().__init__(session, Script(), location)
@@ -112,7 +112,7 @@ class CallRenderer(Renderer):
             if isinstance(place, TensorState):
                 yield from self._pending_in_tensor(place)
             elif place in self.reachable and session.guards.is_outside(place.owner):
-                is_log = isinstance(place, Contents) and not session.guards.is_open(place.owner)
+                is_log = isinstance(place, ListItems) and not session.guards.is_open(place.owner)
                 value = self.render(place.get()[len(old) :] if is_log else place.get(), place.label)
                 start = f"[*{self._as_it_is(place.owner)}] + " if is_log else ""
                 yield self._write(place, start + value)
@@ -168,15 +168,15 @@ def _places_read(session: Session, source: Source) -> list[Place]:
         return [Member(value, "_data")] if session.has_stand_in(value) else []
     if isinstance(value, dict):
         named: list[Place] = [
-            Entry(value, key, f"`{key}`" if type(key) is str else "") for key in source.known
+            DictEntry(value, key, f"`{key}`" if type(key) is str else "") for key in source.known
         ]
-        return [Items(value)] if source.is_open else named
+        return [DictItems(value)] if source.is_open else named
     if isinstance(value, np.ndarray):
         return [Elements(value)] if source.is_open and value.flags.writeable else []
     if isinstance(value, SEQUENCES):
-        return [Contents(value)] if source.is_open or source.known else []
+        return [ListItems(value)] if source.is_open or source.known else []
     if isinstance(value, CellType):
-        return [Variable(value)] if source.known else []
+        return [Cell(value)] if source.known else []
     return [Member(value, name) for name in source.known if type(name) is str and name[:2] != "__"]
 
 
