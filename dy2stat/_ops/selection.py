@@ -37,6 +37,7 @@ from dy2stat._ops.rearranging import distinct, flattened, permuted, positions, r
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import BOOL, INT64, replace_axis
 
+_WIDEST_MARGIN = 8
 _PLAIN_BOUNDS = frozenset({int, NoneType})
 _PLAIN_ENTRIES = _PLAIN_BOUNDS | {slice, EllipsisType}
 
@@ -46,12 +47,22 @@ class Window(NamedTuple):
     start: Size
     length: Size
     step: int
+    is_most: bool  # of the axis, as the interior of a grid is
 
     def read(self, x: Tensor) -> Tensor:
-        return window(x, *self)
+        return window(x, self.axis, self.start, self.length, self.step)
 
     def write(self, x: Tensor, part: Tensor) -> Tensor:
-        places = positions(self.length) * self.step + self.start
+        axis, start, length, step, is_most = self
+        if step == 1 and is_most:
+            # A join fuses with what computes the part. A small part is better put in place.
+            stop = start + length
+            margins = (0, start), (stop, sizes(x)[axis] - stop)
+            before, after = (
+                [] if is_exactly(n, 0) else [window(x, axis, at, n)] for at, n in margins
+            )
+            return apply(prim.concat, *before, part, *after, axis=axis)
+        places = positions(length) * step + start
         return apply(prim.put, x, places, part, axis=self.axis)
 
 
@@ -182,8 +193,9 @@ class Selection:
         step = 1 if entry.step is None else as_int(entry.step)
         if step == 0:
             raise invalid("the step of a slice cannot be zero")
-        start, length = _span(entry, step, self.shape[axis])
-        self.steps.append(Window(axis, start, length, step))
+        size = self.shape[axis]
+        start, length = _span(entry, step, size)
+        self.steps.append(Window(axis, start, length, step, _is_most(entry, length, size)))
         self.shape = replace_axis(self.shape, axis, length)
 
     def _add_items(self, axis: int, places: Any) -> None:
@@ -258,6 +270,16 @@ def flat_places(indices: Sequence[Tensor], shape: Sequence[Size]) -> Tensor:
     for index, size in zip(indices[1:], shape[1:]):
         places = places * size + prim.wrap_index(index, sizes=(size,))
     return places
+
+
+def _is_most(entry: slice, length: Size, size: Size) -> bool:
+    """Whether a slice leaves out only margins. With a free size, only its bounds can tell."""
+    if type(length) is int and type(size) is int:
+        return size < 2 * length < 2 * size
+    if type(size) is int or not _PLAIN_BOUNDS.issuperset(map(type, (entry.start, entry.stop))):
+        return False
+    margins = entry.start or 0, -(entry.stop or 0)
+    return entry.stop != 0 and min(margins) >= 0 and 0 < max(margins) <= _WIDEST_MARGIN
 
 
 def _span(entry: slice, step: int, size: Size) -> tuple[Size, Size]:

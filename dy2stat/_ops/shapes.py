@@ -34,6 +34,7 @@ from dy2stat._ops.extents import (
     greatest,
     is_exactly,
     known,
+    least,
     product,
 )
 from dy2stat._ops.rearranging import distinct, flattened, positions, reshaped, swapped_perm, window
@@ -316,7 +317,10 @@ def roll(x: Tensor, shifts: ShapeLike, axis: Axes = None) -> Tensor:
 
 def _rolled(x: Tensor, shift: Size, axis: int) -> Tensor:
     size = sizes(x)[axis]
-    if not isinstance(size, int) or not isinstance(shift, int):  # pieces would lose the size
+    if isinstance(size, int) and isinstance(shift, int):
+        cut = -shift % max(size, 1)
+    elif is_exactly(shift, 1) or is_exactly(shift, -1):
+        cut = least(size, 1) if shift < 0 else size - least(size, 1)
+    else:  # pieces would lose the size
         return apply(prim.take, x, (positions(size) - shift) % greatest(size, 1), axis=axis)
-    cut = -shift % max(size, 1)
     return apply(prim.concat, window(x, axis, cut, size - cut), window(x, axis, 0, cut), axis=axis)

@@ -204,6 +204,19 @@ def take_known_position(op: Op) -> Value | None:
     return prim.reshape(row, sizes=replace_axis(x.shape, axis))
 
 
+@rewrite(prim.scatter_add)
+def scatter_to_known_position(op: Op) -> Value | None:
+    if not op.is_static or op.size_operands:
+        return None
+    (row, index), axis, (size,) = op.operands, op.attrs["axis"], op.attrs["sizes"]
+    position = index.constant
+    if position is None or position.ndim or not -size <= int(position) < size:
+        return None
+    row = prim.reshape(row, sizes=replace_axis(op.result.shape, axis, 1))
+    start = int(position) + size * (int(position) < 0)
+    return prim.unslice(row, axis=axis, step=1, sizes=(start, size))
+
+
 @rewrite()
 def broadcast_last(op: Op) -> Value | None:
     """Compute on the operands as they were before broadcasting, and repeat only the result."""

@@ -22,6 +22,7 @@ from tests.fuzz.arrays import laid_out, random_array
 from tests.fuzz.graphs import MOST_ELEMENTS, Graph
 from tests.fuzz.moves import MOVES
 from tests.fuzz.networks import training_step
+from tests.fuzz.stencils import scheme
 from tests.program.support import build, total
 
 
@@ -53,6 +54,16 @@ def check_network(seed, size):
     g, program = generate(seed, size, training_step)
     reference = _check_native(g, verified(in_cheapest_mode(program)))
     return "agrees on an error" if reference.fails else "agrees"
+
+
+def check_stencil(seed, size):
+    """Native code, on the pads, joins and shifts that it reads in place."""
+    _check_native(*generate(seed, size, scheme))
+    return "agrees"
+
+
+def check_free_stencil(seed, size):
+    return _check_free(*generate(seed, size, scheme))
 
 
 def check_free_graph(seed, size):

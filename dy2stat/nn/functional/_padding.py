@@ -8,9 +8,11 @@ from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_sizes, invalid, require, shown
-from dy2stat._ops.rearranging import positions
+from dy2stat._ops.extents import Size
+from dy2stat._ops.rearranging import positions, stretched, window
 from dy2stat.nn.functional._arguments import along, is_channels_last, one_of
 from dy2stat.program import primitives as prim
+from dy2stat.program.types import replace_axis
 
 
 def pad(
@@ -54,12 +56,36 @@ def pad_axis(
         return apply(prim.unslice, x, axis=axis, step=1, sizes=(before, total))
     if mode == "reflect":
         require((before < size) & (after < size), f"cannot reflect more than axis {axis} holds")
+    if known and min(before, after) >= 0 and _has_plain_margins(size, max(before, after), mode):
+        lower, upper = (
+            [_margin(x, axis, width, is_upper, mode, value)] if width else []
+            for is_upper, width in ((False, before), (True, after))
+        )
+        return apply(prim.concat, *lower, x, *upper, axis=axis)
     places = positions(total) - before
     padded = apply(prim.take, x, _source(places, size, mode), axis=axis)
     if mode != "constant":
         return padded
     inside = along((places >= 0) & (places < size), axis, x.ndim)
     return apply(prim.where, inside, padded, convert(value, x.dtype))
+
+
+def _has_plain_margins(size: Size, width: int, mode: str) -> bool:
+    """Whether each margin is one window of the axis, or one item repeated."""
+    if isinstance(size, int):
+        return mode == "constant" or size >= (width if mode == "circular" else 1)
+    return mode != "circular" or width == 1
+
+
+def _margin(x: Tensor, axis: int, width: int, is_upper: bool, mode: str, value: Any) -> Tensor:
+    size, shape = sizes(x)[axis], replace_axis(sizes(x), axis, width)
+    if mode == "constant":
+        return stretched(convert(value, x.dtype), shape)
+    if mode == "replicate":
+        return stretched(window(x, axis, size - 1 if is_upper else 0, 1), shape)
+    if mode == "circular":
+        return window(x, axis, 0 if is_upper else size - width, width)
+    return window(x, axis, size - 2 if is_upper else width, width, -1)
 
 
 def _is_zero(value: Any) -> bool:

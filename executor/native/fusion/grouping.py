@@ -2,29 +2,35 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from dy2stat.executor.native.fusion.loop_nest import Nest, nest_for
 from dy2stat.executor.native.fusion.matvec import Matvec
+from dy2stat.executor.native.fusion.patchwork import Patchwork, bases_of, patches_in
 from dy2stat.executor.native.fusion.sweep import Sweep
 from dy2stat.executor.native.fusion.transposition import Transposition
-from dy2stat.executor.native.fusion.views import LAYOUT_OPS, StridedView, view_of_result
+from dy2stat.executor.native.fusion.view_choice import Views, is_regular
+from dy2stat.executor.native.fusion.views import StridedView
 from dy2stat.executor.native.ops.free_sizes import WithSizes
 from dy2stat.executor.native.step import Node, Schedule, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
-from dy2stat.program.sizes import Dim
 from dy2stat.program.sizes.ops import size_value
 
 Group = Nest | Step
+Place = tuple[int, tuple[int, ...]]  # the index of a group, and a corner in its shape
 
 
 def fuse(
     block: Block, nodes: Sequence[Node], lower: Callable[[Op], Step], threads: int
 ) -> Schedule:
     """The steps for `nodes`, which are in order. `lower` takes the ops that fit no nest."""
-    grouping = _Grouping(nodes)
+    grouping = _Grouping(views := Views(block, nodes))
     groups = grouping.join_producers(grouping.join_readers(block, nodes, lower))
+    groups = [
+        lower(group.terms[0].op)
+        if isinstance(group, Nest) and _is_plain_copy(group, views)
+        else group
+        for group in groups
+    ]
     stored = {grouping.home(result) for result in block.results}
     for group in groups:
         stored.update({base for base, _ in grouping.reads(group)}.difference(_results(group)))
@@ -45,28 +51,19 @@ def _results(group: Group) -> list[Value]:
     return group.outputs if isinstance(group, Step) else [term.op.result for term in group.terms]
 
 
-def _is_regular(op: Op) -> bool:
-    """Whether all its shapes are known and not empty, and the processor has all its dtypes."""
-    types = {value.type for value in (*op.operands, *op.results)}
-    return not op.regions and all(all(shape) and dtype != np.float16 for dtype, shape in types)
+def _is_plain_copy(nest: Nest, views: Views) -> bool:
+    """Whether it only pads or joins values that are in memory, which their kernels do in runs."""
+    op = nest.terms[0].op
+    return (
+        len(nest.terms) == 1
+        and op.primitive in (prim.concat, prim.unslice)
+        and all(map(views.is_in_memory, op.operands))
+    )
 
 
 class _Grouping:
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self.views: dict[Value, StridedView] = {}
-        self.aliases: dict[Value, tuple[Value, int]] = {}
-        for op in (node for node in nodes if isinstance(node, Op)):
-            if (
-                op.primitive in LAYOUT_OPS
-                and _is_regular(op)
-                and (view := view_of_result(op, self.view))
-            ):
-                self.views[op.result] = view
-                if view.is_contiguous and not isinstance(view.offset, Dim):
-                    self.aliases[op.result] = view.base, view.offset * op.result.dtype.itemsize
-
-    def view(self, value: Value) -> StridedView:
-        return self.views.get(value) or StridedView.of(value)
+    def __init__(self, views: Views) -> None:
+        self.views, self.aliases = views, views.aliases
 
     def home(self, value: Value) -> Value:
         return self.aliases[value][0] if value in self.aliases else value
@@ -75,8 +72,13 @@ class _Grouping:
         """What the group reads, and whether it could do so from a register."""
         if isinstance(group, Step):
             yield from ((self.home(value), False) for value in group.inputs)
-        else:
-            yield from ((view.base, view.is_whole) for term in group.terms for view in term.reads)
+            return
+        for term in group.terms:
+            for view in term.reads:
+                if isinstance(view, StridedView):
+                    yield view.base, view.is_whole
+                else:
+                    yield from ((base, False) for base in view.bases)
 
     def join_readers(
         self, block: Block, nodes: Sequence[Node], lower: Callable[[Op], Step]
@@ -85,13 +87,21 @@ class _Grouping:
         groups: list[Group] = []  # last first
         # The index in `groups` of a value's first reader, and whether a register would do for it.
         readers = {self.home(result): (-1, False) for result in block.results}
+        # For a value that is only read as one large patch of one nest, where that lies.
+        places: dict[Value, Place | None] = dict.fromkeys(readers)
         for node in reversed(nodes):
             group = node if isinstance(node, Step) else self._group_for(node, readers, lower)
             if group is None:
                 continue
             index, in_register = -1, False
             if isinstance(group, Nest) and not group.reduced and not group.can_fail:
-                index, in_register = readers.get(group.terms[0].op.result, (-1, False))
+                op = group.terms[0].op
+                index, in_register = readers.get(op.result, (-1, False))
+                if (place := places.get(op.result)) and op.primitive.elementwise:
+                    host = groups[index]
+                    assert isinstance(host, Nest)
+                    if host.has_room_for(inside := group.placed(place[1], host.shape)):
+                        group, in_register = inside, True
             reader = groups[index] if in_register else None
             if isinstance(group, Nest) and isinstance(reader, Nest) and reader.has_room_for(group):
                 reader.absorb(group, first=True)
@@ -102,18 +112,38 @@ class _Grouping:
                 first, all_whole = readers.get(base, (-1, False))
                 if index >= first:
                     readers[base] = index, whole and (index > first or all_whole)
+            for base, corner in self._corners(group):
+                place = None if corner is None else (index, corner)
+                places[base] = place if places.get(base, place) == place else None
         return groups[::-1]
+
+    def _corners(self, group: Group) -> Iterator[tuple[Value, tuple[int, ...] | None]]:
+        """What the group reads, and if all of it is read as a large patch, that patch's corner."""
+        if isinstance(group, Step):
+            yield from ((base, None) for base, _ in self.reads(group))
+            return
+        for view in (view for term in group.terms for view in term.reads):
+            patches = list(patches_in([view]))
+            for patch in patches:
+                fits = patch.view.is_whole and 1 not in patch.view.shape
+                is_large = fits and patch.box.fills_most_of(group.shape)
+                yield patch.view.base, patch.corner if is_large else None
+            patched = {patch.view.base for patch in patches}
+            yield from ((base, None) for base in bases_of(view) if base not in patched)
 
     def _group_for(
         self, op: Op, readers: dict[Value, tuple[int, bool]], lower: Callable[[Op], Step]
     ) -> Group | None:
         if op.primitive in (prim.constant, size_value):
             return None
-        if len(op.results) == 1 and op.result in self.views:
-            view, is_stored = self.views[op.result], op.result in readers
-            return Nest.around(op, view.shape, [view]) if is_stored else None
-        is_fusible = len(op.results) == 1 and _is_regular(op)
-        return (is_fusible and nest_for(op, self.view)) or lower(op)
+        if len(op.results) == 1:
+            view = self.views.definitions.get(op.result)
+            if (view or op.result in self.views.costly) and op.result not in readers:
+                return None
+            if view and not op.primitive.elementwise:
+                return Nest.around(op, view.shape, [view])
+        is_fusible = len(op.results) == 1 and is_regular(op)
+        return (is_fusible and nest_for(op, self.views.read)) or lower(op)
 
     def join_producers(self, groups: Sequence[Group]) -> list[Group]:
         """From first to last, each nest joins the one that it waits for, or a sibling."""
@@ -148,5 +178,10 @@ def _fits(nest: Nest, earlier: Group) -> bool:
     if not isinstance(earlier, Nest) or nest.can_fail or not earlier.has_room_for(nest):
         return False
     made = {term.op.result: term for term in earlier.terms}
-    reads = [view for term in nest.terms for view in term.reads if view.base in made]
-    return all(view.is_whole and not made[view.base].reduction for view in reads)
+    return all(
+        not isinstance(view, Patchwork) and view.is_whole and not made[base].reduction
+        for term in nest.terms
+        for view in term.reads
+        for base in bases_of(view)
+        if base in made
+    )

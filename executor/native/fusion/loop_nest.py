@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dy2stat.executor.native import math
+from dy2stat.executor.native.fusion.patchwork import Patchwork, View
 from dy2stat.executor.native.fusion.views import StridedView
 from dy2stat.executor.native.ops.small_matmul import is_matvec
 from dy2stat.program import primitives as prim
@@ -26,7 +27,7 @@ class Term(NamedTuple):
     """One op. `reads` has the nest's shape. A term that is no arithmetic copies its one read."""
 
     op: Op
-    reads: tuple[StridedView, ...]
+    reads: tuple[View, ...]
     reduction: str | None = None
 
     @property
@@ -49,7 +50,7 @@ class Nest:
     def around(
         op: Op,
         shape: tuple[int, ...],
-        reads: list[StridedView],
+        reads: Sequence[View],
         axes: tuple[int, ...] = (),
         reduction: str | None = None,
     ) -> Nest:
@@ -59,7 +60,22 @@ class Nest:
         term = Term(op, views, reduction if reduced else None)
         can_fail = op.primitive.elementwise and op.raises is not None
         weight = _HEAVY_WEIGHT if term.is_heavy else 1
+        weight += sum(len(view.patches) // 2 for view in views if isinstance(view, Patchwork))
         return Nest(tuple(shape[axis] for axis in kept), reduced, [term], weight, can_fail)
+
+    def placed(self, corner: tuple[int, ...], shape: tuple[int, ...]) -> Nest:
+        """The same terms in the loops over a larger shape, in which they count from `corner`.
+
+        Outside their own part they compute on zeros, so nothing but a patch may read them.
+        """
+
+        def place(view: View) -> View:
+            if isinstance(view, StridedView) and not any(view.strides):
+                return view._replace(shape=shape)
+            return Patchwork.of(view).placed(corner, shape)
+
+        terms = [term._replace(reads=tuple(map(place, term.reads))) for term in self.terms]
+        return Nest(shape, (), terms, self.weight)
 
     def has_room_for(self, other: Nest) -> bool:
         agree = not self.reduced or not other.reduced or self.reduced == other.reduced
@@ -72,7 +88,7 @@ class Nest:
         self.can_fail |= other.can_fail
 
 
-def nest_for(op: Op, view_of: Callable[[Value], StridedView]) -> Nest | None:
+def nest_for(op: Op, view_of: Callable[[Value], View]) -> Nest | None:
     """A nest of just this op, if it can be in one. Its shapes are all known and none is empty."""
     primitive, reads = op.primitive, [view_of(operand) for operand in op.operands]
     if primitive.elementwise:
@@ -88,12 +104,18 @@ def nest_for(op: Op, view_of: Callable[[Value], StridedView]) -> Nest | None:
     if primitive in REDUCTIONS:
         return Nest.around(op, reads[0].shape, reads, op.attrs["axes"], REDUCTIONS[primitive])
     if primitive is prim.matmul and is_matvec(op):
-        return _matvec(op, *reads)
+        a, b = reads
+        assert isinstance(a, StridedView) and isinstance(b, StridedView), "its operands are stored"
+        return _matvec(op, a, b)
     return None
 
 
-def _cheapest_read(operand: Value, view: StridedView, result: Value) -> StridedView:
-    """A strided operand that is broadcast a free number of times is copied into order, once."""
+def _cheapest_read(operand: Value, view: View, result: Value) -> View:
+    """A broadcast operand is first copied into order if it is a patchwork, or if it is strided and
+    repeated a free number of times.
+    """
+    if isinstance(view, Patchwork):
+        return view if operand.static_size == result.static_size else StridedView.of(operand)
     is_strided = view.shape[-1:] not in ((), (1,)) and view.strides[-1] not in (0, 1)
     is_repeated = is_strided and isinstance(result.static_size // operand.static_size, Dim)
     return StridedView.of(operand) if is_repeated else view

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dy2stat.executor.native.fusion.loop_nest import Nest, Term
+from dy2stat.executor.native.fusion.views import StridedView
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target
 from dy2stat.executor.native.ops.iteration import count_parts, each_block
 from dy2stat.executor.native.ops.small_matmul import LONGEST_SUM
@@ -20,8 +21,8 @@ _MOST_ROWS = 8
 class Matvec(Step):
     """Takes several rows at once. They share the vector's loads and the sums across lanes."""
 
-    def __init__(self, term: Term, threads: int) -> None:
-        self.vector, self.matrix = sorted(term.reads, key=lambda view: view.strides[0] != 0)
+    def __init__(self, term: Term, reads: Sequence[StridedView], threads: int) -> None:
+        self.vector, self.matrix = sorted(reads, key=lambda view: view.strides[0] != 0)
         super().__init__([self.matrix.base, self.vector.base], term.op.results)
         rows, depth = self.matrix.shape
         self.lanes = current_target().lanes(term.op.result.dtype)
@@ -39,10 +40,11 @@ class Matvec(Step):
         term, *others = nest.terms
         if others or term.op.primitive is not prim.matmul or not term.op.result.is_float:
             return None
-        strides = [view.strides for view in term.reads]
+        reads = [view for view in term.reads if isinstance(view, StridedView)]
+        strides = [view.strides for view in reads]
         if nest.reduced != (1,) or (0, 1) not in strides or any(s[1] != 1 for s in strides):
             return None
-        step = Matvec(term, threads)
+        step = Matvec(term, reads, threads)
         depth = nest.shape[1]
         if isinstance(depth, Dim) and not depth.is_known_at_entry:
             return None  # it may be too long to add up in one pass

@@ -3,14 +3,26 @@
 Where that axis is no multiple of the vector, the last vector overlaps the one before it. That
 needs neither masks nor a second copy of the body, and is safe since no output is also an input.
 Only an axis of free size may be shorter than one vector, and is then read and written under a mask.
+
+A nest that reads patches has its body twice. In the interior, which no edge of a patch crosses,
+it has plain loads. Elsewhere each patch is loaded under a mask.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dy2stat.executor.native.fusion.loop_nest import Nest, Term
+from dy2stat.executor.native.fusion.patch_loads import Edges, blended
+from dy2stat.executor.native.fusion.patchwork import (
+    Box,
+    Patchwork,
+    View,
+    bases_of,
+    interior,
+    patches_in,
+)
 from dy2stat.executor.native.fusion.reducers import Reduction
 from dy2stat.executor.native.fusion.views import StridedView
 from dy2stat.executor.native.llvm import Numeric, Pointer, current_target
@@ -36,20 +48,28 @@ _MOST_INLINING_STEPS = 150  # in a program with more kinds of step, compile time
 
 
 class Axis(NamedTuple):
-    """`strides` has one entry for each view that is loaded, then the full and reduced results'."""
+    """`strides` has one entry for each view that is loaded, then the full and reduced results'.
+
+    `spans` has the start and the stop of each of the sweep's boxes.
+    """
 
     extent: int
     is_reduced: bool
     strides: tuple[int, ...]
+    spans: tuple[tuple[int, int], ...] = ()
 
 
 class Sweep(Step):
     def __init__(self, nest: Nest, outputs: Sequence[ir.Value], threads: int) -> None:
         made = [term.op.result for term in nest.terms]
-        reads = dict.fromkeys(view for term in nest.terms for view in term.reads)
+        reads = list(dict.fromkeys(view for term in nest.terms for view in term.reads))
+        patches = list(patches_in(reads))
+        views = [view for view in reads if isinstance(view, StridedView)]
+        views += [patch.extended(nest.shape) for patch in patches]
         self.nest = nest
-        self.loads = [view for view in reads if view.base not in made]
-        super().__init__([view.base for view in self.loads], outputs)
+        self.loads = [view for view in dict.fromkeys(views) if view.base not in made]
+        self.boxes = list(dict.fromkeys(patch.box for patch in patches))
+        super().__init__([x for view in reads for x in bases_of(view) if x not in made], outputs)
         self.reductions = [term for term in nest.terms if term.reduction]
         self.parts = count_parts(math.prod(nest.shape) * (nest.weight + len(self.loads)), threads)
         # Parts that share a reduced axis each leave a partial result in scratch memory.
@@ -62,7 +82,7 @@ class Sweep(Step):
                 term.op.primitive,
                 *term.op.attrs.items(),
                 term.op.result in outputs,
-                *((numbers[view.base], view.base.dtype, *view[1:]) for view in term.reads),
+                *(_signature(view, numbers) for view in term.reads),
             )
             for term in nest.terms
         ]
@@ -103,25 +123,35 @@ class Sweep(Step):
             goal[element.index] = part.results[0]
 
 
-def _merged_axes(nest: Nest, loads: Sequence[StridedView]) -> list[Axis]:
+def _signature(view: View, numbers: dict[ir.Value, int]) -> Hashable:
+    if isinstance(view, StridedView):
+        return numbers[view.base], view.base.dtype, *view[1:]
+    return view.dtype, *((p.corner, p.blend, _signature(p.view, numbers)) for p in view.patches)
+
+
+def _merged_axes(nest: Nest, loads: Sequence[StridedView], boxes: Sequence[Box]) -> list[Axis]:
     """The nest's axes, with neighbours made one wherever every access allows."""
     kept = [1 if axis in nest.reduced else size for axis, size in enumerate(nest.shape)]
     reduced = [0 if size == 1 else stride for size, stride in zip(kept, row_major_strides(kept))]
     columns = zip(*(view.strides for view in loads), row_major_strides(nest.shape), reduced)
     axes: list[Axis] = []
     for position, (extent, strides) in enumerate(zip(nest.shape, columns)):
-        axis = Axis(extent, position in nest.reduced, strides)
-        if axes and axes[-1].strides == tuple(stride * extent for stride in strides):
-            axis = axis._replace(extent=extent * axes.pop().extent)
+        spans = tuple((box.starts[position], box.stops[position]) for box in boxes)
+        axis = Axis(extent, position in nest.reduced, strides, spans)
+        is_uncut = all(span == (0, extent) for span in spans)
+        if is_uncut and axes and axes[-1].strides == tuple(stride * extent for stride in strides):
+            outer = axes.pop()
+            spans = tuple((start * extent, stop * extent) for start, stop in outer.spans)
+            axis = axis._replace(extent=extent * outer.extent, spans=spans)
         axes.append(axis)
-    return axes or [Axis(1, False, (0,) * (len(loads) + 2))]
+    return axes or [Axis(1, False, (0,) * (len(loads) + 2), ((0, 1),) * len(boxes))]
 
 
-def _choose_lanes(nest: Nest, extent: int) -> int:
+def _choose_lanes(nest: Nest, extent: int, has_edges: bool) -> int:
     values = [value for term in nest.terms for value in (*term.op.operands, term.op.result)]
     lanes = min(current_target().lanes(value.dtype) for value in values)
     # A reduction waits on its accumulator, so it is given several registers of them.
-    for factor in (4, 2) if nest.reduced else ():
+    for factor in (4, 2) if nest.reduced and not has_edges else ():
         wide = lanes * factor
         fits = extent % wide == 0 or typical(extent) >= 8 * wide
         if fits and wide <= _WIDEST and nest.weight * factor <= 32:
@@ -151,9 +181,13 @@ class _Loops:
 
     def __init__(self, sweep: Sweep, site: Site, part: Numeric | int) -> None:
         self.sweep, self.site, self.f, self.part = sweep, site, site.f, part
-        self.axes = _merged_axes(sweep.nest, sweep.loads)
+        self.axes = _merged_axes(sweep.nest, sweep.loads, sweep.boxes)
+        self.shape = tuple(axis.extent for axis in self.axes)
+        # The boxes of the patches on the merged axes, but for those that have no edge.
+        merged = (Box(*zip(*spans)) for spans in zip(*(axis.spans for axis in self.axes)))
+        self.boxes = {a: b for a, b in zip(sweep.boxes, merged) if b != Box.of(self.shape)}
         self.last = len(self.axes) - 1
-        self.lanes = _choose_lanes(sweep.nest, self.axes[-1].extent)
+        self.lanes = _choose_lanes(sweep.nest, self.shape[-1], bool(self.boxes))
         self.extents = [site.count(axis.extent) for axis in self.axes]
         self.strides = [
             [site.count(stride) for stride in row] for row in zip(*(a.strides for a in self.axes))
@@ -224,7 +258,7 @@ class _Loops:
     def _reduce(self, _: list[Numeric]) -> list[Numeric]:
         reduced = [number for number, axis in enumerate(self.axes) if axis.is_reduced]
         totals = [self.f.const(r.neutral, r.dtype, self.lanes) for r in self.reducers]
-        totals = self._over(reduced, totals, self._compute)
+        totals = self._over(reduced, totals, self._visit)
         for term, reducer, total in zip(self.sweep.reductions, self.reducers, totals):
             if self.axes[-1].is_reduced:
                 total = total.reduce(reducer.operation)
@@ -232,13 +266,31 @@ class _Loops:
             goal.store(total.cast(goal.dtype), None if self.axes[-1].is_reduced else self.mask)
         return []
 
-    def _compute(self, totals: list[Numeric]) -> list[Numeric]:
+    def _visit(self, totals: list[Numeric]) -> list[Numeric]:
+        if not self.boxes:
+            return self._compute(totals, None)
+        edges = Edges(self.site, self.shape, self.index, self.lanes)
+        inner = interior(self.shape, list(self.boxes.values()))
+        has_room = typical(inner.stops[-1] - inner.starts[-1]) >= 2 * self.lanes - 1
+        if not (inner.volume and has_room):
+            return self._compute(totals, edges)
+        is_at_edge = self.f.branch(~edges.is_inside(inner), rare=True)
+        for arm, crossing in ((is_at_edge.otherwise, None), (is_at_edge.then, edges)):
+            with arm():
+                is_at_edge.give(*self._compute(totals, crossing))
+        return is_at_edge.results
+
+    def _compute(self, totals: list[Numeric], edges: Edges | None) -> list[Numeric]:
         position = offset_of(self.index, self.strides[-2])
-        values: dict[ir.Value | StridedView, Numeric] = {}
+        values: dict[ir.Value | View, Numeric] = {}
         items: list[Numeric] = []
         for term in self.sweep.nest.terms:
             for view in term.reads:
-                if view not in values:
+                if view in values:
+                    continue
+                if isinstance(view, Patchwork):
+                    values[view] = self._assemble(view, values, edges)
+                else:
                     values[view] = values[view.base] if view.base in values else self._load(view)
             value = self._evaluate(term, [values[view] for view in term.reads], position)
             if term.reduction:
@@ -252,6 +304,28 @@ class _Loops:
                     (self.goals[term.op.result] + position).store(value, self.mask)
         triples = zip(self.reducers, totals, items)
         return [reducer.combine(self.f, total, x, self.counts) for reducer, total, x in triples]
+
+    def _assemble(
+        self, patchwork: Patchwork, values: dict[ir.Value | View, Numeric], edges: Edges | None
+    ) -> Numeric:
+        """One vector of a patchwork. Without `edges`, it lies in the interior."""
+        total = self.f.const(0, patchwork.dtype, self.lanes)
+        for patch in patchwork.patches:
+            view, box = patch.extended(patchwork.shape), self.boxes.get(patch.box)
+            if box is None or edges is None:
+                if box is None or box.fills_most_of(self.shape):
+                    item = values[view.base] if view.base in values else self._load(view)
+                    total = blended(total, item, patch.blend)
+                continue
+            item = values[view.base] if view.base in values else self._load_part(view, box, edges)
+            total = self.f.select(edges.mask(box), blended(total, item, patch.blend), total)
+        return total
+
+    def _load_part(self, view: StridedView, box: Box, edges: Edges) -> Numeric:
+        number = self.sweep.loads.index(view)
+        if isinstance(source := self.sources[number], Numeric):
+            return source
+        return edges.load(source, [axis.strides[number] for axis in self.axes], box)
 
     def _load(self, view: StridedView) -> Numeric:
         number, lanes = self.sweep.loads.index(view), self.lanes

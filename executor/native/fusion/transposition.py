@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.fusion.loop_nest import Nest, Term
+from dy2stat.executor.native.fusion.views import StridedView
 from dy2stat.executor.native.ops.iteration import each_index, offset_of, row_major_strides
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import Step
@@ -13,8 +14,8 @@ from dy2stat.program import primitives as prim
 class Transposition(Step):
     """Shuffles squares in registers, where a sweep would gather one element at a time."""
 
-    def __init__(self, term: Term) -> None:
-        (self.view,) = term.reads
+    def __init__(self, term: Term, view: StridedView) -> None:
+        self.view = view
         super().__init__([self.view.base], term.op.results)
         self.key = Transposition, self.view[1:], term.op.result.dtype
 
@@ -23,7 +24,10 @@ class Transposition(Step):
         term, *others = nest.terms
         if others or term.op.primitive is not prim.transpose or not term.op.result.is_float:
             return None
-        return Transposition(term) if term.reads[0].strides[-2:-1] == (1,) else None
+        (view,) = term.reads
+        if isinstance(view, StridedView) and view.strides[-2:-1] == (1,):
+            return Transposition(term, view)
+        return None
 
     def describe(self) -> str:
         return f"transpose to {self.outputs[0].type}"

@@ -82,6 +82,10 @@ class StridedView(NamedTuple):
                 return None
         except UndecidedSize:
             return None
+        return self.part(axis, start, length, step)
+
+    def part(self, axis: int, start: int, length: int, step: int) -> StridedView:
+        """A window that is known to fit."""
         shape, strides = list(self.shape), list(self.strides)
         offset = self.offset + start * strides[axis]
         shape[axis], strides[axis] = length, strides[axis] * step
