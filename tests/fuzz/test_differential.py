@@ -22,6 +22,8 @@ FUZZERS = {
     graph_checks.check_graph: (12, 50, 0),
     graph_checks.check_passes: (10, 120, 0),
     graph_checks.check_network: (4, 12, 0),
+    graph_checks.check_stencil: (5, 25, 0),
+    graph_checks.check_free_stencil: (3, 6, 0.5),
     graph_checks.check_free_graph: (10, 30, 0.3),
     graph_checks.check_free_network: (4, 5, 0.4),
     graph_checks.check_modes: (7, 30, 0),
