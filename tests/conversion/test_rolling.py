@@ -259,6 +259,16 @@ def going_through_its_list_again(x, series):
 
 
 @rolls
+def with_pairs_taken_apart(x, series):
+    pairs = []
+    for row in series:
+        x = ds.sin(x) + row
+        pairs.append((x, x.sum()))
+    states, sums = zip(*pairs)
+    return ds.vstack(states), ds.hstack(states), ds.add_n(states), ds.vstack(sums), ds.hstack(sums)
+
+
+@rolls
 def with_modular_ints(x, series):
     seed = 7
     for _ in range(TRIPS):

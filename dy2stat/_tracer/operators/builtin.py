@@ -126,6 +126,8 @@ def _sequence(kind: type, items: Any = ()) -> Any:
 
 
 def _combine(builtin: Any, *arguments: Any, **options: Any) -> Any:
+    if builtin is zip and is_dynamic(arguments):
+        return lists.transposed(arguments)
     iterables = arguments if builtin is zip else arguments[:1]
     if builtin is reversed and current().is_opaque(iterables[0]):
         return opaque.call_python(reversed, arguments)

@@ -215,8 +215,8 @@ def _ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         args = tuple(map(opaque.as_tensors, args))
         kwargs = {key: opaque.as_tensors(value) for key, value in kwargs.items()}
     if any(map(is_dynamic, [*args, *kwargs.values()])) and not (args and is_ours(args[0])):
-        if name in ("stack", "concat"):
-            return getattr(lists, name)(*args, **kwargs)
+        if name in lists.JOINS:
+            return lists.JOINS[name](*args, **kwargs)
         if name == "to_tensor":
             return function(lists.as_data(args[0]), *args[1:], **kwargs)
         raise dynamic_length_error()

@@ -1,6 +1,6 @@
 """Lists whose length, or the position read from them, is known only at run time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from dy2stat._core.dtypes import default_float
 from dy2stat._core.tensor import Tensor
-from dy2stat._tracer.merging.forms import OPEN, Form, Freezer, Leaf
-from dy2stat._tracer.merging.joining import Joiner, is_visible, stacked
+from dy2stat._tracer.merging.forms import OPEN, Form, Freezer, Leaf, Tree
+from dy2stat._tracer.merging.joining import Joiner, is_visible, leaves, stacked
 from dy2stat._tracer.merging.packing import pack, unpack
 from dy2stat._tracer.merging.padding import without_padding
 from dy2stat._tracer.merging.raising import defer
@@ -228,3 +228,38 @@ def _joined(rows: StackedItems, axis: int) -> Tensor:
     value = prim.reshape(prim.transpose(column, perm=tuple(order)), sizes=tuple(sizes))
     value = without_padding(current(), column, axis, value)
     return current().result(value, recorded=not rows.item.stop_gradient)
+
+
+def _hstack(x: Sequence[Any]) -> Tensor:
+    ndim = get(x, 0).ndim
+    return concat(x, min(ndim - 1, 1)) if ndim else stack(x)
+
+
+def _vstack(x: Sequence[Any]) -> Tensor:
+    ndim = get(x, 0).ndim
+    return concat(x) if ndim > 1 else stack(x) if ndim else stack(x)[:, None]
+
+
+JOINS: dict[str, Callable[..., Tensor]] = {
+    "stack": stack,
+    "concat": concat,
+    "hstack": _hstack,
+    "vstack": _vstack,
+    "add_n": lambda inputs: (whole := stack(inputs)).sum(0, whole.dtype),
+}
+"""By name, the tensor functions that take a list with stacked items."""
+
+
+def transposed(records: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """`zip(*records)`, for tuples of one length."""
+    rows = as_rows(records)
+    record = rows.item
+    if not isinstance(record, Tree) or record.layout.kind not in (tuple, list):
+        raise rows.refusal()
+    _require_items(records)
+    columns, runs = iter(rows.columns), []
+    for field in record.parts:
+        if not (taken := [next(columns) for _ in leaves(field)]):
+            raise rows.refusal()
+        runs.append((_run(field, taken, [rows]),))
+    return iter(runs)
