@@ -50,7 +50,7 @@ class Trace:
         self.program = Program(self.builder.block, name)
         self.inputs: list[Input] = []
         self.size_analysis = SizeAnalysis(self.program.body)
-        self.counters: dict[Value, int] = {}  # of the rolled loops, each with its limit
+        self.counters: dict[Value, Value] = {}  # of the rolled loops, each with its limit
         # The tensors that `backward` accumulates into, or would continue from.
         self.leaves: dict[TracedTensor, None] = {}
         # For each stand-in whose `.grad` was read or written: its outside tensor.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2stat._core.counters import extremes
+from dy2stat._core.counters import sliding_width
 from dy2stat._core.dispatch import apply, bind, sizes
 from dy2stat._core.promotion import as_tensor
 from dy2stat._core.state import state
@@ -289,7 +289,7 @@ def _span(entry: slice, step: int, size: Size) -> tuple[Size, Size]:
     if not (isinstance(start, Tensor) or isinstance(stop, Tensor) or isinstance(size, Tensor)):
         items = range(*slice(start, stop, step).indices(size))
         return max(items.start, 0), len(items)
-    if step > 0 and (width := _sliding_width(start, stop, size)) is not None:
+    if step > 0 and isinstance(start, Tensor) and (width := sliding_width(start, stop, size)):
         return start, ceil_div(width, step)
     if step > 0:
         start = 0 if start is None else _bound(start, size, 0, size)
@@ -300,16 +300,6 @@ def _span(entry: slice, step: int, size: Size) -> tuple[Size, Size]:
         stop = -1 if stop is None else _bound(stop, size, -1, size - 1)
         distance = greatest(start - stop, 0)
     return start, ceil_div(distance, abs(step))
-
-
-def _sliding_width(start: Size, stop: Size, size: Size) -> int | None:
-    """The width of a window that a rolled loop moves, if it never leaves the axis."""
-    if start is None or stop is None or not isinstance(size, int):
-        return None
-    starts, stops, widths = extremes(start), extremes(stop), extremes(stop, start)
-    if not (starts and stops and widths and 0 <= widths[0] == widths[1]):
-        return None
-    return widths[0] if starts[0] >= 0 and stops[1] <= size else None
 
 
 def _bound(position: Size, size: Size, low: int, high: Size) -> Size:

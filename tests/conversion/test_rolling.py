@@ -195,7 +195,7 @@ def keeping_every_seventh(x, series):
         if t % 7 == 0:
             kept.append(x)
             times.append(t * 0.5)
-    return ds.stack(kept).reshape([len(kept) * 3]), times
+    return ds.stack(kept).reshape([len(kept), -1]), times
 
 
 @rolls
@@ -211,7 +211,7 @@ def treating_the_first_trip_apart(x, series):
 
 @rolls
 def sliding_a_window(x, series):
-    for t in range(TRIPS - 4):
+    for t in range(len(series) - 3):
         x = ds.sin(x) + series[t : t + 4].mean(0) + series[:, 1][t]
     return x
 
@@ -294,7 +294,7 @@ def with_an_infinite_slope_in_a_variable_that_is_overwritten(x, series):
 
 @rolls
 def with_an_infinite_slope_in_an_item_that_is_not_read(x, series):
-    roots = [ds.sqrt(x * x * abs(t - 20)) + series[t] for t in range(TRIPS)]
+    roots = [ds.sqrt(x * x * abs(t - 20)) + series[t] for t in range(len(series))]
     return roots[-1] + ds.stack(roots[30:40]).sum(0) + roots[7]
 
 
@@ -585,6 +585,21 @@ def test_a_new_length_compiles_nothing(backend):
         assert_same(*(derivatives(f, inputs(trips), 1) for f in (compiled, function)))
         programs.append(compiled.concrete_program)
     assert len({*map(id, programs[1:])}) == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [sliding_a_window, keeping_every_seventh, with_an_infinite_slope_in_an_item_that_is_not_read],
+    ids=lambda function: function.__name__,
+)
+def test_rolls_at_free_sizes(function):
+    compiled, programs = static(function, backend="interpreter"), set()
+    for trips, width in ((60, 3), (70, 4), (65, 2)):
+        values = pattern([width], 1), pattern([trips, width], 2)
+        assert_same(*(derivatives(f, values, 1) for f in (compiled, function)))
+        assert all(line.startswith("rolled") for line in loop_lines(compiled))
+        programs.add(compiled.concrete_program)
+    assert len(programs) == 2
 
 
 def test_a_free_length_changes_no_result():

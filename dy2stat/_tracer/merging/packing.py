@@ -146,13 +146,15 @@ def _same_item_shape(pieces: Sequence[Value]) -> Sequence[Value]:
     """A run of no items has 0 for each unknown size, so it takes the sizes of the others."""
     if len({piece.shape[1:] for piece in pieces}) == 1 and None not in pieces[0].shape[1:]:
         return pieces
-    sizes = [
-        functools.reduce(
-            prim.maximum, [literal(np.int64(n)) if isinstance(n, int) else n for n in each]
-        )
-        for each in zip(*[prim.shape_of(piece)[1:] for piece in pieces])
-    ]
+    sizes = [*map(_largest, zip(*[prim.shape_of(piece)[1:] for piece in pieces]))]
     return [prim.reshape(piece, sizes=(prim.size_of(piece, 0), *sizes)) for piece in pieces]
+
+
+def _largest(sizes: Sequence[int | Value]) -> int | Value:
+    if all(isinstance(size, int) and size == sizes[0] for size in sizes):
+        return sizes[0]
+    values = [literal(np.int64(n)) if isinstance(n, int) else n for n in sizes]
+    return functools.reduce(prim.maximum, values)
 
 
 class Unpacker:

@@ -16,7 +16,6 @@ from dy2stat.program.location import ConversionError, user_location
 from dy2stat.program.regions import UNLIMITED
 
 _MOST_UNLIKE_TRIPS = 3
-_MOST_TRIPS = 2**40  # that any call will live to see
 
 
 @dataclass
@@ -26,7 +25,8 @@ class RolledLoop(Loop):
 
     def run(self, proceed: Any = True, limit: Any = UNLIMITED) -> None:
         rolling = self.session.rolling
-        known = limit.constant if isinstance(limit, Value) else limit
+        self._bound = literal(limit)
+        known = self._bound.constant
         self._limit = None if known is None else int(known)  # None if a free size decides it.
         self._trips: int | Value | None = None
         self._ends: list[Known] = []
@@ -38,7 +38,7 @@ class RolledLoop(Loop):
     def _enter(self, counter: Value, entry: dict[Form, list[Value]]) -> None:
         numbers = [values[0] for part, values in entry.items() if _is_number(part)]
         self.session.rolling.numbers.update([counter, *numbers])
-        self.session.counters[counter] = min(self._limit or _MOST_TRIPS, _MOST_TRIPS)
+        self.session.counters[counter] = self._bound
 
     def _coerce(self, reason: str) -> None:
         """Python runs one more trip, after which the types may have settled."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from dy2stat._core.dtypes import default_float
 from dy2stat._core.tensor import Tensor
+from dy2stat._ops.creation import zeros
 from dy2stat._tracer.merging.forms import OPEN, Form, Freezer, Leaf, Tree
 from dy2stat._tracer.merging.joining import Joiner, is_visible, leaves, stacked
 from dy2stat._tracer.merging.packing import pack, unpack
@@ -109,14 +110,14 @@ def _only(column: Value, index: Any) -> Value:
     cotangent of zeros would turn into NaN at an infinite slope.
     """
     bounds = (index.start, index.stop, index.step) if isinstance(index, slice) else [index]
-    count, rolled = column.shape[0], current().rolling.columns
-    if count is None or any(map(is_traced, bounds)) or not rolled:
+    session = current()
+    rolled = session.rolling.columns
+    may_grow = column.shape[0] is None and session.iteration.loops
+    if may_grow or any(map(is_traced, bounds)) or not (rolled and ops_between([column], rolled)[1]):
         return column
-    is_read = np.zeros((count, *[1] * (column.ndim - 1)), bool)
+    is_read = zeros([size(column), *[1] * (column.ndim - 1)], "bool")
     is_read[index] = True
-    if is_read.all() or not ops_between([column], rolled)[1]:
-        return column
-    masked: Value = prim.select(is_read, column, 0)
+    masked: Value = prim.select(scalar(is_read), column, 0)
     return masked
 
 
