@@ -29,7 +29,7 @@ def extremes(a: int | Tensor, b: int | Tensor = 0) -> tuple[int, int] | None:
     return form.offset + sum(min(x, 0) for x in spans), form.offset + sum(max(x, 0) for x in spans)
 
 
-def sliding_width(start: int | Tensor, stop: int | Tensor, size: int | Tensor) -> int | None:
+def sliding_width(start: Tensor, stop: Tensor, size: int | Tensor) -> int | None:
     """The width of a window that the trips move along an axis, if it never leaves the axis."""
     starts, widths, end = extremes(start), extremes(stop, start), _difference(stop, 0)
     if not (starts and widths and end and starts[0] >= 0 and 0 <= widths[0] == widths[1]):

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from types import EllipsisType, NoneType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -289,7 +289,8 @@ def _span(entry: slice, step: int, size: Size) -> tuple[Size, Size]:
     if not (isinstance(start, Tensor) or isinstance(stop, Tensor) or isinstance(size, Tensor)):
         items = range(*slice(start, stop, step).indices(size))
         return max(items.start, 0), len(items)
-    if step > 0 and isinstance(start, Tensor) and (width := sliding_width(start, stop, size)):
+    may_slide = step > 0 and isinstance(start, Tensor) and isinstance(stop, Tensor)
+    if may_slide and (width := sliding_width(cast(Tensor, start), cast(Tensor, stop), size)):
         return start, ceil_div(width, step)
     if step > 0:
         start = 0 if start is None else _bound(start, size, 0, size)
