@@ -267,6 +267,22 @@ class Trace:
         held = self.stand_in(grad) if isinstance(grad, Tensor) else grad
         self.store(self.stand_in(tensor), "_grad", held)
 
+    def clear_grad(self, tensor: Tensor, zeros: Callable[[], Tensor | None]) -> None:
+        """A gradient that is not None becomes what `zeros` gives."""
+        if self.read_grad(tensor) is not None:
+            new = zeros()
+            self.write_grad(tensor, self.with_grad(tensor, lambda x: None if x is None else new))
+
+    def add_to_grad(self, tensor: Tensor, grad: Tensor, reached: Value | None) -> None:
+        """What `backward` does to a leaf. It does nothing if `reached`, a bool scalar, is false."""
+
+        def added_to(old: Tensor | None) -> Any:
+            if old is not None:
+                return old + grad
+            return grad if reached is None else self.if_reached(reached, grad)
+
+        self.write_grad(tensor, self.with_grad(tensor, added_to))
+
     # A gradient that the path taken may leave as None
 
     def if_reached(self, reached: Value, grad: Tensor) -> Any:

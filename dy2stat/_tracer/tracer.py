@@ -6,7 +6,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from dy2stat._core.tensor import Tensor
+import numpy as np
+
+from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.traced import TracedTensor
 from dy2stat._tracer import hooks, operators
 from dy2stat._tracer.callbacks.recording import record_call, traced_if_possible
@@ -18,6 +20,8 @@ from dy2stat._tracer.observer import Observer
 from dy2stat._tracer.operators import numbers, numpy_ops
 from dy2stat._tracer.operators.branches import dispatch
 from dy2stat._tracer.operators.opaque import call_python
+from dy2stat._tracer.state.first_grads import FirstGrads
+from dy2stat._tracer.state.guards import Source
 from dy2stat._tracer.state.records import Callbacks, Strategy
 from dy2stat._tracer.state.session import Session
 from dy2stat._tracer.state.size_history import Freeing, LooseShape
@@ -28,7 +32,7 @@ from dy2stat.program.ir import Op, Program, Value
 from dy2stat.program.location import ConversionError
 from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.sizes import SizeSymbol, as_python
-from dy2stat.program.types import INT64, TensorType
+from dy2stat.program.types import INT64, TensorType, type_of
 
 T = TypeVar("T")
 
@@ -58,6 +62,7 @@ class Tracer(Session):
         self.guards_sizes = False
         """Whether an entry checks each call, so that the sizes of this one may decide things."""
         self._size_guards = 0
+        self.first_grads = FirstGrads()
         self._freeing: Freeing | None = None
 
     def free_changed_sizes(self, freeing: Freeing) -> None:
@@ -184,6 +189,7 @@ class Tracer(Session):
         return Choice(prim.cast(reached, dtype=INT64), [None, grad], "this gradient")
 
     def read_grad(self, tensor: Tensor) -> Any:
+        self.first_grads.cleared.pop(self.stand_in(tensor), None)
         grad: Any = super().read_grad(tensor)
         if not isinstance(grad, Tensor | Choice | None):
             raise ConversionError(
@@ -197,6 +203,38 @@ class Tracer(Session):
         if not isinstance(target._grad, Tensor | None):
             self.store(target, "_grad", None)
         super().write_grad(tensor, grad)
+
+    def clear_grad(self, tensor: Tensor, zeros: Callable[[], Tensor | None]) -> None:
+        target = self.stand_in(tensor)
+        is_unseen, guard = self._with_unseen_none(target), self.guards.script.next_guard
+        super().clear_grad(tensor, zeros)
+        if is_unseen:
+            self.first_grads.cleared[target] = guard
+
+    def add_to_grad(self, tensor: Tensor, grad: Tensor, reached: Value | None) -> None:
+        target, first = self.stand_in(tensor), self.first_grads
+        if reached is None and target in first.cleared and not self.journal.in_region:
+            first.replaced[target] = first.cleared[target]
+        if reached is not None or (source := self._with_unseen_none(target)) is None:
+            return super().add_to_grad(tensor, grad, reached)
+        outside, name = source.value, source.variable
+        zeros = wrap(np.zeros(outside._data.shape, outside._data.dtype))
+        held = f"({self.guards.script.constant(zeros)} if {name}._grad is None else {name}._grad)"
+        self.guards.admit(held, f"{source.label}.grad", zeros)
+        self.grads_used[target] = outside
+        target._grad = self.add_input(zeros, type_of(zeros._data), True, grad_of=outside)
+        total = self.stand_in(target._grad + grad)
+        assert total._symbol.value.producer is not None
+        first.added_to[target] = total._symbol.value.producer, name
+        self.write_grad(target, total)
+
+    def _with_unseen_none(self, target: TracedTensor) -> Source | None:
+        """The source of a tensor of fixed shape whose `.grad` is None, and as yet unguarded."""
+        source = self.guards.source(self.original(target))
+        if source is None or source.value._grad is not None or target in self.grads_used:
+            return None
+        is_fixed = id(source.value) not in self.guards.loose_shapes
+        return source if is_fixed and self.guards_sizes and not self.journal.in_region else None
 
     def dense_grad(self, tensor: Tensor) -> Tensor | None:
         grad: Any = self.read_grad(tensor)

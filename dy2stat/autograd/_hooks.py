@@ -80,10 +80,8 @@ def clear_gradient(self: Tensor, set_to_zero: bool = True) -> None:
         if self._grad is not None:
             like = self._data
             self._grad = wrap(np.zeros(like.shape, like.dtype)) if set_to_zero else None
-    elif self.grad is not None:
-        zeros = _zeros(self) if set_to_zero else None
-        cleared = state.trace.with_grad(self, lambda grad: None if grad is None else zeros)
-        state.trace.write_grad(self, cleared)
+    else:
+        state.trace.clear_grad(self, lambda: _zeros(self) if set_to_zero else None)
 
 
 tensor_method(clear_gradient, "clear_grad")

@@ -1,7 +1,6 @@
 """`grad`, `backward` and hooks under a trace, where they append to the Program."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from dy2stat._core.graph.accumulation import AccumulationNode
 from dy2stat._core.graph.traversal import ancestors
@@ -13,7 +12,7 @@ from dy2stat._core.tracing import Trace
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
 from dy2stat.program.gradients.companions import link_companions
-from dy2stat.program.gradients.dependence import depends_on_every_path
+from dy2stat.program.gradients.dependence import reached_on_every_path
 from dy2stat.program.gradients.hidden_paths import check_companions
 from dy2stat.program.gradients.reached_inputs import are_reached
 from dy2stat.program.gradients.reverse import before_hooks
@@ -56,7 +55,7 @@ def reached_on_this_path(
     values = [_value(trace, y) for y in outputs if _is_tracked(y)]
     target = _target(trace, input)
     constants = [_value(trace, x) for x in blocked]
-    if depends_on_every_path(values, target, constants):
+    if reached_on_every_path(values, [target], constants):
         return None
     return are_reached(values, [target], constants)[0]
 
@@ -75,28 +74,17 @@ def traced_backward(
         for leaf in grads:
             _check_ends_here(trace, leaf)
         # A leaf without a gradient keeps None if the path taken does not reach it.
+        targets = {leaf: _target(trace, leaf) for leaf in grads if leaf.is_leaf}
+        certain = reached_on_every_path(outputs, list(targets.values()))
         unsure = [
             leaf
-            for leaf in grads
-            if leaf.is_leaf
-            and not isinstance(leaf.grad, Tensor)
-            and not depends_on_every_path(outputs, _target(trace, leaf))
+            for leaf, target in targets.items()
+            if target not in certain and not isinstance(leaf.grad, Tensor)
         ]
-        reached = dict(zip(unsure, are_reached(outputs, [_target(trace, x) for x in unsure])))
-        for leaf, value in grads.items():
-            if leaf.is_leaf:
-                _accumulate(
-                    trace, leaf, TracedTensor(Symbol(prim.detach(value))), reached.get(leaf)
-                )
-
-
-def _accumulate(trace: Trace, leaf: Tensor, grad: Tensor, reached: Value | None) -> None:
-    def added_to(old: Tensor | None) -> Any:
-        if old is not None:
-            return old + grad
-        return grad if reached is None else trace.if_reached(reached, grad)
-
-    trace.write_grad(leaf, trace.with_grad(leaf, added_to))
+        reached = dict(zip(unsure, are_reached(outputs, [targets[leaf] for leaf in unsure])))
+        for leaf in targets:
+            grad = TracedTensor(Symbol(prim.detach(grads[leaf])))
+            trace.add_to_grad(leaf, grad, reached.get(leaf))
 
 
 def _is_tracked(tensor: Tensor) -> bool:

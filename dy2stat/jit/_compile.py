@@ -236,6 +236,8 @@ def _trace_call(tracer: Tracer, call: Call, epilogue: Epilogue) -> str:
     result, has_returned = run_converted(tracer, call)
     returned = epilogue.render(result, "the result")
     if has_returned:
+        calls_python = tracer.guards.script.calls_python or bool(hosts_in(tracer.program))
+        tracer.first_grads.settle(tracer.guards.script, calls_python)
         epilogue.add_writes()
         epilogue.add_hooks()
     return returned

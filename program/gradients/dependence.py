@@ -38,16 +38,30 @@ def operand_masks(op: Op, certain: bool = False) -> list[int]:
     return [mask if result.is_float else 0 for result in op.results]
 
 
-def sources(op: Op) -> Iterator[tuple[Value, list[Value]]]:
+def sources(op: Op) -> list[tuple[Value, list[Value]]]:
     """Each result, with the operands that its gradient may flow to."""
-    for result, mask in zip(op.results, operand_masks(op)):
-        yield result, [op.operands[i] for i in positions(mask)]
+    if not op.regions:
+        flowing = _flowing(op)
+        return [(result, flowing if result.is_float else []) for result in op.results]
+    masks = zip(op.results, operand_masks(op))
+    return [(result, [op.operands[i] for i in positions(mask)]) for result, mask in masks]
+
+
+def _flowing(op: Op) -> list[Value]:
+    """The operands that an op without regions passes gradients to."""
+    rule = op.primitive.rule
+    return [value for i, value in enumerate(op.operands) if value.is_float and rule(i)]
 
 
 def param_masks(block: Block, certain: bool = False) -> list[int]:
     """For each result of a closed block, the params it depends on."""
     masks = {param: 1 << i if param.is_float else 0 for i, param in enumerate(block.params)}
     for op in block.ops:
+        if not op.regions:
+            mask = union([masks[value] for value in _flowing(op)])
+            for result in op.results:
+                masks[result] = mask if result.is_float else 0
+            continue
         for result, mask in zip(op.results, operand_masks(op, certain)):
             masks[result] = union(masks[op.operands[i]] for i in positions(mask))
     return [masks[result] for result in block.results]
@@ -100,17 +114,20 @@ def ops_between(
     return ops, active
 
 
-def depends_on_every_path(
-    outputs: Sequence[Value], target: Value, blocked: Iterable[Value] = ()
-) -> bool:
-    """Whether some output depends on the target whichever way branches and loops go."""
-    certain = {target}
-    ops, active = ops_between(outputs, [target], frozenset(blocked))
+def reached_on_every_path(
+    outputs: Sequence[Value], targets: Sequence[Value], blocked: Iterable[Value] = ()
+) -> set[Value]:
+    """The targets that some output depends on whichever way branches and loops go."""
+    if not targets:
+        return set()
+    certain = {target: 1 << position for position, target in enumerate(targets)}
+    ops, active = ops_between(outputs, targets, frozenset(blocked))
     for op in ops:
         for result, mask in zip(op.results, operand_masks(op, certain=True)):
-            if result in active and any(op.operands[i] in certain for i in positions(mask)):
-                certain.add(result)
-    return not certain.isdisjoint(outputs)
+            if result in active:
+                inherited = union(certain.get(op.operands[i], 0) for i in positions(mask))
+                certain[result] = certain.get(result, 0) | inherited
+    return {targets[i] for i in positions(union(certain.get(y, 0) for y in outputs))}
 
 
 def norm_results(block: Block) -> set[int]:

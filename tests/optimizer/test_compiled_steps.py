@@ -99,3 +99,64 @@ def test_an_optimizer_made_inside_would_keep_its_state_and_is_refused():
 
     with pytest.raises(ConversionError, match="an optimizer would be made once"):
         ds.jit.to_static(step, full_graph=True)()
+
+
+def backward_then_clear(loss, optimizer):
+    loss.backward()
+    optimizer.step()
+    optimizer.clear_grad()
+
+
+def clear_then_backward(loss, optimizer, set_to_zero=True):
+    optimizer.clear_grad(set_to_zero)
+    loss.backward()
+    optimizer.step()
+
+
+def drop_then_backward(loss, optimizer):
+    clear_then_backward(loss, optimizer, set_to_zero=False)
+
+
+def backward_then_drop(loss, optimizer):
+    loss.backward()
+    optimizer.step()
+    optimizer.clear_grad(set_to_zero=False)
+
+
+def accumulate(loss, _):
+    loss.backward()
+
+
+def look_before_backward(loss, optimizer):
+    optimizer.clear_grad()
+    (loss * (2 if optimizer._parameter_list[0].grad is None else 3)).backward()
+
+
+def clear_only(_, optimizer):
+    optimizer.clear_grad()
+
+
+@pytest.mark.parametrize(
+    ("finish", "programs"),
+    [
+        *[(f, 1) for f in (backward_then_clear, clear_then_backward, drop_then_backward)],
+        (accumulate, 1),
+        *[(f, 2) for f in (backward_then_drop, look_before_backward, clear_only)],
+    ],
+)
+def test_a_gradient_of_none_needs_no_program_of_its_own_unless_it_shows(finish, programs):
+    def run(decorate):
+        w = ds.to_tensor([1.0, -2.0], "float64", stop_gradient=False)
+        optimizer = ds.optimizer.Adam(0.1, parameters=[w])
+        step, seen, traced = decorate(lambda: finish((w**3).sum(), optimizer)), [], set()
+        for given in (None, ..., ..., ds.ones_like(w), None):
+            if given is not ...:
+                w.grad = given
+            step()
+            seen += [*w.tolist(), *([np.nan] * 2 if w.grad is None else w.grad.tolist())]
+            traced.add(getattr(step, "concrete_program", None))
+        return seen, len(traced)
+
+    seen, count = run(ds.to_static)
+    assert_allclose(seen, run(lambda f: f)[0], 1e-12)
+    assert count == programs

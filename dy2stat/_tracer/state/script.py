@@ -60,6 +60,13 @@ class Script:
         miss = self.constant(Miss(label, len(self._guards)))
         self._guards.append(f"if {condition}: return {miss}")
 
+    @property
+    def next_guard(self) -> int:
+        return len(self._guards)
+
+    def retract(self, guard: int) -> None:
+        self._guards[guard] = "pass"
+
     def do(self, statement: str) -> None:
         """Add a statement that runs once all guards have passed."""
         self._actions.append(statement)
