@@ -46,8 +46,8 @@ class TensorType(NamedTuple):
     @property
     def size(self) -> int | None:
         """The number of elements, if it is known."""
-        known = [size for size in self.shape if size is not None]
-        return math.prod(known) if len(known) == self.ndim else None
+        shape: Any = self.shape
+        return None if None in shape else math.prod(shape)
 
     def admits(self, other: "TensorType") -> bool:
         """Whether every value of type `other` has this type too."""
@@ -99,6 +99,8 @@ def format_shape(shape: Shape) -> str:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """Numpy's rule. An unknown dimension is taken to fit, and is checked once it is known."""
+    if len(distinct := set(shapes) - {()}) <= 1:
+        return distinct.pop() if distinct else ()
     rank = max(len(shape) for shape in shapes)
     result: list[int | None] = []
     for sizes in zip(*[(1,) * (rank - len(shape)) + shape for shape in shapes]):

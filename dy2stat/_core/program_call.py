@@ -50,7 +50,8 @@ class ProgramFunction:
         ) or bool(split_rules.nonlinear_rules(program.body.walk()))
         self.norm_results = norm_results(self.traced.body)
         self._possible = param_masks(program.body)
-        self._certain = param_masks(program.body, certain=True)
+        has_paths = any(op.regions for op in program.body.ops)
+        self._certain = param_masks(program.body, certain=True) if has_paths else self._possible
         self._forwards: dict[int, _Forward] = {}
         self._backwards: dict[tuple[int, ...], _Backward] = {}
 
@@ -128,7 +129,7 @@ class ProgramFunction:
     def _inline(self, trace: Trace, tensors: Sequence[Tensor]) -> list[Tensor]:
         values = [trace.operand(tensor) for tensor in tensors]
         for target, others, location in self.program.assumptions:
-            queried = [values[other] for other in others]
+            queried = [values[other] for other in others if other != target]
             if values[target] in ops_between(queried, [values[target]])[1]:
                 raise _dependent_inputs(location)
             # What lies behind a region or an argument is checked with the rest of the trace.
@@ -249,7 +250,8 @@ def _check_independent(assumption: Independence, edges: Edges) -> None:
     later = [
         edge
         for position in assumption.others
-        if (edge := edges[position])
+        if position != assumption.target
+        and (edge := edges[position])
         and edge.serial >= target.serial
         and (edge.edges or edge is target)
     ]

@@ -1,5 +1,6 @@
 """The code that follows the guards: run the program, rebuild the result, repeat the writes."""
 
+from collections import Counter
 from typing import Any
 
 from dy2stat._core.program_call import ProgramFunction
@@ -178,7 +179,7 @@ class Epilogue(Renderer):
         anchors = {at: anchor(session, leaf, self.outputs) for at, leaf in self._new_leaves}
         compiled = ProgramFunction(session.finish(self.outputs), backend, session.program)
         tensors = [given.tensor for given in session.inputs]
-        inputs = f"[{', '.join(map(session.guards.expression, tensors))}]"
+        inputs = script.fetch(f"[{', '.join(map(session.guards.expression, tensors))}]")
         self._guard_storage(tensors, inputs)
         calls = [
             f"{script.constant(site)}.run(log, None, [outputs[i]._data for i in {positions}])"
@@ -218,9 +219,10 @@ class Epilogue(Renderer):
     def _guard_storage(self, tensors: list[Any], inputs: str) -> None:
         """Inside the program, a write to one input does not show in another."""
         guards, script = self._session.guards, self._script
+        sharers = Counter(id(storage_of(tensor)) for tensor in tensors if self.written)
         for given, _ in self.written:
             source = guards.sources[id(given.tensor)]
-            if _shares_elements(source.value, tensors):
+            if sharers[id(storage_of(source.value))] > 1:
                 raise ConversionError(
                     f"{source.label} is written in place, and a view of the same elements is read",
                     at=self._location,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2stat._core.operators import as_number
 from dy2stat._core.state import call_user
 from dy2stat._core.tensor import Tensor
 from dy2stat.optimizer._optimizer import Clip, Decay, Group, Optimizer, Parameters, Rate, Slots
@@ -21,6 +22,16 @@ def _average(slots: Slots, name: str, sample: Operand, keep: float) -> Operand:
     """Move a running average towards the sample."""
     slots[name] = keep * slots[name] + (1 - keep) * sample
     return slots[name]
+
+
+def _corrections(step: Operand, keep: float, square_keep: float) -> tuple[Operand, Operand]:
+    """For averages that start at 0: Adam's factor on its step size, and that on its epsilon."""
+    if not isinstance(step, Tensor):
+        root = (1 - square_keep**step) ** 0.5
+        return root / (1 - keep**step), root
+    # Primitives, since Python's `**` and `/` would add six checks for each parameter.
+    root = prim.sqrt(prim.sub(1, prim.pow_(square_keep, step)))
+    return as_number(prim.div(root, prim.sub(1, prim.pow_(keep, step)))), as_number(root)
 
 
 def _check_fractions(group: Group, *names: str) -> None:
@@ -112,8 +123,8 @@ class Adam(Optimizer):
             square = slots["moment2_max"] = prim.maximum(slots["moment2_max"], square)
         step = slots["step"] = slots["step"] + 1
         # Both corrections go into the numbers, which spares two passes over the arrays.
-        correction = (1 - group["beta2"] ** step) ** 0.5
-        size = rate * correction / (1 - group["beta1"] ** step)
+        factor, correction = _corrections(step, group["beta1"], group["beta2"])
+        size = rate * factor
         return w - size * (mean / (prim.sqrt(square) + group["epsilon"] * correction))
 
 

@@ -99,6 +99,15 @@ class Site:
     def buffer(self, value: ir.Value) -> Buffer:
         return self._buffer(self.values[value])
 
+    @contextmanager
+    def each_address(self, values: Sequence[ir.Value]) -> Iterator[tuple[Numeric, Pointer]]:
+        """A loop over values of one type, whose code is the same however many they are."""
+        table = self._words + len(self.record)
+        self.record += [self.values[value] for value in values]
+        with self.f.loop(self.count(len(values))) as loop:
+            place = self._words + (table[loop.index] * 2 + _PLACES)
+            yield loop.index, Buffer(self, place[0], place[1], values[0].type).data()
+
     def located(self, value: ir.Value) -> Located:
         return self.arrays[self.values[value]]
 

@@ -6,6 +6,8 @@ call is refused, or the program states what it assumes of its inputs.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import ops_between
@@ -29,22 +31,39 @@ def check_hidden_paths(program: Program) -> None:
             )
         _check_sole_name(graph, roots, value, "the tensor of this hook", location)
     for query, loops in graph.queries:
-        ancestors = graph.ancestors(query.outputs)
         for value in query.blocked:
             _check_sole_name(graph, query.outputs, value, "one of no_grad_vars", query.location)
+        history = _History(graph, query.outputs, inputs)
         for target in query.targets:
             aliases = graph.aliases_of(target)
             _check_hooks(query, aliases, hooked)
-            crossed = [body for body in loops if not graph.is_inside(target, body)]
-            _check_earlier_trips(graph, query, target, ancestors, crossed)
-            reached = ancestors
-            if aliases and not ancestors.isdisjoint(aliases):
-                reached = graph.ancestors(query.outputs, stop=target)
-                _check_aliases(query, target, aliases & reached)
-            others = sorted(inputs[value] for value in reached & inputs.keys())
-            for position in sorted(inputs[value] for value in {target, *aliases} & inputs.keys()):
-                rest = tuple(other for other in others if other != position)
-                program.assumptions.append(Independence(position, rest, query.location))
+            if crossed := [body for body in loops if not graph.is_inside(target, body)]:
+                _check_earlier_trips(graph, query, target, history.values, crossed)
+            reached = _History(graph, query.outputs, inputs, stop=target) if aliases else history
+            if aliases:
+                _check_aliases(query, target, aliases & reached.values)
+            for position in sorted(
+                inputs[value] for value in (target, *aliases) if value in inputs
+            ):
+                program.assumptions.append(Independence(position, reached.inputs, query.location))
+
+
+@dataclass
+class _History:
+    """What some outputs are computed from. Most queries never ask, and need no walk at all."""
+
+    graph: FlatGraph
+    outputs: Sequence[Value]
+    positions: dict[Value, int]
+    stop: Value | None = None
+
+    @cached_property
+    def values(self) -> set[Value]:
+        return self.graph.ancestors(self.outputs, self.stop)
+
+    @cached_property
+    def inputs(self) -> tuple[int, ...]:
+        return tuple(sorted(self.positions[x] for x in self.values if x in self.positions))
 
 
 def _check_earlier_trips(

@@ -9,7 +9,10 @@ from dy2stat.program.location import Location
 
 
 class Independence(NamedTuple):
-    """A `grad` for input `target` holds only if none of the inputs `others` is computed from it."""
+    """A `grad` for input `target` holds only if none of the inputs `others` is computed from it.
+
+    `others` may list the target too, which means nothing: all targets of a `grad` share one tuple.
+    """
 
     target: int
     others: tuple[int, ...]

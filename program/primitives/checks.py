@@ -9,8 +9,9 @@ _KIND_NAMES = {FLOATS: "float", NUMBERS: "numeric", INTEGERS: "integer", BITS: "
 def common_dtype(*types: TensorType, kinds: str = ANY_KIND) -> DType:
     """The one dtype that all operands must have, since casts are explicit."""
     dtype = types[0].dtype
-    if any(type.dtype != dtype for type in types):
-        raise TypeError(f"dtypes differ: {', '.join(type.dtype.name for type in types)}")
+    for other in types:
+        if other.dtype != dtype:
+            raise TypeError(f"dtypes differ: {', '.join(type.dtype.name for type in types)}")
     if dtype.kind not in kinds:
         raise TypeError(f"needs a {_KIND_NAMES[kinds]} dtype, not {dtype.name}")
     return dtype

@@ -96,7 +96,7 @@ def test_gradient_inside_a_loop_reaches_a_target_outside():
     program = build(f, X, W, TRIPS[2])
     check_hidden_paths(program)
     np.testing.assert_allclose(run(program, X, W, TRIPS[2])[0], X + 3 * np.exp(W) * X)
-    assert [(a.target, a.others) for a in program.assumptions] == [(1, (0,))]
+    assert [(a.target, a.others) for a in program.assumptions] == [(1, (0, 1))]
 
 
 @pytest.mark.parametrize("count", TRIPS)

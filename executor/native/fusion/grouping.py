@@ -112,7 +112,7 @@ class _Grouping:
                 first, all_whole = readers.get(base, (-1, False))
                 if index >= first:
                     readers[base] = index, whole and (index > first or all_whole)
-            for base, corner in self._corners(group):
+            for base, corner in self._corners(group) if self.views.has_patches else ():
                 place = None if corner is None else (index, corner)
                 places[base] = place if places.get(base, place) == place else None
         return groups[::-1]

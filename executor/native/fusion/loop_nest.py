@@ -55,8 +55,8 @@ class Nest:
         reduction: str | None = None,
     ) -> Nest:
         kept = [axis for axis, size in enumerate(shape) if size != 1]
-        reduced = tuple(position for position, axis in enumerate(kept) if axis in axes)
-        views = tuple(read.broadcast(shape).squeeze() for read in reads)
+        reduced = tuple([position for position, axis in enumerate(kept) if axis in axes])
+        views = tuple([read.broadcast(shape).squeeze() for read in reads])
         term = Term(op, views, reduction if reduced else None)
         can_fail = op.primitive.elementwise and op.raises is not None
         weight = _HEAVY_WEIGHT if term.is_heavy else 1

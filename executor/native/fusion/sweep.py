@@ -61,7 +61,7 @@ class Axis(NamedTuple):
 
 class Sweep(Step):
     def __init__(self, nest: Nest, outputs: Sequence[ir.Value], threads: int) -> None:
-        made = [term.op.result for term in nest.terms]
+        made, kept = dict.fromkeys(term.op.result for term in nest.terms), set(outputs)
         reads = list(dict.fromkeys(view for term in nest.terms for view in term.reads))
         patches = list(patches_in(reads))
         views = [view for view in reads if isinstance(view, StridedView)]
@@ -81,7 +81,7 @@ class Sweep(Step):
             (
                 term.op.primitive,
                 *term.op.attrs.items(),
-                term.op.result in outputs,
+                term.op.result in kept,
                 *(_signature(view, numbers) for view in term.reads),
             )
             for term in nest.terms

@@ -40,7 +40,9 @@ class Views:
         self.aliases: dict[Value, tuple[Value, int]] = {}
         self.costly: dict[Value, Patchwork] = {}
         ops = [node for node in nodes if isinstance(node, Op)]
-        has_patches = any(op.primitive in (prim.unslice, prim.concat) for op in ops)
+        self.has_patches = has_patches = any(
+            op.primitive in (prim.unslice, prim.concat) for op in ops
+        )
         self._stored = _always_stored(block, nodes) if has_patches else set()
         self._foldable = _foldable_sums(block, nodes) if has_patches else set()
         for op in ops:

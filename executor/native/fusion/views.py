@@ -24,6 +24,12 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(size for size in shape if size != 1)
 
 
+@lru_cache(maxsize=1024)
+def _is_whole(shape: tuple[int, ...], strides: tuple[int, ...], whole: tuple[int, ...]) -> bool:
+    used = tuple(stride for size, stride in zip(shape, strides) if size != 1)
+    return _squeezed(shape) == _squeezed(whole) and used == _contiguous(_squeezed(shape))
+
+
 class StridedView(NamedTuple):
     """Element `index` is element `offset + sum(index * strides)` of `base`."""
 
@@ -34,17 +40,17 @@ class StridedView(NamedTuple):
 
     @staticmethod
     def of(value: Value) -> StridedView:
-        return StridedView(value, 0, value.static_shape, _contiguous(value.static_shape))
+        shape = value.static_shape
+        return StridedView(value, 0, shape, _contiguous(shape))
 
     @property
     def is_contiguous(self) -> bool:
-        squeezed = self.squeeze()
-        return squeezed.strides == _contiguous(squeezed.shape)
+        return _is_whole(self.shape, self.strides, self.shape)
 
     @property
     def is_whole(self) -> bool:
         """Whether each element of the base is read at its own index, but for axes of size 1."""
-        return self.is_contiguous and _squeezed(self.shape) == _squeezed(self.base.static_shape)
+        return _is_whole(self.shape, self.strides, self.base.type.shape)
 
     def squeeze(self) -> StridedView:
         if 1 not in self.shape:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,12 @@ def supports(primitive: Primitive, dtypes: Iterable[np.dtype | str]) -> bool:
     known = primitive.name in _RULES or primitive.name in _FAULTING_RULES
     if not known and primitive.native is None:
         return False
-    return all(np.dtype(dtype).name in _DTYPES for dtype in dtypes)
+    return all(map(_has_dtype, dtypes))
+
+
+@cache
+def _has_dtype(dtype: np.dtype | str) -> bool:
+    return np.dtype(dtype).name in _DTYPES  # numpy builds the name anew each time
 
 
 def emit_elementwise(

@@ -1,5 +1,6 @@
 """Ops that copy runs of elements."""
 
+import itertools
 import math
 
 from dy2stat.executor.native.llvm import Pointer
@@ -23,19 +24,24 @@ def reshape(site: Site, op: Op) -> None:
 
 
 def concat(site: Site, op: Op) -> None:
+    """Neighbours of one type, as a stack has them, are copied by one loop."""
     f, axis = site.f, op.attrs["axis"]
-    pieces = [site.buffer(value) for value in op.operands]
-    shapes = [tuple(piece.shape()) for piece in pieces]
+    alike = itertools.groupby(op.operands, lambda x: x.type if x.type.is_static else x)
+    groups = [list(group) for _, group in alike]
+    shapes = [tuple(site.buffer(group[0]).shape()) for group in groups]
     for shape in shapes[1:]:
         site.require_equal(replace_axis(shape, axis), replace_axis(shapes[0], axis))
-    joined = replace_axis(shapes[0], axis, sum(shape[axis] for shape in shapes))
+    lengths = [shape[axis] * site.count(len(group)) for shape, group in zip(shapes, groups)]
+    joined = replace_axis(shapes[0], axis, sum(lengths))
     goal = site.buffer(op.result).allocate(joined)
     outer, total, inner = around_axis(joined, axis)
-    for piece, shape in zip(pieces, shapes):
-        source, run = piece.data(), shape[axis] * inner
-        with f.loop(outer) as row:
-            f.copy(goal + row.index * (total * inner), source + row.index * run, run)
-        goal += run
+    for group, shape, length in zip(groups, shapes, lengths):
+        run = shape[axis] * inner
+        with site.each_address(group) as (piece, source), f.loop(outer) as row:
+            f.copy(
+                goal + (row.index * (total * inner) + piece * run), source + row.index * run, run
+            )
+        goal += length * inner
 
 
 def slice_(site: Site, op: Op) -> None:
