@@ -200,7 +200,7 @@ def test_backward_sees_a_hook_added_later(decorate):
     yield w.grad
 
 
-def test_a_training_step_is_traced_at_most_twice():
+def test_a_training_step_is_traced_once():
     net = nn.Linear(2, 1)
     schedule = ds.optimizer.lr.CosineAnnealingDecay(0.1, 10)
     optimizer, losses = ds.optimizer.AdamW(schedule, parameters=net.parameters()), []
@@ -215,7 +215,7 @@ def test_a_training_step_is_traced_at_most_twice():
         losses.append(loss.item())
 
     programs = [step(ds.randn([4, 2])) or step.concrete_program for _ in range(6)]
-    assert len(set(programs)) == 2
+    assert len(set(programs)) == 1
     assert len(losses) == 6
 
 
