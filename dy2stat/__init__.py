@@ -17,6 +17,7 @@ from dy2stat.device import CPUPlace, get_device, is_compiled_with_cuda, set_devi
 from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
 from dy2stat.linalg import cdist, cholesky, dist, norm
 from dy2stat.linalg import inv as inverse
+from dy2stat.program.loops.budget import get_tape_budget, set_tape_budget
 
 if _typing.TYPE_CHECKING:
     from dy2stat import incubate, io, jit, nn, onnx, optimizer, regularizer, static
@@ -81,6 +82,7 @@ __all__ = [
     "get_default_dtype",
     "get_device",
     "get_num_threads",
+    "get_tape_budget",
     "grad",
     "iinfo",
     "in_dynamic_mode",
@@ -111,6 +113,7 @@ __all__ = [
     "set_device",
     "set_grad_enabled",
     "set_num_threads",
+    "set_tape_budget",
     "softmax",
     "static",
     "to_static",

@@ -46,7 +46,8 @@ def deliver(site: Site, goal: Located, result: Located, no_memory: Handler) -> N
 def _copy(site: Site, goal: Buffer, source: Buffer) -> None:
     if not goal.type.is_static:
         goal.allocate(source.shape())
-    site.f.copy(goal.bytes(), source.bytes(), source.byte_size())
+    with site.f.when(goal.bytes().address() != source.bytes().address()):
+        site.f.copy(goal.bytes(), source.bytes(), source.byte_size())
 
 
 def _bundle(unit: Unit, calls: Sequence[Call]) -> Call:
@@ -101,8 +102,8 @@ class _Layout:
 
     def call(self, step: Step) -> Call:
         memory = self.unit.memory
-        if not self._overwrite(step):
-            for value in step.outputs:
+        for value in step.outputs:
+            if not self._overwrite(step, value):
                 if value not in self.goals:
                     self.allocated[value] = memory.allocate(value.type)
                 self.places[value] = self.goals.get(value) or self.allocated[value].place
@@ -120,11 +121,11 @@ class _Layout:
             self.unit.memory.release(array)
         return [self.locate(result) for result in self.schedule.block.results]
 
-    def _overwrite(self, step: Step) -> bool:
+    def _overwrite(self, step: Step, output: Value) -> bool:
         """Give the output the memory of an input that this step is the last to read."""
-        if step.overwritable is None:
+        if output not in step.overwrites:
             return False
-        (output,), home = step.outputs, self.schedule.home(step.overwritable)[0]
+        home = self.schedule.home(step.overwrites[output])[0]
         is_ours = home in self.allocated or home in self.overwritable
         readers = sum(self.schedule.home(value)[0] is home for value in step.inputs)
         is_free = is_ours and readers == 1 and self.last_step.get(home) is step

@@ -9,6 +9,9 @@ from dy2stat.executor.native.ops.small_matmul import LARGEST_TRANSPOSED, Orienta
 from dy2stat.executor.native.rounding import planned_size
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Builder, Op, Value, originating
+from dy2stat.program.loops.editing import trip_count
+from dy2stat.program.sizes import at_most
+from dy2stat.program.types import TensorType
 
 
 def prepare(block: Block, is_claimed: Callable[[Block], bool]) -> None:
@@ -18,7 +21,28 @@ def prepare(block: Block, is_claimed: Callable[[Block], bool]) -> None:
         for op in ops:
             if op.primitive is prim.loop:
                 _transpose_ahead(op, is_claimed)
+                _size_stacks(op, ops)
             block.ops.append(op)
+
+
+def _size_stacks(loop: Op, ops: list[Op]) -> None:
+    """Give a loop's stacks their length if it is known, so that their memory is planned ahead."""
+    trips = trip_count(loop)
+    if trips is None or not at_most(1, trips):
+        return
+    captured = {x for op in ops if op.regions for x in _passed_whole(op)}
+    for stack in prim.loop_outputs(loop, loop.results).stacked:
+        if None not in stack.shape[1:] and stack not in captured:
+            stack.type = TensorType(stack.dtype, (trips, *stack.shape[1:]))
+
+
+def _passed_whole(op: Op) -> list[Value]:
+    """The operands whose type a region's params repeat."""
+    return (
+        prim.loop_inputs(op, op.operands[2:]).invariants
+        if op.primitive is prim.loop
+        else op.operands
+    )
 
 
 def _transpose_ahead(loop: Op, is_claimed: Callable[[Block], bool]) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dy2stat.executor.native.codegen import deliver, emit_block
 from dy2stat.executor.native.fallback import missing_item, out_of_memory
 from dy2stat.executor.native.llvm import Numeric
-from dy2stat.executor.native.memory import Address, Located
+from dy2stat.executor.native.memory import Address, Located, nominal_bytes
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.site import Buffer, Handler, Site
 from dy2stat.executor.native.step import OpStep, Schedule
-from dy2stat.executor.native.tapes import RaggedTape, Tape
+from dy2stat.executor.native.tapes import Tape, tape_for
 from dy2stat.program import ir
 from dy2stat.program import primitives as prim
+from dy2stat.program.loops.editing import LoopPorts
 from dy2stat.program.sizes import at_most, least, symbols_in
 
 
@@ -41,25 +42,54 @@ class RegionStep(OpStep):
 
 
 class Cond(RegionStep):
+    """A result that an arm updates in place may take over the memory of that operand."""
+
+    def __init__(self, op: ir.Op, regions: Sequence[Schedule]) -> None:
+        super().__init__(op, regions)
+        overwrites: dict[ir.Value, ir.Value] = {}
+        for position, result in enumerate(op.results):
+            owners = [(arm.first_owner(arm.block.results[position]), arm.block) for arm in regions]
+            sources = {op.operands[1 + b.params.index(x)] for x, b in owners if x in b.params}
+            if len(sources) == 1 and (source := sources.pop()).type == result.type:
+                is_free = op.operands.count(source) == 1 and source not in overwrites.values()
+                overwrites |= {result: source} if is_free else {}
+        self.overwrites = overwrites
+
     def emit(self, site: Site) -> None:
         predicate, *captured = self.op.operands
         arguments = [site.located(value).place for value in captured]
         goals = [site.located(value) for value in self.outputs]
+        taken = {x: y for x, y in self.overwrites.items() if site.located(x) == site.located(y)}
+        # An arm still reads what it has been given, so nothing is computed straight into that.
+        hints = [None if value in taken else goal for value, goal in zip(self.outputs, goals)]
         branch = site.f.branch(site.address(predicate)[0])
         for arm, region in zip((branch.then, branch.otherwise), self.regions):
+            owned = [
+                x for x, given in zip(region.block.params, captured) if given in taken.values()
+            ]
             with arm():
-                for goal, result in zip(goals, emit_block(site, region, arguments, goals)):
-                    deliver(site, goal, result, self.no_memory)
+                results = emit_block(site, region, arguments, hints, owned)
+                for position in sorted(range(len(goals)), key=lambda i: hints[i] is None):
+                    deliver(site, goals[position], results[position], self.no_memory)
 
 
 class LoopStep(RegionStep):
+    """A carry of known shape may take over the memory of its initial value."""
+
+    def __init__(self, op: ir.Op, regions: Sequence[Schedule]) -> None:
+        super().__init__(op, regions)
+        self.overwrites = {
+            carry.final: carry.initial
+            for carry in LoopPorts(op).carries
+            if carry.final.type.is_static and op.operands.count(carry.initial) == 1
+        }
+
     def emit(self, site: Site) -> None:
         op, f = self.op, site.f
         initial = prim.loop_inputs(op, op.operands[2:]).carries
         trips, finals, stacks = prim.loop_outputs(op, op.results)
         carries = [_Carry(site, start, end, self.no_memory) for start, end in zip(initial, finals)]
-        kinds = [Tape if prim.item_type(stack.type).is_static else RaggedTape for stack in stacks]
-        tapes = [kind(site, stack, self.no_memory) for kind, stack in zip(kinds, stacks)]
+        tapes = [tape_for(site, stack, self.no_memory) for stack in stacks]
         limit, proceed = (site.address(value)[0] for value in op.operands[:2])
         with f.while_([f.const(0), proceed]) as loop:
             count, proceed = loop.carried
@@ -72,6 +102,11 @@ class LoopStep(RegionStep):
         for carry in carries:
             carry.finish()
 
+    def growth_per_trip(self) -> int:
+        """The bytes that a trip adds to those tapes that are not in the arena."""
+        stacks = prim.loop_outputs(self.op, self.op.results).stacked
+        return sum(nominal_bytes(stack.type) for stack in stacks if not stack.type.is_static)
+
     def _trip(
         self, site: Site, position: Numeric, carries: Sequence["_Carry"], tapes: Sequence[Tape]
     ) -> Numeric:
@@ -83,7 +118,8 @@ class LoopStep(RegionStep):
             *(self._item(site, sequence, position) for sequence in sequences),
             *(site.located(value).place for value in invariants),
         ]
-        goals = [None, *(carry.following for carry in carries), *[None] * len(tapes)]
+        rows = [tape.row(position) for tape in tapes]
+        goals = [None, *(carry.following for carry in carries), *rows]
         results = emit_block(site, body, arguments, goals, body.block.params[: len(carries)])
         control, following, items = prim.loop_outputs(op, results)
         proceed = site.buffer_at(control).data()[0]
@@ -109,16 +145,20 @@ def _select_item(site: Site, item: Buffer, sequence: Buffer, position: Numeric) 
 
 
 class _Carry:
-    """Two buffers. A trip reads one and writes the other, and then their slots are swapped."""
+    """Two buffers. A trip reads one and writes the other, and then their slots are swapped.
+
+    If the shape is known, the first is the loop's result, so an update in place is never copied.
+    """
 
     def __init__(self, site: Site, initial: ir.Value, final: ir.Value, no_memory: Handler) -> None:
         self.site, self.final, self.no_memory = site, final, no_memory
         memory = site.unit.memory
-        self._buffers = [memory.allocate(final.type) for _ in range(2)]
-        self.current, self.following = self._buffers
+        self._buffers = [memory.allocate(final.type) for _ in range(2 - final.type.is_static)]
         if final.type.is_static:  # a piece of the arena has no slot of its own
             self.current, self.following = slots = [memory.slot(final.type) for _ in range(2)]
-            site.call_shared(_point_both, no_memory, [*slots, *self._buffers])
+            site.call_shared(_point_both, no_memory, [*slots, site.located(final), *self._buffers])
+        else:
+            self.current, self.following = self._buffers
         deliver(site, self.current, site.located(initial), no_memory)
 
     def receive(self, result: Located) -> bool:

@@ -11,7 +11,7 @@ from dy2stat.executor.native.fallback import Interpreted, out_of_memory
 from dy2stat.executor.native.llvm import Module, compile_module
 from dy2stat.executor.native.llvm.jit import compiler_lock
 from dy2stat.executor.native.memory import Located, Memory, aligned, nominal_bytes
-from dy2stat.executor.native.region_steps import estimate_work
+from dy2stat.executor.native.region_steps import LoopStep, estimate_work
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.entry import MAIN, Plan
 from dy2stat.executor.native.runtime.shared_code import Binding, Boundary
@@ -21,6 +21,8 @@ from dy2stat.executor.native.step import Schedule
 from dy2stat.executor.native.thread_count import thread_limit
 from dy2stat.program.ir import Program
 from dy2stat.program.location import UNKNOWN, Location, locate
+from dy2stat.program.loops.driver import optimise_loops
+from dy2stat.program.loops.editing import most_trips
 from dy2stat.program.simplify.specialise import FreeSizes
 from dy2stat.program.sizes import Dim
 from dy2stat.program.types import Array, TensorType
@@ -34,6 +36,7 @@ class NativeRunner:
 
     def __init__(self, program: Program, free: FreeSizes | None = None) -> None:
         self.program, self.free = program, free
+        self._checkpoints = optimise_loops(program)
         self._compiled = _Compiled(program, thread_limit.value, free)
 
     def __call__(self, *inputs: Array) -> list[Array] | None:
@@ -59,6 +62,8 @@ class NativeRunner:
                 f"{ops} ops in {len(steps)} steps of native code for {compiled.target}, "
                 f"{interpreted or 'none'} interpreted, on up to {compiled.threads} threads",
                 f"scratch memory: {compiled.scratch_bytes:,} bytes",
+                *_peak_memory(compiled),
+                *self._checkpoints,
                 f"compile time: {compiled.seconds:.3f} s",
                 *(self.free.describe() if self.free else ()),
                 *_outline(compiled.schedule, "  "),
@@ -139,6 +144,19 @@ class _Compiled(Binding):
         self.schedule = translation.schedule
         self.scratch_bytes = memory.arena_bytes + memory.typical_room_bytes()
         self.seconds = time.perf_counter() - started
+
+
+def _peak_memory(compiled: _Compiled) -> Iterator[str]:
+    """A line on scratch memory and tapes together, if there is a loop."""
+    loops = [step for step in compiled.schedule.walk() if isinstance(step, LoopStep)]
+    bounded, per_trip = compiled.scratch_bytes, 0
+    for loop in loops:
+        trips, size = most_trips(loop.op), loop.growth_per_trip()
+        bounded += (trips or 0) * size
+        per_trip += size if trips is None else 0
+    if loops:
+        more = f", and {per_trip:,} a trip where data decides the trips" if per_trip else ""
+        yield f"peak memory: {bounded:,} bytes{more}, beside the inputs and results"
 
 
 def _largest_result(program: Program) -> tuple[int, Location]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from dy2stat.executor.native.site import Site
@@ -15,7 +15,7 @@ class Step(ABC):
 
     scratch_bytes: memory that is the step's own while it runs.
     key: if not None, steps with equal keys emit the same code and numbers, so only one is asked.
-    overwritable: an input whose memory the one output may take over, if nothing else needs it.
+    overwrites: for some outputs, an input whose memory it may take over if nothing else needs it.
     takes_empty: its code is right where a free size is 0. Any other step then faults.
     is_barrier: it names or checks a free size, so no later work may move before it.
     regions: the schedules of the blocks that the step runs.
@@ -23,7 +23,7 @@ class Step(ABC):
 
     scratch_bytes = 0
     key: Hashable = None
-    overwritable: Value | None = None
+    overwrites: Mapping[Value, Value] = {}
     takes_empty = False
     is_barrier = False
     regions: Sequence[Schedule] = ()
@@ -102,6 +102,13 @@ class Schedule:
             value, further = self.aliases[value]
             offset += further
         return value, offset
+
+    def first_owner(self, value: Value) -> Value:
+        """The value whose memory this one ends up in, if every step that may overwrite does."""
+        overwrites = {new: old for step in self.steps for new, old in step.overwrites.items()}
+        while (value := self.home(value)[0]) in overwrites:
+            value = overwrites[value]
+        return value
 
     def walk(self) -> Iterator[Step]:
         for step in self.steps:

@@ -42,6 +42,9 @@ class Cotangent:
         value = self.value
         return regions.cond(self.present, lambda: [value], lambda: [regions.zeros_like(value)])[0]
 
+    def cleaned(self) -> "Cotangent":
+        return replace(self, value=self.or_zeros(), is_clean=True)
+
     def after_hook(self, value: Value) -> "Cotangent":
         """The cotangent that a hook has made of this one. It may fill in what was masked."""
         return replace(self, value=value, mask=self.mask and self.mask.including(value))
@@ -71,10 +74,12 @@ def either(flags: Iterable[Value | None]) -> Value | None:
     return None if None in distinct else functools.reduce(operator.or_, distinct)
 
 
-def computed_from(value: Value, sources: Iterable[Gradient], mask: Mask | None = None) -> Cotangent:
+def computed_from(
+    value: Value, sources: Iterable[Gradient], mask: Mask | None = None, is_clean: bool = False
+) -> Cotangent:
     """A gradient that exists whenever one of these does."""
     present = either(source.present for source in sources if source)
-    return Cotangent(value, present, is_clean=False, mask=mask)
+    return Cotangent(value, present, is_clean or present is None, mask=mask)
 
 
 def spread(values: Iterable[Item], present: Sequence[bool]) -> list[Item | None]:

@@ -241,6 +241,9 @@ def _op_vjp(
     if op.primitive.reads_history:
         attrs = attrs | {"history": history}
     likes = [operand if is_wanted else None for operand, is_wanted in zip(operands, wanted)]
+    if op.primitive in (prim.take, prim.slice_):  # zeroing a row costs less than the whole array
+        cotangents = [each and each.cleaned() for each in cotangents]
+    is_clean = all(each.is_clean for each in cotangents if each) and _keeps_zeros(op)
     # Beside a cotangent that is present, one that is absent must hold zeros.
     is_alike = len({each.present for each in cotangents if each}) == 1
     seeds = [
@@ -250,9 +253,15 @@ def _op_vjp(
     seed, out = (seeds, op.results) if len(seeds) > 1 else (seeds[0], op.result)
     grads = map(unmasked, masked_pullback(op.primitive, seed, out, operands, attrs, likes))
     return [
-        None if grad is None else computed_from(literal(grad), cotangents, mask)
+        None if grad is None else computed_from(literal(grad), cotangents, mask, is_clean)
         for grad, mask in grads
     ]
+
+
+def _keeps_zeros(op: Op) -> bool:
+    """Whether the VJP makes zeros of zeros, having no other floats to multiply them with."""
+    floats = [position for position, value in enumerate(op.operands) if value.is_float]
+    return len(op.results) == 1 and floats in op.linear_groups
 
 
 def _as_if_present(cotangent: Cotangent) -> Operand:

@@ -15,10 +15,10 @@ from dy2stat.program.gradients.cotangent import (
     live_elements,
     or_zeros,
     presence,
-    raw_value,
     spread,
 )
 from dy2stat.program.gradients.dependence import operand_masks, param_masks, positions, union
+from dy2stat.program.gradients.row_tapes import tape_rows
 from dy2stat.program.ir import Builder, Op, Value, literal
 from dy2stat.program.masking import Mask
 from dy2stat.program.primitives import loop_inputs, loop_outputs
@@ -54,6 +54,7 @@ class ReversedLoop:
         self._flagged_items = [i for i in self._sequences if not certain >> i & 1]
         self._masked = {i for i in self._carries if (final := self._finals[i]) and final.mask}
         self._tapes = [_Tape(op, carry) for carry in loop_inputs(op, op.regions[0].params).carries]
+        self._recomputed: dict[Value, Value] = {}  # the carries as a trip reads them from the tapes
 
     def gradients(self) -> list[Gradient]:
         """A cotangent for each of the body's params."""
@@ -65,10 +66,10 @@ class ReversedLoop:
         op, operands = self._op, self._op.operands[2:]
         trips, results, _ = loop_outputs(op, op.results)
         seeds = [x for grad in self._stacked if grad for x in _stacks_of(grad)]
-        _, state, stacks = regions.loop(
+        count, state, stacks = regions.loop(
             self._trip,
             [
-                *(raw_value(self._finals[i], results[i]) for i in self._carries),
+                *(or_zeros(self._finals[i], results[i]) for i in self._carries),
                 *(regions.zeros_like(operands[i]) for i in self._invariants),
                 *(i in self._carries and presence(self._finals[i]) for i in self._flagged),
                 *(live_elements(self._finals[i], results[i]) for i in self._among(self._carries)),
@@ -78,9 +79,11 @@ class ReversedLoop:
             limit=trips,
             reverse=not op.attrs["reverse"],
         )
+        assert count.producer is not None
+        tape_rows(op, count.producer, self._recomputed)
         values, flags, lives = self._by_param(state)
         has_run = trips > 0
-        grads = {i: Cotangent(values[i], flags.get(i), i not in flags) for i in self._carries}
+        grads = {i: Cotangent(values[i], flags.get(i)) for i in self._carries}
         grads |= {i: Cotangent(values[i], flags.get(i, has_run)) for i in self._invariants}
         unread = iter(stacks[len(self._sequences) :])
         rows = {i: next(unread) for i in self._flagged_items}
@@ -88,8 +91,8 @@ class ReversedLoop:
         for i, stack in zip(self._sequences, stacks):
             grads[i] = Cotangent(_pad(stack, operands[i]), has_run)
             if i in rows:
-                count = prim.sum_(prim.cast(rows[i], dtype=INT64), axes=(0,))
-                grads[i] = Cotangent(grads[i].value, count > 0, True, _pad(rows[i], operands[i]))
+                reached = prim.sum_(prim.cast(rows[i], dtype=INT64), axes=(0,))
+                grads[i] = Cotangent(grads[i].value, reached > 0, True, _pad(rows[i], operands[i]))
         grads |= {i: replace(grads[i], mask=Mask.of(live)) for i, live in lives.items()}
         return [grads.get(i) for i in range(len(operands))]
 
@@ -109,11 +112,12 @@ class ReversedLoop:
         (values, flags, lives), unread = self._by_param(state), iter(items)
         _, sequences, invariants = self._operands
         carries = [tape.read(unread) for tape in self._tapes]
+        self._recomputed = dict(zip(carries, self._op.regions[0].params))
         arguments = [*carries, *[next(unread) for _ in sequences], *invariants]
         seeds: list[Gradient] = [None] * (1 + len(carries))
         for i in self._carries:
             mask = Mask.of(lives[i]) if i in lives else None
-            seeds[1 + i] = Cotangent(values[i], flags.get(i), i not in flags, mask=mask)
+            seeds[1 + i] = Cotangent(values[i], flags.get(i), mask=mask)
         for stack in self._stacked:
             seeds.append(stack and _item_of(stack, unread))
         found = self._block_vjp(self._op.regions[0], arguments, seeds, self._moving)
@@ -123,7 +127,7 @@ class ReversedLoop:
             raise _MoreMasks
 
         for i in self._carries:
-            values[i] = (raw_value if i in flags else or_zeros)(grads[i], arguments[i])
+            values[i] = or_zeros(grads[i], arguments[i])
         for i in self._invariants:
             values[i] = values[i] + or_zeros(grads[i], arguments[i])
         following = [

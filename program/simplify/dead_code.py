@@ -43,7 +43,7 @@ class _Marker:
     def _op_needs(self, op: Op) -> Iterable[Value | Op]:
         if owner := self.owners.get(self.homes[op]):
             yield owner
-        yield from (symbol.binder for symbol in symbols_in(op.free_sizes) if symbol.binder)
+        yield from (s.binder for s in symbols_in(op.free_sizes) if s.binder in self.homes)
         if op.primitive is prim.cond:
             yield op.operands[0]
         elif op.primitive is prim.loop:

@@ -1,7 +1,7 @@
 """A builder that simplifies each op as it arrives: folding, rewrite rules, CSE and hoisting."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -68,12 +68,12 @@ class Rewriter(Builder):
     def append(self, op: Op) -> list[Value]:
         if op.regions or op.primitive.effect or op.primitive is prim.copy:
             return self.block.append(op)
-        key = _identity(op)
+        key = identity(op, op.operands)
         scope: Rewriter | None = self
         while scope is not None:
             if key in scope.known:
                 return scope.known[key]
-            scope = scope.parent
+            scope = None if op.primitive is prim.broadcast else scope.parent  # see `_home`
         home = self._home(op)
         op.results = [Value(type, home.block, op) for type in op.infer()]
         if replacement := _fold(op) or _apply_rules(op, self.differentiable):
@@ -133,13 +133,13 @@ def _is_worth_hoisting(op: Op) -> bool:
     )
 
 
-def _identity(op: Op) -> Hashable:
-    """Equal for two ops that compute the same."""
+def identity(op: Op, operands: Sequence[Hashable]) -> Hashable:
+    """Equal for two ops that compute the same, given something to tell their operands by."""
     if op.primitive is prim.constant:
         array = op.attrs["value"]
         return array.dtype, array.shape, array.tobytes()
     group: Any = frozenset if op.primitive in _COMMUTATIVE else tuple
-    return op.primitive, group(op.operands), *sorted(op.attrs.items())
+    return op.primitive, group(operands), *sorted(op.attrs.items())
 
 
 def _fold(op: Op) -> list[Value] | None:

@@ -144,6 +144,7 @@ class _ForSizes(ForExecution):
 
     def same_in_each_trip(self, output: Value) -> Value | None:
         size = (op := output.made_by(size_value)) and op.attrs["size"]
-        if size and size.is_known_at_entry:
+        outer = [op for block in current_builder().visible for op in block.ops] if size else []
+        if size and all(symbol.binder is None or symbol.binder in outer for symbol in size.symbols):
             return literal(size)
         return super().same_in_each_trip(output)

@@ -29,6 +29,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.loop_history import LoopHistory
 from dy2stat.program.ir import Block, Builder, Value, current_builder, literal
 from dy2stat.program.location import ConversionError, user_location
+from dy2stat.program.loops.lists import stop_carrying_lists
 from dy2stat.program.regions import UNLIMITED, append_loop
 from dy2stat.program.types import COUNT
 
@@ -160,6 +161,8 @@ class Loop:
         _, finals, stacked = append_loop(limit, may_start, initial, self.sequences, block)
         if history is None and self._needs_history(trip.loop):
             return False
+        if history is None:
+            finals = stop_carrying_lists(current_builder().block.ops[-1])
 
         for (position, axis), column in zip(sizes, stacked[len(outputs) :]):
             require_equal(self.session, stacked[position], axis, column)

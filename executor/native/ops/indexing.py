@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dy2stat.executor.native.llvm import Numeric
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.ops.iteration import around_axis, each_index, each_vector
 from dy2stat.executor.native.site import Buffer, Site, Size
 from dy2stat.program.ir import Op
@@ -22,6 +22,18 @@ def take(site: Site, op: Op) -> None:
 
 
 def put(site: Site, op: Op) -> None:
+    with _each_updated_row(site, op) as (goal, source, length):
+        site.f.copy(goal, source, length)
+
+
+def add_at(site: Site, op: Op) -> None:
+    with _each_updated_row(site, op) as (goal, source, length):
+        _add_row(site.f, goal, source, length)
+
+
+@contextmanager
+def _each_updated_row(site: Site, op: Op) -> Iterator[tuple[Pointer, Pointer, Size]]:
+    """The result starts as the first operand, which is copied unless it is in the same place."""
     f, (x, index, updates), axis = site.f, map(site.buffer, op.operands), op.attrs["axis"]
     shape = tuple(x.shape())
     outer, length, inner = around_axis(shape, axis)
@@ -31,7 +43,7 @@ def put(site: Site, op: Op) -> None:
     with f.when(goal.address() != x.data().address()):
         f.copy(goal, x.data(), math.prod(shape))
     with _each_row(site, index, outer, length, inner) as (indexed, listed):
-        f.copy(goal + indexed, source + listed, inner)
+        yield goal + indexed, source + listed, inner
 
 
 def scatter_add(site: Site, op: Op) -> None:
@@ -44,10 +56,13 @@ def scatter_add(site: Site, op: Op) -> None:
     f.zero(goal, math.prod(shape))
     outer, _, inner = around_axis(shape, axis)
     with _each_row(site, index, outer, length, inner) as (indexed, listed):
-        for offset, lanes in each_vector(f, inner, f.target.lanes(goal.dtype)):
-            sums = goal + (indexed + offset)
-            old, new = sums.load(lanes), (source + (listed + offset)).load(lanes)
-            sums.store(old | new if goal.dtype.kind == "b" else old + new)
+        _add_row(f, goal + indexed, source + listed, inner)
+
+
+def _add_row(f: Function, goal: Pointer, source: Pointer, length: Size) -> None:
+    for offset, lanes in each_vector(f, length, f.target.lanes(goal.dtype)):
+        old, new = (goal + offset).load(lanes), (source + offset).load(lanes)
+        (goal + offset).store(old | new if goal.dtype.kind == "b" else old + new)
 
 
 def nonzero(site: Site, op: Op) -> None:

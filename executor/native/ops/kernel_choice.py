@@ -10,6 +10,7 @@ from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
+from dy2stat.program.loops.in_place import add_at
 from dy2stat.program.primitive import Primitive
 
 Kernel = Callable[[Site, Op], None]
@@ -24,6 +25,7 @@ _KERNELS: dict[Primitive, Kernel] = {
     prim.take: indexing.take,
     prim.put: indexing.put,
     prim.scatter_add: indexing.scatter_add,
+    add_at: indexing.add_at,
     prim.nonzero: indexing.nonzero,
     prim.iota: indexing.iota,
     prim.cumsum: scans.cumsum,
@@ -48,8 +50,8 @@ class General(OpStep):
         super().__init__(op)
         self.kernel = kernel
         self.key = self.signature()
-        if op.primitive is prim.put and op.operands.count(op.operands[0]) == 1:
-            self.overwritable = op.operands[0]
+        if op.primitive in (prim.put, add_at) and op.operands.count(op.operands[0]) == 1:
+            self.overwrites = {op.result: op.operands[0]}
 
     def emit(self, site: Site) -> None:
         self.kernel(site, self.op)
