@@ -1,5 +1,6 @@
 """Decides which ops share a nest. Each pass is linear and only moves an op where it is legal."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from dy2stat.executor.native.fusion.loop_nest import Nest, nest_for
@@ -13,7 +14,11 @@ from dy2stat.executor.native.ops.free_sizes import WithSizes
 from dy2stat.executor.native.step import Node, Schedule, Step
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
+from dy2stat.program.sizes import typical
 from dy2stat.program.sizes.ops import size_value
+
+_LARGE = 2048  # elements
+_NEARBY = 4  # steps; work that moves further ahead holds its memory for too long
 
 Group = Nest | Step
 Place = tuple[int, tuple[int, ...]]  # the index of a group, and a corner in its shape
@@ -146,10 +151,11 @@ class _Grouping:
         return (is_fusible and nest_for(op, self.views.read)) or lower(op)
 
     def join_producers(self, groups: Sequence[Group]) -> list[Group]:
-        """From first to last, each nest joins the one that it waits for, or a sibling."""
+        """From first to last, each nest joins the one it waits for, or one with like inputs."""
         merged: list[Group] = []
         makers: dict[Value, int] = {}
         siblings: dict[tuple[int, tuple[int, ...]], int] = {}  # by what they wait for, and shape
+        loaders: dict[Value, int] = {}  # the latest nest that streams a large value from memory
         first_open = 0  # the nests before a barrier take in no later ones
         for group in groups:
             index = len(merged)
@@ -160,10 +166,13 @@ class _Grouping:
                 kin = (awaited if group.shape else -1, group.shape)
                 is_related = awaited >= 0 or not group.shape
                 choices = [awaited, siblings.get(kin, -1)] if is_related else []
+                streamed = _streamed(group)
+                choices += [i for x in streamed if (i := loaders.get(x, -1)) >= index - _NEARBY]
                 fitting = (
                     i for i in choices if i >= max(awaited, first_open) and _fits(group, merged[i])
                 )
                 index = siblings[kin] = next(fitting, index)
+                loaders.update(dict.fromkeys(streamed, index))
             makers.update(dict.fromkeys(_results(group), index))
             host = merged[index] if index < len(merged) else None
             if isinstance(host, Nest) and isinstance(group, Nest):
@@ -171,6 +180,17 @@ class _Grouping:
             else:
                 merged.append(group)
         return merged
+
+
+def _streamed(nest: Nest) -> list[Value]:
+    """The large values that it reads. Two nests that read the same are better one."""
+    if typical(math.prod(nest.shape)) < _LARGE:
+        return []
+    views = (view for term in nest.terms for view in term.reads)
+    bases = dict.fromkeys(base for view in views for base in bases_of(view))
+    return [
+        base for base in bases if 2 * typical(base.static_size) > typical(math.prod(nest.shape))
+    ]
 
 
 def _fits(nest: Nest, earlier: Group) -> bool:

@@ -1,32 +1,69 @@
 """The code that loads a vector from patches, at a place where their edges may cross it."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from dy2stat.executor.native.fusion.patchwork import Blend, Box
+from collections.abc import Container, Mapping, Sequence
+
+from dy2stat.executor.native.fusion.patchwork import Blend, Box, interior
 from dy2stat.executor.native.llvm import Numeric, Pointer
 from dy2stat.executor.native.ops.iteration import offset_of
 from dy2stat.executor.native.site import Site, Size
-from dy2stat.program.sizes import at_most
+from dy2stat.program.sizes import at_most, typical
 
 _LONGEST_INT32_AXIS = 2**30
+_LONG_ROW = 8  # vectors, where a mask is cheap
 
 
 class Edges:
-    """Says which lanes of the vector at `index` lie in a box. No other lane touches memory."""
+    """Says which lanes of the vector at `index` lie in a box. No other lane touches memory.
+
+    boxes: for the box of each patch that may cover only some lanes, what remains to be tested.
+    absent: the boxes of the patches that are known to cover none.
+    """
 
     def __init__(
-        self, site: Site, shape: tuple[int, ...], index: Sequence[Size], lanes: int
+        self,
+        site: Site,
+        shape: tuple[int, ...],
+        index: Sequence[Size],
+        lanes: int,
+        boxes: Mapping[Box, Box],
+        absent: Container[Box] = (),
     ) -> None:
         self.site, self.f, self.shape, self.index, self.lanes = site, site.f, shape, index, lanes
+        self.boxes, self.absent = boxes, absent
         self._counter = "int32" if at_most(shape[-1], _LONGEST_INT32_AXIS) else "int64"
         self._tests: dict[tuple[int, int, int], Numeric] = {}
         self._columns: dict[int, Numeric] = {}
         self._masks: dict[Box, Numeric] = {}
 
-    def is_inside(self, box: Box) -> Numeric:
-        """Whether the whole vector is."""
-        last = box.stops[-1] - (self.lanes - 1)
-        return self._has_row(box) & self._is_between(len(self.shape) - 1, box.starts[-1], last)
+    def interior(self) -> tuple[Numeric, Edges] | None:
+        """Whether the vector is in the interior, and the edges that can cross it there.
+
+        In long rows that is none. Short rows have few such vectors, so the interior is whole rows.
+        """
+        shortest = _LONG_ROW if self.f.target.name == "avx512" else _LONG_ROW // 2
+        is_long = typical(self.shape[-1]) >= shortest * self.lanes
+        for rank in range(len(self.shape) - (not is_long), 0, -1):
+            shape = self.shape[:rank]
+            leading = {key: Box(*(x[:rank] for x in box)) for key, box in self.boxes.items()}
+            inner = interior(shape, list(leading.values()))
+            if inner.volume and inner != Box.of(shape):
+                break
+        else:
+            return None
+        absent = {key for key, box in leading.items() if not box.fills_most_of(shape)}
+        remaining = {
+            key: Box((0,) * rank + box.starts[rank:], shape + box.stops[rank:])
+            for key, box in self.boxes.items()
+        }
+        boxes = {key: box for key, box in remaining.items() if box != Box.of(self.shape)}
+        is_inside = self.f.const(True, "bool")
+        for axis, (start, stop) in enumerate(zip(*inner)):
+            if (start, stop) != (0, shape[axis]):
+                width = self.lanes if axis == len(self.shape) - 1 else 1
+                is_inside &= self._is_between(axis, start, stop - (width - 1))
+        return is_inside, Edges(self.site, self.shape, self.index, self.lanes, boxes, absent)
 
     def mask(self, box: Box) -> Numeric:
         """One comparison: a lane's distance from the box's first column, against its width."""

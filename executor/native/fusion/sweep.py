@@ -4,8 +4,8 @@ Where that axis is no multiple of the vector, the last vector overlaps the one b
 needs neither masks nor a second copy of the body, and is safe since no output is also an input.
 Only an axis of free size may be shorter than one vector, and is then read and written under a mask.
 
-A nest that reads patches has its body twice. In the interior, which no edge of a patch crosses,
-it has plain loads. Elsewhere each patch is loaded under a mask.
+A nest that reads patches has its body twice. At the edges each patch is loaded under a mask, and
+in the interior few or none are.
 """
 
 import math
@@ -20,7 +20,6 @@ from dy2stat.executor.native.fusion.patchwork import (
     Patchwork,
     View,
     bases_of,
-    interior,
     patches_in,
 )
 from dy2stat.executor.native.fusion.reducers import Reduction
@@ -269,15 +268,14 @@ class _Loops:
     def _visit(self, totals: list[Numeric]) -> list[Numeric]:
         if not self.boxes:
             return self._compute(totals, None)
-        edges = Edges(self.site, self.shape, self.index, self.lanes)
-        inner = interior(self.shape, list(self.boxes.values()))
-        has_room = typical(inner.stops[-1] - inner.starts[-1]) >= 2 * self.lanes - 1
-        if not (inner.volume and has_room):
+        edges = Edges(self.site, self.shape, self.index, self.lanes, self.boxes)
+        if not (shortcut := edges.interior()):
             return self._compute(totals, edges)
-        is_at_edge = self.f.branch(~edges.is_inside(inner), rare=True)
-        for arm, crossing in ((is_at_edge.otherwise, None), (is_at_edge.then, edges)):
+        is_inside, inside = shortcut
+        is_at_edge = self.f.branch(~is_inside, rare=True)
+        for arm, known in ((is_at_edge.otherwise, inside), (is_at_edge.then, edges)):
             with arm():
-                is_at_edge.give(*self._compute(totals, crossing))
+                is_at_edge.give(*self._compute(totals, known))
         return is_at_edge.results
 
     def _compute(self, totals: list[Numeric], edges: Edges | None) -> list[Numeric]:
@@ -308,17 +306,19 @@ class _Loops:
     def _assemble(
         self, patchwork: Patchwork, values: dict[ir.Value | View, Numeric], edges: Edges | None
     ) -> Numeric:
-        """One vector of a patchwork. Without `edges`, it lies in the interior."""
         total = self.f.const(0, patchwork.dtype, self.lanes)
         for patch in patchwork.patches:
-            view, box = patch.extended(patchwork.shape), self.boxes.get(patch.box)
-            if box is None or edges is None:
-                if box is None or box.fills_most_of(self.shape):
-                    item = values[view.base] if view.base in values else self._load(view)
-                    total = blended(total, item, patch.blend)
+            view = patch.extended(patchwork.shape)
+            if edges and patch.box in edges.absent:
                 continue
-            item = values[view.base] if view.base in values else self._load_part(view, box, edges)
-            total = self.f.select(edges.mask(box), blended(total, item, patch.blend), total)
+            if edges and (box := edges.boxes.get(patch.box)):
+                item = (
+                    values[view.base] if view.base in values else self._load_part(view, box, edges)
+                )
+                total = self.f.select(edges.mask(box), blended(total, item, patch.blend), total)
+            else:
+                item = values[view.base] if view.base in values else self._load(view)
+                total = blended(total, item, patch.blend)
         return total
 
     def _load_part(self, view: StridedView, box: Box, edges: Edges) -> Numeric:
