@@ -9,12 +9,14 @@ from dy2stat.executor.native.linalg.routines import ROUTINES
 from dy2stat.executor.native.tiling.row_analysis import FEWEST_ROWS, Rowwise, find_rowwise, work
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
-from dy2stat.program.sizes import likely_at_least
+from dy2stat.program.sizes import at_most, likely_at_least
 
 Users = dict[Value, list[Op | None]]  # None stands for the results of the block
 
 _NARROW = 16  # features; row-major code leaves the lanes of its vectors idle below this
 _WIDE = 128  # features; above this, as for all pairs of points, a tile outgrows the nearest cache
+_SHIFTS = (prim.slice_, prim.unslice, prim.concat)
+_LONG_ROW = 32  # elements
 
 
 class Chains:
@@ -133,4 +135,6 @@ def _saving(op: Op, fit: Rowwise) -> int:
         return 0
     if max(widths) > _WIDE or (op.primitive.elementwise and min(widths) == max(widths)):
         return 0
+    if op.primitive in _SHIFTS and any(at_most(_LONG_ROW, x.static_shape[-1]) for x in values):
+        return 0  # a fused loop reads a stencil in place
     return _NARROW if max(widths) < _NARROW else max(widths) // 2

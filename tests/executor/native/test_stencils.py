@@ -106,6 +106,11 @@ def test_free_sizes_share_one_plan_with_no_copy(name):
             assert "planned at n0 = 21, n1 = 50" in compiled.explain()
 
 
+def test_a_batch_of_lines_is_not_tiled():
+    outline = check(lambda u: [ds.tanh(joined(joined(u))) * joined(u)], field((128, 100)))
+    assert "tiled" not in outline and not COPIES.search(outline), outline
+
+
 def test_a_roll_keeps_the_sign_of_zero():
     compiled = ds.to_static(lambda u: 1 / ds.roll(u, 1, 1), backend="native")
     assert (compiled(-ds.zeros([8, 40])).numpy() == -np.inf).all()
