@@ -321,6 +321,8 @@ def _rolled(x: Tensor, shift: Size, axis: int) -> Tensor:
         cut = -shift % max(size, 1)
     elif is_exactly(shift, 1) or is_exactly(shift, -1):
         cut = least(size, 1) if shift < 0 else size - least(size, 1)
+    elif isinstance(shift, int):
+        cut = -shift % greatest(size, 1)
     else:  # pieces would lose the size
         return apply(prim.take, x, (positions(size) - shift) % greatest(size, 1), axis=axis)
     return apply(prim.concat, window(x, axis, cut, size - cut), window(x, axis, 0, cut), axis=axis)

@@ -47,7 +47,7 @@ class Edges:
         for rank in range(len(self.shape) - (not is_long), 0, -1):
             shape = self.shape[:rank]
             leading = {key: Box(*(x[:rank] for x in box)) for key, box in self.boxes.items()}
-            inner = interior(shape, list(leading.values()))
+            inner = interior(shape, tuple(leading.values()))
             if inner.volume and inner != Box.of(shape):
                 break
         else:

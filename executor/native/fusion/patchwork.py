@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 
 from dy2stat.executor.native.fusion.views import StridedView
@@ -183,7 +184,8 @@ def patches_in(views: Sequence[View]) -> Iterator[Patch]:
     return (patch for view in views if isinstance(view, Patchwork) for patch in view.patches)
 
 
-def interior(shape: tuple[int, ...], boxes: Sequence[Box]) -> Box:
+@lru_cache(maxsize=256)
+def interior(shape: tuple[int, ...], boxes: tuple[Box, ...]) -> Box:
     """A box that lies inside all the large boxes, and meets none of the small ones."""
     result = Box.of(shape)
     for box in sorted(dict.fromkeys(boxes), key=lambda box: -box.volume):

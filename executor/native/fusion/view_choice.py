@@ -44,7 +44,7 @@ class Views:
             op.primitive in (prim.unslice, prim.concat) for op in ops
         )
         self._stored = _always_stored(block, nodes) if has_patches else set()
-        self._foldable = _foldable_sums(block, nodes) if has_patches else set()
+        self._foldable = _foldable_sums(nodes, self._stored) if has_patches else set()
         for op in ops:
             if (view := self._define(op)) is None:
                 continue
@@ -121,7 +121,7 @@ def _patchwork_of(op: Op, operands: Sequence[Patchwork]) -> Patchwork | None:
 def _is_cheap(patchwork: Patchwork) -> bool:
     """Whether to read it costs less than to copy it: its edges are few and far apart."""
     shape, whole = patchwork.shape, Box.of(patchwork.shape)
-    boxes = [patch.box for patch in patchwork.patches]
+    boxes = tuple(patch.box for patch in patchwork.patches)
     cuts = [
         axis
         for patch in patchwork.patches
@@ -151,19 +151,27 @@ def _reads_in_a_nest(op: Op) -> bool:
     return op.primitive.elementwise or op.primitive in _MOVES or op.primitive in REDUCTIONS
 
 
-def _foldable_sums(block: Block, nodes: Sequence[Node]) -> set[Op]:
-    """The sums that are only moved, and no element more than once: to fold them repeats no work."""
+def _foldable_sums(nodes: Sequence[Node], stored: set[Value]) -> set[Op]:
+    """The sums that are only moved, and then read once at most: to fold them repeats no work."""
     foldable: set[Op] = set()
-    moved: dict[Value, float] = defaultdict(float, dict.fromkeys(block.results, math.inf))
-    for node in reversed(nodes):
-        op = node if isinstance(node, Op) and node.is_static else None
-        if op and op.primitive in _SUMS and op.result.is_float:
-            is_level = all(operand.shape == op.result.shape for operand in op.operands)
-            if is_level and moved[op.result] <= typical(op.result.static_size):
+    computed_with: set[Value] = set()
+    reads: dict[Value, float] = defaultdict(float)  # of the average element, through any views
+    for op in reversed(nodes):
+        if not (isinstance(op, Op) and _reads_in_a_nest(op)):
+            continue
+        if not (op.is_static and op.result.static_size):
+            computed_with.update(op.operands)
+            continue
+        result = op.result
+        if op.primitive in _SUMS and result.is_float and reads[result] <= 1 + 1e-9:
+            is_level = all(operand.shape == result.shape for operand in op.operands)
+            if is_level and result not in stored and result not in computed_with:
                 foldable.add(op)
-        for value in inputs_of(node):
-            if op and (op.primitive in _MOVES or op in foldable):
-                moved[value] += min(typical(x.static_size) for x in (value, op.result))
+        for x in op.operands:
+            if op.primitive in _MOVES or op in foldable:
+                share = min(typical(result.static_size) / max(typical(x.static_size), 1), 1)
+                reads[x] += share * (1 if result in stored else max(reads[result], 1))
             else:
-                moved[value] = math.inf
+                reads[x] += 1
+                computed_with.add(x)
     return foldable

@@ -38,6 +38,10 @@ def rolled(u):
     return u + 0.1 * sum(ds.roll(u, by, axis) - u for axis in range(u.ndim) for by in (1, -1))
 
 
+def rolled_far(u):
+    return sum(ds.roll(u, by, axis) * by for axis in range(u.ndim) for by in (2, -3))
+
+
 def joined(u):
     wide = ds.concat([u[..., -1:], u, u[..., :1]], -1)
     return u * (wide[..., 2:] - wide[..., :-2])
@@ -53,7 +57,7 @@ UPDATES = {
     "zeros": padded("constant"),
     "filled": padded("constant", 1.5),
     **{mode: padded(mode) for mode in ("reflect", "replicate", "circular")},
-    **{update.__name__: update for update in (rolled, joined, assigned)},
+    **{update.__name__: update for update in (rolled, rolled_far, joined, assigned)},
 }
 GRIDS = [(1500,), (21, 50), (12, 13, 37)]
 
@@ -97,12 +101,13 @@ def test_free_sizes_share_one_plan_with_no_copy(name):
 
     spec = ds.static.InputSpec([None, None], "float64")
     compiled = ds.to_static(step, input_spec=[spec], backend="native")
-    for shape in [(21, 50), (40, 17), (9, 7), (3, 3), (30, 64), (2, 2), (50, 70)]:
+    shared = [(21, 50), (40, 17), (9, 7), (4, 4), (30, 64)]
+    for shape in [*shared, (3, 3), (2, 2), (50, 70)]:  # a grid as narrow as its stencil plans anew
         for result, expected in zip(compiled(u := field(shape)), step(u), strict=True):
             np.testing.assert_allclose(result.numpy(), expected.numpy(), rtol=1e-10, atol=1e-10)
         if shape[0] > 20:
             assert not COPIES.search(outline := compiled.explain()), outline
-        if 2 < shape[0] < 50:
+        if shape in shared:
             assert "planned at n0 = 21, n1 = 50" in compiled.explain()
 
 
