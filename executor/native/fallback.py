@@ -74,6 +74,8 @@ class Rerun:
         located = iter([Located(place, filled(type)) for place, type in self.located])
         # Copies, since a traceback or an effect may keep them after the workspace has gone.
         arrays = {value: _view(address, *next(located)).copy() for value in self.step.inputs}
+        packed = self.step.packed
+        arrays |= {value: packed[value].unpack(arrays[value]) for value in packed.keys() & arrays}
         try:
             for op in self.ops:
                 attrs = dict(filled(tuple(op.attrs.items()))) if op.free_sizes else None
@@ -81,7 +83,8 @@ class Rerun:
                     zip(op.results, run_kernel(op, [arrays[v] for v in op.operands], attrs))
                 )
             for value in self.step.outputs:
-                _write(address, *next(located), arrays[value])
+                array = packed[value].pack(arrays[value]) if value in packed else arrays[value]
+                _write(address, *next(located), array)
         except Exception as error:
             locate(error, op.location)
             raise

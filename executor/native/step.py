@@ -5,7 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
+from dy2stat.executor.native.packing import Packing
 from dy2stat.executor.native.site import Site
 from dy2stat.program.ir import Block, Op, Value
 
@@ -18,6 +20,7 @@ class Step(ABC):
     overwrites: for some outputs, an input whose memory it may take over if nothing else needs it.
     takes_empty: its code is right where a free size is 0. Any other step then faults.
     is_barrier: it names or checks a free size, so no later work may move before it.
+    packed: the inputs and outputs that are not row-major after all, each with its layout.
     regions: the schedules of the blocks that the step runs.
     """
 
@@ -26,6 +29,7 @@ class Step(ABC):
     overwrites: Mapping[Value, Value] = {}
     takes_empty = False
     is_barrier = False
+    packed: Mapping[Value, Packing] = MappingProxyType({})
     regions: Sequence[Schedule] = ()
 
     def __init__(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:

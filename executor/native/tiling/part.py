@@ -1,6 +1,6 @@
 """Emits the function that runs one part of the rows, tile by tile, on one thread."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, NamedTuple, cast
 
 from dy2stat.executor.native.llvm import Callee, Function, Numeric, Pointer, pointer
@@ -44,10 +44,13 @@ class Shares(NamedTuple):
 class PartEmitter:
     """Sizes and addresses reach the code in an array of words, so any row count shares it."""
 
-    def __init__(self, site: Site, layout: Scratch, shares: Shares) -> None:
+    def __init__(
+        self, site: Site, layout: Scratch, shares: Shares, packed: Container[ir.Value]
+    ) -> None:
         self.site = site
         self.layout = layout
         self.shares = shares
+        self.packed = packed
         self.kernels: dict[Hashable, Callee] = {}
         self._positions: dict[Hashable, int] = {}
         self._words: list[Pointer | Numeric] = []
@@ -141,6 +144,9 @@ class _Tile:
 
     def address(self, value: ir.Value) -> Pointer:
         return self._pointer(value, lambda: self._site.address(value)).cast(value.dtype)
+
+    def is_packed(self, value: ir.Value) -> bool:
+        return value in self._emitter.packed
 
     def length(self, value: ir.Value) -> Numeric:
         return self.number(("length", value), value.static_shape[0])

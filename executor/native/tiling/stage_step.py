@@ -4,6 +4,7 @@ import itertools
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target, pointer
 from dy2stat.executor.native.memory import aligned
+from dy2stat.executor.native.packing import Packing
 from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import Step
@@ -24,7 +25,23 @@ _WORK_PER_SUM = 2000  # operations that a further part must do for each element 
 
 def plan(block: ir.Block, threads: int) -> list[Step]:
     """The steps that run `block`, or parts of it, on tiles of rows."""
-    return [TiledStep(stage, threads) for stage in find_stages(block)]
+    steps = [TiledStep(stage, threads) for stage in find_stages(block)]
+    _pack_kept_values(steps)
+    return list(steps)
+
+
+def _pack_kept_values(steps: list["TiledStep"]) -> None:
+    """Leave a value in the tiles' own layout, where all stages that use it agree on that."""
+    heights: dict[ir.Value, set[int]] = {x: set() for step in steps for x in step.stage.kept}
+    for step in steps:
+        for x in heights.keys() & (*step.inputs, *step.outputs):
+            heights[x].add(step.layout.geometry.height)
+    for step in steps:
+        step.packed = {
+            x: Packing(step.layout.geometry.height, width)
+            for x in (*step.inputs, *step.outputs)
+            if len(heights.get(x, ())) == 1 and (width := x.static_size // step.stage.rows) > 1
+        }
 
 
 class TiledStep(Step):
@@ -54,7 +71,7 @@ class TiledStep(Step):
 
     def emit(self, site: Site) -> None:
         parts, stride = site.number(self.parts), site.number(self.shares.stride)
-        emitter = PartEmitter(site, self.layout, self.shares)
+        emitter = PartEmitter(site, self.layout, self.shares, self.packed)
         emitter.launch(self.tasks, self.stage.rows, parts, self.threads)
         for value, offset in self.shares.offsets.items():
             first, size = site.scratch() + site.number(offset), site.number(value.static_size)

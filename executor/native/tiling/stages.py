@@ -12,7 +12,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
 from dy2stat.program.sizes import has_outgrown, typical
 
-_CHEAP_TO_REPEAT = 32  # operations per element, against a store and a load of it
+_CHEAP_TO_REPEAT = 16  # operations per element, against a store and a load of it
 _MOST_KEPT_BYTES = 16 << 20  # between stages; any more would have to come back from main memory
 _MOST_REPEATED_WORK = 2  # times the work without repeats
 _MOST_REPEATING_STAGES = 16
@@ -23,6 +23,7 @@ class Stage:
     rows: int
     ops: list[Op] = field(default_factory=list)  # each after its operands; others' may repeat here
     stored: list[Value] = field(default_factory=list)
+    kept: list[Value] = field(default_factory=list)  # of those, the ones that only stages read
     totals: dict[Value, list[Op]] = field(default_factory=dict)  # each is the sum of these ops
 
 
@@ -69,7 +70,7 @@ def _total_work(stages: list[Stage]) -> int:
 def _cheapest_division(chains: Chains, totals: dict[Value, list[Op]]) -> list[Stage]:
     """Keep costly values between stages, unless there are so many that repeating them is faster."""
     keeping = _divide(chains, totals, _costly(chains).__contains__)
-    kept = [x for stage in keeping for x in stage.stored if not chains.is_needed_whole(x)]
+    kept = [x for stage in keeping for x in stage.kept]
     if not has_outgrown(sum(x.static_size * x.dtype.itemsize for x in kept), _MOST_KEPT_BYTES + 1):
         return keeping
     if len(keeping) > _MOST_REPEATING_STAGES:
@@ -130,6 +131,7 @@ def _divide(
                     continue
                 if earlier and keeps(source):
                     earlier.stored.append(value)
+                    earlier.kept.append(value)
                 elif source not in members:
                     members.add(source)
                     pending.append(source)

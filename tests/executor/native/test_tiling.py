@@ -280,6 +280,36 @@ def test_a_mean_over_rows_splits_the_chain(room, monkeypatch):
     assert ((300, 9) in kept) == bool(room)
 
 
+@pytest.mark.parametrize("rows", [256, 257, 319])
+@pytest.mark.parametrize("faulting", [None, "writer", "reader"])
+def test_a_kept_value_is_packed_even_for_a_stage_that_faults(rows, faulting, monkeypatch):
+    emit = TiledStep.emit
+
+    def emit_with_fault(step, site):
+        emit(step, site)
+        if faulting == ("writer" if step.stage.kept else "reader"):
+            site.fault_flag().store(1)
+
+    monkeypatch.setattr(TiledStep, "emit", emit_with_fault)
+    arrays = normal((rows, 120), (120, 9), (9, 4))
+    assert (rows, 9) in {x.shape for step in steps_of(centred, *arrays) for x in step.packed}
+    check(centred, *arrays)
+
+
+def test_a_kept_value_stays_row_major_between_tiles_of_different_heights():
+    def widened(x, w0, w1):
+        hidden = prim.tanh(dot(x, w0))
+        y = hidden - prim.sum_(hidden, axes=(0,))
+        return total(prim.sin(dot(prim.cast(y, dtype=w1.dtype), w1)))
+
+    arrays = [*normal((300, 40), (40, 9), dtype="float32"), *normal((9, 50))]
+    first, second = steps_of(widened, *arrays)
+    assert first.stage.kept and not first.packed and not second.packed
+    expected = np.tanh(arrays[0] @ arrays[1])
+    expected = np.sin((expected - expected.sum(0)) @ arrays[2]).sum()
+    np.testing.assert_allclose(compiled(widened, *arrays)(*arrays), [expected], atol=0.05)
+
+
 def test_a_weighted_mean_runs_the_network_once():
     def weighted(x, weights, w0, w1):
         shares = prim.exp(weights)

@@ -35,6 +35,9 @@ class Tile(Protocol):
 
     def address(self, value: ir.Value) -> Pointer: ...
 
+    def is_packed(self, value: ir.Value) -> bool:
+        """Whether the array holds each whole tile just as a slot does."""
+
     def length(self, value: ir.Value) -> Numeric:
         """The size of the first axis, which does not show in the code."""
 

@@ -1,4 +1,4 @@
-"""Moves rows between arrays and the tile. They pass through a row-major copy, row by row."""
+"""Moves rows between arrays and the tile. Unless packed, they pass through a row-major copy."""
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.math.arithmetic import wrap_index
@@ -14,6 +14,28 @@ from dy2stat.program import ir
 
 
 def emit_load(tile: Tile, node: Load) -> None:
+    if not tile.is_packed(node.source):
+        return _load_rows(tile, node)
+    whole = tile.f.branch(tile.count == tile.geometry.height)
+    with whole.then():
+        array = tile.address(node.source) + tile.first * node.width
+        tile.f.copy(tile.slot(node), array, tile.geometry.height * node.width)
+    with whole.otherwise():
+        _load_rows(tile, node)
+
+
+def emit_store(tile: Tile, node: Store) -> None:
+    if not tile.is_packed(node.target):
+        return _store_rows(tile, node)
+    whole = tile.f.branch(tile.count == tile.geometry.height)
+    with whole.then():
+        array = tile.address(node.target) + tile.first * node.width
+        tile.f.copy(array, tile.slot(node.inputs[0]), tile.geometry.height * node.width)
+    with whole.otherwise():
+        _store_rows(tile, node)
+
+
+def _load_rows(tile: Tile, node: Load) -> None:
     form, array = row_major(node.width, tile.geometry), tile.address(node.source)
     rows = tile.slot(node) if node.width == 1 else tile.staging(node.dtype)
     if node.inputs:
@@ -25,7 +47,7 @@ def emit_load(tile: Tile, node: Load) -> None:
         separate(tile, tile.slot(node), rows, form)
 
 
-def emit_store(tile: Tile, node: Store) -> None:
+def _store_rows(tile: Tile, node: Store) -> None:
     rows, form = _by_rows(tile, node.inputs[0])
     array = tile.address(node.target) + tile.first * node.width
     tile.call(_write, array, rows, tile.count, form=form)
