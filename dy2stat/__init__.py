@@ -20,7 +20,7 @@ from dy2stat.linalg import inv as inverse
 from dy2stat.program.loops.budget import get_tape_budget, set_tape_budget
 
 if _typing.TYPE_CHECKING:
-    from dy2stat import incubate, io, jit, nn, onnx, optimizer, regularizer, static
+    from dy2stat import func, incubate, io, jit, nn, onnx, optimizer, regularizer, static
     from dy2stat._checkpoint import load, save
     from dy2stat.distributed._data_parallel import DataParallel
     from dy2stat.jit import to_static
@@ -29,7 +29,7 @@ if _typing.TYPE_CHECKING:
 
 _lazy.defer(
     __name__,
-    ("incubate", "io", "jit", "nn", "onnx", "optimizer", "regularizer", "static"),
+    ("func", "incubate", "io", "jit", "nn", "onnx", "optimizer", "regularizer", "static"),
     load="_checkpoint",
     save="_checkpoint",
     DataParallel="distributed._data_parallel",
@@ -79,6 +79,7 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "func",
     "get_default_dtype",
     "get_device",
     "get_num_threads",

@@ -14,7 +14,7 @@ from dy2stat._core.traced import Symbol, TracedNumber, TracedTensor, tracked_sym
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import check_hidden_paths, in_cheapest_mode
 from dy2stat.program.gradients.reverse import HookRunner
-from dy2stat.program.ir import Builder, Program, Value, current_builder, emit, literal
+from dy2stat.program.ir import Builder, Op, Program, Value, current_builder, emit, literal
 from dy2stat.program.location import ConversionError
 from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.regions import custom_vjp
@@ -43,6 +43,7 @@ class Input(NamedTuple):
 
 
 class Trace:
+    is_single_use = False  # whether its program runs once, and so may build on the eager graph
     is_static_mode = False  # whether `enable_static` opened it, and it outlasts any one call
 
     def __init__(self, name: str = "main") -> None:
@@ -135,6 +136,10 @@ class Trace:
     def hook_runners(self, on_leaves: bool) -> dict[Value, HookRunner]:
         """The hooks that a gradient must run, besides those that are ops of the program."""
         return {}
+
+    def seal_hooks(self) -> Sequence[Op]:
+        """Called at the end of a region. Returns the ops that now stand for its hooks."""
+        return ()
 
     # Ops
 
@@ -238,6 +243,10 @@ class Trace:
             symbol = old._replace(value=value)
         self.store(target, "_symbol", symbol)
 
+    def is_overwritten(self, tensor: Tensor) -> bool:
+        """Whether the user's code is known to have written to it in place."""
+        return False
+
     def cut(self, tensor: Tensor) -> Value:
         with recording(False):
             return self.operand(tensor)
@@ -314,6 +323,11 @@ class Trace:
     ) -> T:
         """`attempt()` traces a call. If that is refused, Python may run all of the function."""
         return attempt()
+
+    @contextmanager
+    def in_lanes(self, own_state: Collection[Tensor] = ()) -> Iterator[None]:
+        """Around code that `vmap` runs. It may write to no older tensor but `own_state`."""
+        yield
 
     @contextmanager
     def deferred(self, what: str) -> Iterator[None]:

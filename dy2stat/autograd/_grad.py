@@ -12,6 +12,7 @@ from dy2stat._core.graph.traversal import propagate
 from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor, tensor_method, wrap
+from dy2stat._core.traced import TracedTensor
 from dy2stat.program import primitives as prim
 from dy2stat.program.collector import collector_paused
 from dy2stat.program.types import Array, format_shape, may_equal
@@ -46,6 +47,10 @@ def grad(
         cotangents = _cotangents(outputs, grad_outputs, "grad_outputs")
         if state.trace is None:
             grads = _eager_grad(outputs, inputs, cotangents, blocked, create_graph)
+        elif state.trace.is_single_use and not any(isinstance(y, TracedTensor) for y in outputs):
+            # As in `vmap(lambda v: grad(y, x, v))`: the eager graph's rules run on traced tensors.
+            found = _eager_grad(outputs, inputs, cotangents, blocked, create_graph=True)
+            grads = [each if each is None or create_graph else each.detach() for each in found]
         else:
             from dy2stat.autograd._traced import traced_grad  # eager mode needs no compiler
 

@@ -7,23 +7,31 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.dispatch import sizes
+from dy2stat._core.lanes import map_lanes
+from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Shape, Tensor
 from dy2stat._ops.arguments import check_ndim, invalid, shown
 from dy2stat._ops.concat_split import stack
 from dy2stat._ops.creation import clone, zeros, zeros_like
-from dy2stat._ops.extents import may_match, product
+from dy2stat._ops.extents import Size, may_match, product
 from dy2stat._ops.rearranging import permuted, positions, reshaped, swapped_perm
+from dy2stat._ops.shapes import moveaxis
 from dy2stat.autograd._grad import Tensors, grad
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
+from dy2stat.program.batching import NotBatchable
 from dy2stat.program.ir import Value
+
+# Rows that are taken one by one can share a pass of forward mode with other calls of `grad`.
+_MOST_SINGLE_ROWS = 4
 
 
 class Jacobian:
     """The derivatives of `ys` by `xs`. Index it like a tensor; `[:]` gives the whole.
 
-    Its axes are the batch, if any, then that of `ys` and that of `xs`, where they have one.
+    Its axes are the batch, if any, then one for the elements of `ys` and one for those of `xs`,
+    unless that is a single number.
     """
 
     __array_priority__ = 101  # as with a tensor, an array on its left gives way
@@ -31,17 +39,29 @@ class Jacobian:
     def __init__(self, ys: Tensor, xs: Tensor, is_batched: bool = False) -> None:
         self._axis = int(is_batched)
         for each in (ys, xs):
-            check_ndim(each, self._axis, self._axis + 1)
+            check_ndim(each, self._axis)
         if not may_match(sizes(ys)[: self._axis], sizes(xs)[: self._axis]):
             raise invalid(f"shapes {shown(ys)} and {shown(xs)} differ in their batch size")
-        self._ys, self._xs = ys, xs
+        with recording(True):
+            self._ys, self._xs = self._flattened(ys), xs
         self._has_rows = ys.ndim > self._axis
         self._rows: dict[int, Tensor] = {}
 
     @property
     def shape(self) -> Shape:
         """The shape of the whole."""
-        return Shape([*self._ys.shape, *self._xs.shape[self._axis :]])
+        return Shape([*self._ys.shape, *self._row_shape[self._axis :]])
+
+    @property
+    def _row_shape(self) -> tuple[Size, ...]:
+        return self._flat_shape(self._xs)
+
+    def _flat_shape(self, x: Tensor) -> tuple[Size, ...]:
+        batch, rest = sizes(x)[: self._axis], sizes(x)[self._axis :]
+        return (*batch, product(rest)) if rest else batch
+
+    def _flattened(self, x: Tensor) -> Tensor:
+        return reshaped(x, self._flat_shape(x)) if x.ndim > self._axis + 1 else x
 
     def __getitem__(self, key: Any) -> Tensor:
         if not self._has_rows:
@@ -56,12 +76,9 @@ class Jacobian:
             del entries[self._axis]
             return self._row(range(count)[wanted] if is_fixed else wanted)[tuple(entries)]
         entries[self._axis] = slice(None)
-        rows = (
-            self._stacked(range(count)[wanted])
-            if is_fixed
-            else self._looped(positions(count)[wanted])
-        )
-        return rows[tuple(entries)]
+        if state.trace is None or (is_fixed and len(range(count)[wanted]) <= _MOST_SINGLE_ROWS):
+            return self._stacked(range(count)[wanted])[tuple(entries)]
+        return self._all_at_once(wanted)[tuple(entries)]
 
     def _row(self, row: int) -> Tensor:
         if state.trace is not None:  # a row from one branch would not exist in another
@@ -74,16 +91,48 @@ class Jacobian:
         with recording(True):
             y = self._ys[..., row] if self._has_rows else self._ys
         (slopes,) = grad(y, self._xs, create_graph=True, allow_unused=True)
-        return or_zeros(slopes, self._xs)
+        return self._flattened(or_zeros(slopes, self._xs))
 
     def _stacked(self, rows: range) -> Tensor:
         if rows:
             return stack([self._row(row) for row in rows], self._axis)
-        shape = sizes(self._xs)
+        shape = self._row_shape
         return zeros([*shape[: self._axis], 0, *shape[self._axis :]], self._xs.dtype)
 
+    def _all_at_once(self, wanted: slice) -> Tensor:
+        """The rows by reverse mode or, if there are fewer columns, those by forward mode."""
+        axis, ys, xs = self._axis, self._ys, self._xs
+        rows, columns = positions(sizes(ys)[axis])[wanted], self._row_shape[axis:]
+        counts = (*sizes(rows), *columns)
+        is_tall = all(type(n) is int for n in counts) and counts[0] > 2 * product(columns)
+        try:
+            with recording(True):
+                if not (is_tall and columns):
+                    return moveaxis(self._products(ys, xs, rows), 0, axis)
+                # A gradient is linear in its seed, so its gradient by that is forward mode.
+                seed = zeros_like(ys).requires_grad_()
+                (slopes,) = grad(ys, xs, seed, create_graph=True, allow_unused=True)
+                by_column = self._products(or_zeros(slopes, xs), seed, positions(columns[0]))
+                return moveaxis(by_column, 0, -1)[..., wanted, :]
+        except NotBatchable:  # A gradient's rule calls back into Python.
+            return self._looped(rows)
+
+    def _products(self, ys: Tensor, xs: Tensor, places: Tensor) -> Tensor:
+        """The gradient of the element of `ys` at each place, stacked."""
+        flat = self._flat_shape(ys)
+
+        def gradient(lanes: list[Tensor]) -> list[Tensor]:
+            unit = convert(positions(flat[-1]) == lanes[0], ys.dtype)
+            seed = reshaped(prim.broadcast(unit, sizes=flat), sizes(ys))
+            (slopes,) = grad(ys, xs, seed, create_graph=True, allow_unused=True)
+            return [self._flattened(or_zeros(slopes, xs))]
+
+        ((stacked, is_batched),) = map_lanes(gradient, [places])
+        shape = (*sizes(places), *self._flat_shape(xs))
+        return stacked if is_batched else prim.broadcast(stacked, sizes=shape)
+
     def _looped(self, rows: Tensor) -> Tensor:
-        """For a number of rows that only a run will tell: one trip of a loop for each."""
+        """One trip of a loop for each row."""
         trace, recorded = state.trace, []
         assert trace is not None
 
@@ -94,7 +143,7 @@ class Jacobian:
 
         numbers = trace.cut(rows)
         (stacked,) = regions.loop(trip, [], [numbers], limit=prim.size_of(numbers, 0)).stacked
-        whole = reshaped(trace.result(stacked, any(recorded)), (*sizes(rows), *sizes(self._xs)))
+        whole = reshaped(trace.result(stacked, any(recorded)), (*sizes(rows), *self._row_shape))
         return permuted(whole, swapped_perm(whole.ndim, 0, self._axis))
 
     def _whole(self) -> Tensor:
@@ -148,7 +197,7 @@ def _is_batched(batch_axis: int | None) -> bool:
 
 
 def jacobian(ys: Tensors, xs: Tensors, batch_axis: int | None = None) -> Any:
-    """The `Jacobian` of `ys` by `xs`, which are 0-d or 1-d; for sequences, tuples of them.
+    """The `Jacobian` of `ys` by `xs`, each flattened; for sequences, tuples of them.
 
     With `batch_axis=0` both have a further first axis, whose items must not affect each other.
     """

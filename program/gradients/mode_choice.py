@@ -36,8 +36,9 @@ def in_cheapest_mode(program: Program) -> Program:
     """The program, or one with the same values and derivatives that needs less work."""
     body = program.body
     queries = [query for query in body.queries if query.ops]
-    # A gradient inside a region may read any value of an earlier one, not just its results.
+    # A gradient in a region or under `vmap` may read any value of an earlier one.
     is_nested = any(region.queries for op in body.walk() for region in op.regions)
+    is_nested = is_nested or _reads_residuals(body, queries)
     has_matmuls = any(op.primitive is prim.matmul for op in body.ops)
     # Hooks that a `grad` has run are among its ops, and would be lost with them.
     if is_nested or body.hooked or not has_matmuls or not any(map(_is_narrow, queries)):
@@ -48,6 +49,13 @@ def in_cheapest_mode(program: Program) -> Program:
         return program
     new, old = map(_cost, _at_typical_sizes(candidate, program))
     return candidate if new < old else program
+
+
+def _reads_residuals(body: Block, queries: Sequence[GradientQuery]) -> bool:
+    derived = {op for query in queries for op in query.ops}
+    results = {value for query in queries for value in query.results}
+    read = (value for op in body.ops if op not in derived for value in op.operands)
+    return any(value.producer in derived and value not in results for value in read)
 
 
 def _is_narrow(query: GradientQuery) -> bool:

@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
-from dy2stat.program.primitive import Primitive, sample
+from dy2stat.program.primitive import Operand, Primitive, sample
 from dy2stat.program.primitives.checks import check_sizes
+from dy2stat.program.primitives.elementwise import and_, cast, floor_div, xor
+from dy2stat.program.primitives.shapes import iota, reshape, size_of
 from dy2stat.program.types import COUNT, FLOAT32, FLOAT64, Array, DType, Shape, TensorType
 
 # The constants of SplitMix64 (Steele, Lea and Flood, 2014): a stride, then shift and multiply.
@@ -42,3 +44,30 @@ random = Primitive(
     _random,
     samples=[sample(np.array(-7), sizes=(3, 7), dtype=dtype) for dtype in (FLOAT32, FLOAT64)],
 )
+
+
+def random_bits(keys: Operand, count: Operand) -> Operand:
+    """A row of `count` random int64 for each of a vector of keys. `random` takes their top bits."""
+    steps = iota(sizes=(count,)) + 1
+    starts = reshape(_mix_signed(keys), sizes=(size_of(keys, 0), 1))
+    return _mix_signed(starts + steps * _signed(RANDOM_STRIDE))
+
+
+def random_from_keys(keys: Operand, count: Operand, dtype: DType) -> Operand:
+    """What `random` gives for each key, in other primitives."""
+    digits = np.finfo(dtype).nmant + 1
+    return cast(_shifted(random_bits(keys, count), 64 - digits), dtype=dtype) * 2.0**-digits
+
+
+def _mix_signed(bits: Operand) -> Operand:
+    for shift, factor in RANDOM_ROUNDS:
+        bits = xor(bits, _shifted(bits, shift)) * _signed(factor)
+    return bits
+
+
+def _shifted(bits: Operand, shift: int) -> Operand:
+    return and_(floor_div(bits, 2**shift), 2 ** (64 - shift) - 1)
+
+
+def _signed(constant: int) -> np.int64:
+    return np.uint64(constant).astype(np.int64)

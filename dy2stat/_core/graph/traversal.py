@@ -8,7 +8,7 @@ import numpy as np
 from dy2stat._core.graph.cotangents import as_tensor, checked_gradient
 from dy2stat._core.graph.node import Gradient, Node
 from dy2stat._core.graph.passes import backward_pass
-from dy2stat._core.state import state
+from dy2stat._core.state import eagerly, state
 from dy2stat._core.tensor import Tensor
 from dy2stat.program.masking import masked, unmasked
 from dy2stat.program.primitives import copy
@@ -92,8 +92,9 @@ def _revealed_ancestors(
         nodes = ancestors(roots, oldest, blocked)
         hiding = [node for node in (*nodes, *targets) if node.hides_graph]
         for node in hiding:
-            if node.reveal(hiding, targets, create_graph):
-                break
+            with eagerly():
+                if node.reveal(hiding, targets, create_graph):
+                    break
         else:
             return nodes
 

@@ -32,6 +32,7 @@ from dy2stat._tracer.policy import BY_VALUE
 from dy2stat._tracer.state.records import Shared
 from dy2stat._tracer.state.session import Session
 from dy2stat.program import primitives as prim
+from dy2stat.program.batching import NotBatchable
 from dy2stat.program.ir import Value, current_builder, emit
 from dy2stat.program.location import ConversionError, user_location
 from dy2stat.program.primitive import listed
@@ -47,6 +48,11 @@ def record_call(session: Session, request: Request) -> Any:
     python, key = session.python, CallKey(request.name, user_location())
     if python.log is None:
         return _while_saving(session, request)
+    if python.mapping:
+        raise NotBatchable(
+            f"{request.name}() calls back into Python, which cannot be done for all lanes at once",
+            hint="call it outside vmap; if it is pure, wrap the callee in jit.constant",
+        )
     if not request.is_discarded:
         session.rolling.forbid(f"each trip needs the result of {request.name}() from Python")
     if refusal := python.lessons.refusals.get(key):

@@ -119,8 +119,9 @@ def print_(
 ) -> None:
     pieces = [piece for value in values for piece in (" " if sep is None else sep, _str(value))]
     message = join_text([*pieces[1:], "\n" if end is None else end])
-    is_saved = state.trace is not None and current().python.log is None
-    if not is_saved or file not in (None, sys.stdout, sys.stderr):
+    python = current().python
+    must_be_op = state.trace is not None and (python.log is None or python.mapping)
+    if not must_be_op or file not in (None, sys.stdout, sys.stderr):
         options = {"end": "", "file": file, "flush": flush}
         call_python(print, [message], options, is_discarded=True)
         return

@@ -144,6 +144,8 @@ class Callbacks:
     """What the results of `host_call` ops may refer to, having been made from it."""
     forbidding: int = 0
     """How many of the open functions run in Python as a whole if they call it at all."""
+    mapping: int = 0
+    """How many of them are under `vmap`."""
     has_unlearnt: bool = False
     ops_without_effect: int = 0
     """How many of the program's first ops are known to have none."""

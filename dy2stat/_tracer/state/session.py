@@ -1,6 +1,7 @@
 """The trace of one call, with what it has read and written in Python."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from dy2stat._core.state import state
@@ -31,7 +32,8 @@ from dy2stat._tracer.state.records import (
     TracedHook,
 )
 from dy2stat._tracer.state.rolling import Rolling
-from dy2stat.program.ir import Block, Op, Value, current_builder
+from dy2stat.program.ir import Block, Value, current_builder
+from dy2stat.program.location import ConversionError, Location, user_location
 from dy2stat.program.types import type_of
 
 T = TypeVar("T")
@@ -60,6 +62,7 @@ class Session(Trace):
         """The predicates of the open branches."""
         self.has_merged = False
         """Whether the user's code has been handed a stand-in for a Python value."""
+        self._lane_writes: dict[Place, Location] = {}
         self.strategy = Strategy()
         self.fallbacks: dict[str, Any] = {}
         """The changes of strategy that would matter to this trace, should it be refused."""
@@ -92,6 +95,8 @@ class Session(Trace):
                 guards.read_slot(source, place.key)
         if not isinstance(place, TensorState):
             self.aliases.check(owner)
+        if self.python.mapping:
+            self._lane_writes[place] = user_location()
         self.journal.note(place)
 
     def read_place(self, place: Place) -> None:
@@ -173,10 +178,6 @@ class Session(Trace):
         """`attempt()`, or else the `whole` of the function that it would trace."""
         return attempt()
 
-    def seal_hooks(self) -> Sequence[Op]:
-        """Called at the end of a region. Returns the ops that now stand for its hooks."""
-        return ()
-
     # The seams of Trace
 
     def store(self, tensor: TracedTensor, field: str, new: Any) -> None:
@@ -219,6 +220,30 @@ class Session(Trace):
         self, function: Any, attempt: Callable[[], T], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> T:
         return self.traced_if_possible(function, attempt, Request.of(function, args, kwargs))
+
+    @contextmanager
+    def in_lanes(self, own_state: Collection[Tensor] = ()) -> Iterator[None]:
+        self.python.mapping += 1
+        try:
+            with self.journal.scratch():
+                yield
+                self._check_lanes_wrote_nothing(own_state)
+        finally:
+            self.python.mapping -= 1
+
+    def _check_lanes_wrote_nothing(self, own_state: Collection[Tensor]) -> None:
+        own = {id(self.stand_in(tensor)) for tensor in own_state if self.has_stand_in(tensor)}
+        for place in self.changes_of_rule(()):
+            if id(place.owner) not in own:
+                raise ConversionError(
+                    f"a function under vmap changes {place.label or 'an object'}, which all lanes "
+                    "share",
+                    at=self._lane_writes.get(place),
+                    hint="return the value instead",
+                )
+
+    def is_overwritten(self, tensor: Tensor) -> bool:
+        return self.stand_in(tensor) in self.tensors.overwritten
 
     def write(self, tensor: Tensor, new: Tensor, keep_history: bool) -> None:
         target = self.stand_in(tensor)

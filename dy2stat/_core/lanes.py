@@ -1,0 +1,88 @@
+"""Traces a function for one lane, and appends the ops that run it for all."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from dy2stat._core.state import state
+from dy2stat._core.tensor import Tensor
+from dy2stat._core.tracing import Trace
+from dy2stat.program import primitives as prim
+from dy2stat.program import regions
+from dy2stat.program.batching import Batching, Lanes, ragged_error
+from dy2stat.program.batching.lanes import Count, merge_axes, split_axis
+from dy2stat.program.gradients import check_hidden_paths
+from dy2stat.program.gradients.hooks import install_hook
+from dy2stat.program.ir import Block, GradientQuery, Program, Value, current_builder, literal
+from dy2stat.program.location import ConversionError
+
+
+def map_lanes(
+    function: Callable[[list[Tensor]], Sequence[Tensor]],
+    tensors: Sequence[Tensor],
+    chunk_size: int | None = None,
+    own_state: Collection[Tensor] = (),
+) -> list[tuple[Tensor, bool]]:
+    """`function` of each lane, along axis 0 of the tensors, and whether that differs by lane."""
+    trace: Trace = state.trace
+    values = [*map(trace.operand, tensors)]
+    with current_builder().region() as builder, trace.in_lanes(own_state):
+        block = builder.block
+        params = [block.add_param(prim.item_type(value.type)) for value in values]
+        tracked = zip(params, map(trace.is_recorded, tensors))
+        lanes = [trace.result((prim.copy if flag else prim.detach)(x), flag) for x, flag in tracked]
+        results = function([*lanes])
+        if any(map(trace.is_overwritten, lanes)):
+            raise ConversionError(
+                "a function under vmap writes to one of its arguments in place",
+                hint="write to a clone() of it, and return that",
+            )
+        block.results = [*map(trace.operand, results)]
+        recorded = [*map(trace.is_recorded, results)]
+        for hook in trace.seal_hooks():
+            install_hook(hook)
+    shared = regions.close(block)
+    _keep_queries(block, [*values, *shared])
+    count = next((x.shape[0] for x in values if x.shape[0] is not None), None)
+    count = prim.size_of(values[0], 0) if count is None else count
+    if chunk_size is None or (isinstance(count, int) and count <= chunk_size):
+        mapped = _batched(Batching(count), block, values, shared)
+    else:
+        mapped = _in_chunks(block, values, shared, count, chunk_size)
+    return [(trace.result(x.value, flag), x.is_batched) for x, flag in zip(mapped, recorded)]
+
+
+def _batched(
+    batching: Batching, block: Block, mapped: Sequence[Value], shared: Sequence[Value]
+) -> list[Lanes]:
+    results = batching.block(block, [*(Lanes(x, True) for x in mapped), *map(Lanes, shared)])
+    if any(x.is_ragged for x in results):
+        raise ragged_error()
+    return results
+
+
+def _in_chunks(
+    block: Block, values: Sequence[Value], shared: Sequence[Value], count: Count, size: int
+) -> list[Lanes]:
+    """A loop over chunks. The last is filled up with idle copies of the last lane."""
+    chunks = (count + (size - 1)) // size
+    places = split_axis(literal(prim.iota(sizes=(chunks * size,))), 0, chunks, size)
+
+    def trip(_: list[Value], items: list[Value]) -> tuple[bool, list[Value], list[Value]]:
+        results = _batched(Batching(size, active=items[0]), block, items[1:], shared)
+        return True, [], [x.spread(size) for x in results]
+
+    taken = [prim.take(x, prim.minimum(places, count - 1), axis=0) for x in values]
+    stacks = regions.loop(trip, [], [places < count, *taken], limit=literal(chunks)).stacked
+    rows = [prim.slice_(merge_axes(x, 0), axis=0, step=1, sizes=(0, count)) for x in stacks]
+    return [Lanes(x, True) for x in rows]
+
+
+def _keep_queries(block: Block, operands: Sequence[Value]) -> None:
+    """The block is not part of the program, so check its calls of `grad` now or hand them on."""
+    check_hidden_paths(Program(block))
+    outer = current_builder()
+    for inner in (block, *(region for op in block.walk() for region in op.regions)):
+        for query in inner.queries:
+            if targets := [x for x in query.targets if x.block in outer.visible]:
+                outputs = [y for y in query.outputs if y.block in outer.visible]
+                outputs += operands if len(outputs) < len(query.outputs) else ()
+                outer.block.queries.append(GradientQuery(outputs, targets, query.location))
