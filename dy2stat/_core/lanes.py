@@ -7,11 +7,10 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._core.tracing import Trace
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
-from dy2stat.program.batching import Batching, Lanes, ragged_error
-from dy2stat.program.batching.lanes import Count, merge_axes, split_axis
+from dy2stat.program.batching import mapped_block
 from dy2stat.program.gradients import check_hidden_paths
 from dy2stat.program.gradients.hooks import install_hook
-from dy2stat.program.ir import Block, GradientQuery, Program, Value, current_builder, literal
+from dy2stat.program.ir import Block, GradientQuery, Program, Value, current_builder
 from dy2stat.program.location import ConversionError
 
 
@@ -43,37 +42,8 @@ def map_lanes(
     _keep_queries(block, [*values, *shared])
     count = next((x.shape[0] for x in values if x.shape[0] is not None), None)
     count = prim.size_of(values[0], 0) if count is None else count
-    if chunk_size is None or (isinstance(count, int) and count <= chunk_size):
-        mapped = _batched(Batching(count), block, values, shared)
-    else:
-        mapped = _in_chunks(block, values, shared, count, chunk_size)
+    mapped = mapped_block(block, values, shared, count, chunk_size)
     return [(trace.result(x.value, flag), x.is_batched) for x, flag in zip(mapped, recorded)]
-
-
-def _batched(
-    batching: Batching, block: Block, mapped: Sequence[Value], shared: Sequence[Value]
-) -> list[Lanes]:
-    results = batching.block(block, [*(Lanes(x, True) for x in mapped), *map(Lanes, shared)])
-    if any(x.is_ragged for x in results):
-        raise ragged_error()
-    return results
-
-
-def _in_chunks(
-    block: Block, values: Sequence[Value], shared: Sequence[Value], count: Count, size: int
-) -> list[Lanes]:
-    """A loop over chunks. The last is filled up with idle copies of the last lane."""
-    chunks = (count + (size - 1)) // size
-    places = split_axis(literal(prim.iota(sizes=(chunks * size,))), 0, chunks, size)
-
-    def trip(_: list[Value], items: list[Value]) -> tuple[bool, list[Value], list[Value]]:
-        results = _batched(Batching(size, active=items[0]), block, items[1:], shared)
-        return True, [], [x.spread(size) for x in results]
-
-    taken = [prim.take(x, prim.minimum(places, count - 1), axis=0) for x in values]
-    stacks = regions.loop(trip, [], [places < count, *taken], limit=literal(chunks)).stacked
-    rows = [prim.slice_(merge_axes(x, 0), axis=0, step=1, sizes=(0, count)) for x in stacks]
-    return [Lanes(x, True) for x in rows]
 
 
 def _keep_queries(block: Block, operands: Sequence[Value]) -> None:

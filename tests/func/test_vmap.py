@@ -349,3 +349,17 @@ def test_gradients_for_each_sample_of_a_convolution():
     per_sample = vmap(grad(loss), (None, 0))
     for form in (per_sample, static(per_sample)):
         assert_same([*form(weights, images).values()], [*map(ds.stack, zip(*expected))])
+
+
+@pytest.mark.parametrize("lanes", [8, 9])
+def test_large_lanes_run_in_chunks_by_themselves(lanes):
+    def energy(x):
+        return ds.cos(ds.outer(x, x)).sum()
+
+    compiled, values = static(vmap(energy), backend="interpreter"), [pattern([lanes, 90], 1)]
+    expected = derivatives(lambda xs: ds.stack([energy(x) for x in xs]), values, 1)
+    assert_same(derivatives(compiled, values, 1), expected)
+    assert (
+        max(x.type.size or 0 for op in compiled.concrete_program.body.walk() for x in op.results)
+        < 4.5 * 90**2
+    )
