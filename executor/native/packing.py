@@ -8,7 +8,7 @@ from dy2stat.program.types import Array
 class Packing(NamedTuple):
     """Each whole tile of `height` rows lies feature by feature. The last few rows are row-major.
 
-    A stage can then copy a tile in or out without transposing it, and no padding is needed.
+    A stage can then read and write such a tile where it lies, and no padding is needed.
     """
 
     height: int

@@ -51,6 +51,7 @@ class PartEmitter:
         self.layout = layout
         self.shares = shares
         self.packed = packed
+        self.homes: dict[nodes.TileNode, ir.Value] = {}
         self.kernels: dict[Hashable, Callee] = {}
         self._positions: dict[Hashable, int] = {}
         self._words: list[Pointer | Numeric] = []
@@ -63,6 +64,7 @@ class PartEmitter:
         return self._positions[key]
 
     def launch(self, tasks: Sequence[KernelCall], rows: int, parts: Numeric, threads: int) -> None:
+        self.homes = _find_homes(tasks, self.packed)
         site, run_part = self.site, self._part(tasks)
         words = site.f.stack("int64", len(self._words))
         for position, word in enumerate(self._words):
@@ -112,6 +114,19 @@ class PartEmitter:
         return f.finish()
 
 
+def _find_homes(
+    tasks: Sequence[KernelCall], packed: Container[ir.Value]
+) -> dict[nodes.TileNode, ir.Value]:
+    """The nodes that are read or computed right in a packed array, each with that array."""
+    homes: dict[nodes.TileNode, ir.Value] = {}
+    for node in (task.nodes[0] for task in tasks):
+        if isinstance(node, nodes.Load) and node.source in packed:
+            homes[node] = node.source
+        elif isinstance(node, nodes.Store) and node.target in packed:
+            homes.setdefault(node.inputs[0], node.target)
+    return homes
+
+
 class _Tile:
     """Implements `kernels.tile.Tile`."""
 
@@ -137,7 +152,14 @@ class _Tile:
         return (self._words + self._emitter.position(key, word)).load_pointer()
 
     def slot(self, node: nodes.TileNode) -> Pointer:
-        return (self.memory + self._layout.slots[node]).cast(node.dtype)
+        slot = (self.memory + self._layout.slots[node]).cast(node.dtype)
+        if (home := self.home(node)) is None:
+            return slot
+        in_array = self.address(home) + self.first * node.width
+        return cast("Pointer", self.f.select(self.count == self.geometry.height, in_array, slot))
+
+    def home(self, node: nodes.TileNode) -> ir.Value | None:
+        return self._emitter.homes.get(node)
 
     def staging(self, dtype: DType) -> Pointer:
         return (self.memory + self._layout.staging).cast(dtype)

@@ -296,6 +296,18 @@ def test_a_kept_value_is_packed_even_for_a_stage_that_faults(rows, faulting, mon
     check(centred, *arrays)
 
 
+def test_a_packed_value_may_be_kept_again_in_another_shape():
+    def twice_centred(x, w0, w1):
+        hidden = prim.tanh(dot(x, w0))
+        first = prim.sin(dot(hidden - prim.sum_(hidden, axes=(0,)) / 300, w1))
+        squares = prim.reshape(hidden, sizes=(300, 3, 3))
+        peaks = prim.max_(squares, axes=(1,)) * (first - prim.sum_(first, axes=(0,)) / 300)
+        loss = total(prim.sin(squares * total(peaks * peaks) / 300))
+        return [loss, *gradients([loss], [w0, w1])]
+
+    check(twice_centred, *normal((300, 40), (40, 9), (9, 3)))
+
+
 def test_a_kept_value_stays_row_major_between_tiles_of_different_heights():
     def widened(x, w0, w1):
         hidden = prim.tanh(dot(x, w0))

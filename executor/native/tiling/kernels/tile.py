@@ -30,6 +30,9 @@ class Tile(Protocol):
 
     def slot(self, node: TileNode) -> Pointer: ...
 
+    def home(self, node: TileNode) -> ir.Value | None:
+        """The packed array, if any, whose own memory is the node's slot in a whole tile."""
+
     def staging(self, dtype: DType) -> Pointer:
         """Memory that lasts for one task."""
 

@@ -16,11 +16,7 @@ from dy2stat.program import ir
 def emit_load(tile: Tile, node: Load) -> None:
     if not tile.is_packed(node.source):
         return _load_rows(tile, node)
-    whole = tile.f.branch(tile.count == tile.geometry.height)
-    with whole.then():
-        array = tile.address(node.source) + tile.first * node.width
-        tile.f.copy(tile.slot(node), array, tile.geometry.height * node.width)
-    with whole.otherwise():
+    with tile.f.when(tile.count < tile.geometry.height):
         _load_rows(tile, node)
 
 
@@ -29,8 +25,9 @@ def emit_store(tile: Tile, node: Store) -> None:
         return _store_rows(tile, node)
     whole = tile.f.branch(tile.count == tile.geometry.height)
     with whole.then():
-        array = tile.address(node.target) + tile.first * node.width
-        tile.f.copy(array, tile.slot(node.inputs[0]), tile.geometry.height * node.width)
+        if tile.home(node.inputs[0]) is not node.target:
+            array = tile.address(node.target) + tile.first * node.width
+            tile.f.copy(array, tile.slot(node.inputs[0]), tile.geometry.height * node.width)
     with whole.otherwise():
         _store_rows(tile, node)
 
