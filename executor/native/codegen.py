@@ -46,8 +46,10 @@ def deliver(site: Site, goal: Located, result: Located, no_memory: Handler) -> N
 def _copy(site: Site, goal: Buffer, source: Buffer) -> None:
     if not goal.type.is_static:
         goal.allocate(source.shape())
+    # A large size is data, so that one function serves all such shapes.
+    size = site.count(byte_size(source.type)) if source.type.is_static else source.byte_size()
     with site.f.when(goal.bytes().address() != source.bytes().address()):
-        site.f.copy(goal.bytes(), source.bytes(), source.byte_size())
+        site.f.copy(goal.bytes(), source.bytes(), size)
 
 
 def _bundle(unit: Unit, calls: Sequence[Call]) -> Call:

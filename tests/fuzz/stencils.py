@@ -20,10 +20,11 @@ def scheme(g, size):
     for _ in range(size):
         fields.append(g.pick(_UPDATES)(g, g.pick(fields[-2:]), g.pick(fields)))
     results = [fields[-1], *(x for x in fields[2:-1] if g.chance(0.2))]
+    results[:0] = [interior for interior in g.values if g.chance(0.3)]
     for _ in range(g.pick([0, 1, 1, 2]) if fields[0].is_float else 0):
         results += filter(None, gradients([g.summary(results[-1])], inputs))
     if g.chance(0.3):
-        axes = tuple(axis for axis in range(len(shape)) if g.chance(0.6))
+        axes = tuple(axis for axis in range(results[0].ndim) if g.chance(0.6))
         results[0] = g.pick([prim.sum_, prim.max_])(results[0], axes=axes)
     return results
 
@@ -86,6 +87,7 @@ def _with_interior(g, x, other):
     part = _neighbours(g, x, widths) + wholes.pop()
     if part.is_float and g.chance(0.3):
         part = prim.tanh(part / (1 + part * part))
+    g.values.append(part)
     for axis, whole in reversed(list(zip(widths, wholes))):
         first, last = (_part(whole, axis, at, 1) for at in (0, x.shape[axis] - 1))
         part = prim.concat(first, part, last, axis=axis)

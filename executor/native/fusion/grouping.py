@@ -1,7 +1,7 @@
 """Decides which ops share a nest. Each pass is linear and only moves an op where it is legal."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from dy2stat.executor.native.fusion.loop_nest import Nest, nest_for
 from dy2stat.executor.native.fusion.matvec import Matvec
@@ -10,6 +10,7 @@ from dy2stat.executor.native.fusion.sweep import Sweep
 from dy2stat.executor.native.fusion.transposition import Transposition
 from dy2stat.executor.native.fusion.view_choice import Views, is_regular
 from dy2stat.executor.native.fusion.views import StridedView
+from dy2stat.executor.native.llvm import current_target
 from dy2stat.executor.native.ops.free_sizes import WithSizes
 from dy2stat.executor.native.step import Node, Schedule, Step
 from dy2stat.program import primitives as prim
@@ -21,7 +22,7 @@ _LARGE = 2048  # elements
 _NEARBY = 4  # steps; work that moves further ahead holds its memory for too long
 
 Group = Nest | Step
-Place = tuple[int, tuple[int, ...]]  # the index of a group, and a corner in its shape
+Corner = tuple[int, ...] | None
 
 
 def fuse(
@@ -92,8 +93,9 @@ class _Grouping:
         groups: list[Group] = []  # last first
         # The index in `groups` of a value's first reader, and whether a register would do for it.
         readers = {self.home(result): (-1, False) for result in block.results}
-        # For a value that is only read as one large patch of one nest, where that lies.
-        places: dict[Value, Place | None] = dict.fromkeys(readers)
+        # Where a value lies in its first reader, if that reads it only as one large patch.
+        corners: dict[Value, tuple[int, Corner]] = {value: (-1, None) for value in readers}
+        has_masked_stores = current_target().name == "avx512"  # elsewhere they are slow
         for node in reversed(nodes):
             group = node if isinstance(node, Step) else self._group_for(node, readers, lower)
             if group is None:
@@ -102,10 +104,11 @@ class _Grouping:
             if isinstance(group, Nest) and not group.reduced and not group.can_fail:
                 op = group.terms[0].op
                 index, in_register = readers.get(op.result, (-1, False))
-                if (place := places.get(op.result)) and op.primitive.elementwise:
+                _, corner = corners.get(op.result, (-1, None))
+                if corner and op.primitive.elementwise:
                     host = groups[index]
                     assert isinstance(host, Nest)
-                    if host.has_room_for(inside := group.placed(place[1], host.shape)):
+                    if host.has_room_for(inside := group.placed(corner, host.shape)):
                         group, in_register = inside, True
             reader = groups[index] if in_register else None
             if isinstance(group, Nest) and isinstance(reader, Nest) and reader.has_room_for(group):
@@ -118,11 +121,15 @@ class _Grouping:
                 if index >= first:
                     readers[base] = index, whole and (index > first or all_whole)
             for base, corner in self._corners(group) if self.views.has_patches else ():
-                place = None if corner is None else (index, corner)
-                places[base] = place if places.get(base, place) == place else None
+                first, known = corners.get(base, (index, corner))
+                if first == index or not has_masked_stores:
+                    is_agreed = first == index and known == corner
+                    corners[base] = max(first, index), corner if is_agreed else None
+                elif index > first:
+                    corners[base] = index, corner
         return groups[::-1]
 
-    def _corners(self, group: Group) -> Iterator[tuple[Value, tuple[int, ...] | None]]:
+    def _corners(self, group: Group) -> Iterator[tuple[Value, Corner]]:
         """What the group reads, and if all of it is read as a large patch, that patch's corner."""
         if isinstance(group, Step):
             yield from ((base, None) for base, _ in self.reads(group))
@@ -155,7 +162,7 @@ class _Grouping:
         merged: list[Group] = []
         makers: dict[Value, int] = {}
         siblings: dict[tuple[int, tuple[int, ...]], int] = {}  # by what they wait for, and shape
-        loaders: dict[Value, int] = {}  # the latest nest that streams a large value from memory
+        loaders: dict[Hashable, int] = {}  # the latest nest of each shape to stream a large value
         first_open = 0  # the nests before a barrier take in no later ones
         for group in groups:
             index = len(merged)
@@ -166,7 +173,7 @@ class _Grouping:
                 kin = (awaited if group.shape else -1, group.shape)
                 is_related = awaited >= 0 or not group.shape
                 choices = [awaited, siblings.get(kin, -1)] if is_related else []
-                streamed = _streamed(group)
+                streamed = [(value, group.shape) for value in _streamed(group)]
                 choices += [i for x in streamed if (i := loaders.get(x, -1)) >= index - _NEARBY]
                 fitting = (
                     i for i in choices if i >= max(awaited, first_open) and _fits(group, merged[i])

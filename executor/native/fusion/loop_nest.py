@@ -24,11 +24,15 @@ _LIGHT |= {"eq", "ne", "lt", "le", "and", "or", "xor", "not", "div", "sqrt"}
 
 
 class Term(NamedTuple):
-    """One op. `reads` has the nest's shape. A term that is no arithmetic copies its one read."""
+    """One op. `reads` has the nest's shape. A term that is no arithmetic copies its one read.
+
+    `corner` is where its first element lies, if its own shape is smaller than the nest's.
+    """
 
     op: Op
     reads: tuple[View, ...]
     reduction: str | None = None
+    corner: tuple[int, ...] | None = None
 
     @property
     def is_heavy(self) -> bool:
@@ -66,7 +70,7 @@ class Nest:
     def placed(self, corner: tuple[int, ...], shape: tuple[int, ...]) -> Nest:
         """The same terms in the loops over a larger shape, in which they count from `corner`.
 
-        Outside their own part they compute on zeros, so nothing but a patch may read them.
+        Outside their own part they compute on zeros, so there they are neither read nor stored.
         """
 
         def place(view: View) -> View:
@@ -74,7 +78,7 @@ class Nest:
                 return view._replace(shape=shape)
             return Patchwork.of(view).placed(corner, shape)
 
-        terms = [term._replace(reads=tuple(map(place, term.reads))) for term in self.terms]
+        terms = [Term(term.op, tuple(map(place, term.reads)), corner=corner) for term in self.terms]
         return Nest(shape, (), terms, self.weight)
 
     def has_room_for(self, other: Nest) -> bool:

@@ -17,6 +17,7 @@ from dy2stat.executor.native.fusion.loop_nest import Nest, Term
 from dy2stat.executor.native.fusion.patch_loads import Edges, blended
 from dy2stat.executor.native.fusion.patchwork import (
     Box,
+    Patch,
     Patchwork,
     View,
     bases_of,
@@ -67,6 +68,13 @@ class Sweep(Step):
         views += [patch.extended(nest.shape) for patch in patches]
         self.nest = nest
         self.loads = [view for view in dict.fromkeys(views) if view.base not in made]
+        # The outputs that fill only a part of the nest. They are addressed as the loads are.
+        self.inner_outputs = {
+            term.op.result: Patch(term.corner, StridedView.of(term.op.result).squeeze())
+            for term in nest.terms
+            if term.corner and term.op.result in kept
+        }
+        self.loads += [patch.extended(nest.shape) for patch in self.inner_outputs.values()]
         self.boxes = list(dict.fromkeys(patch.box for patch in patches))
         super().__init__([x for view in reads for x in bases_of(view) if x not in made], outputs)
         self.reductions = [term for term in nest.terms if term.reduction]
@@ -298,7 +306,9 @@ class _Loops:
                 )
             else:
                 values[term.op.result] = value
-                if term.op.result in self.goals:
+                if patch := self.sweep.inner_outputs.get(term.op.result):
+                    self._store_part(patch, value, edges)
+                elif term.op.result in self.goals:
                     (self.goals[term.op.result] + position).store(value, self.mask)
         triples = zip(self.reducers, totals, items)
         return [reducer.combine(self.f, total, x, self.counts) for reducer, total, x in triples]
@@ -326,6 +336,14 @@ class _Loops:
         if isinstance(source := self.sources[number], Numeric):
             return source
         return edges.load(source, [axis.strides[number] for axis in self.axes], box)
+
+    def _store_part(self, patch: Patch, value: Numeric, edges: Edges | None) -> None:
+        number = self.sweep.loads.index(patch.extended(self.sweep.nest.shape))
+        goal = self.sources[number] + offset_of(self.index, self.strides[number])
+        assert isinstance(goal, Pointer)
+        goal.store(
+            value, edges.mask(box) if edges and (box := edges.boxes.get(patch.box)) else self.mask
+        )
 
     def _load(self, view: StridedView) -> Numeric:
         number, lanes = self.sweep.loads.index(view), self.lanes

@@ -63,7 +63,8 @@ class Views:
         return view
 
     def is_in_memory(self, value: Value) -> bool:
-        return value in self.aliases or not (value in self.definitions or value in self.costly)
+        """Whether a nest that moves the value reads the very run where it lies."""
+        return value not in self.costly and (value in self.aliases or value not in self.definitions)
 
     def strided(self, value: Value) -> StridedView:
         view = self.read(value)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dy2stat as ds
-from dy2stat.executor.native.llvm import TARGETS, assembly, use_target
+from dy2stat.executor.native.llvm import TARGETS, assembly, current_target, use_target
 from dy2stat.executor.native.runner import Translation
 from dy2stat.nn.functional import pad
 from dy2stat.program import primitives as prim
@@ -111,9 +111,23 @@ def test_free_sizes_share_one_plan_with_no_copy(name):
             assert "planned at n0 = 21, n1 = 50" in compiled.explain()
 
 
+@pytest.mark.skipif(current_target().name != "avx512", reason="needs fast masked stores")
+def test_an_interior_that_is_also_a_result_is_stored_by_the_same_pass():
+    def f(u):
+        new, curve = u.clone(), second_differences(u)
+        new[1:-1, 1:-1] += 0.1 * curve
+        return new, curve
+
+    assert " in 1 steps" in check(f, field((21, 50)))
+
+
 def test_a_batch_of_lines_is_not_tiled():
     outline = check(lambda u: [ds.tanh(joined(joined(u))) * joined(u)], field((128, 100)))
     assert "tiled" not in outline and not COPIES.search(outline), outline
+
+
+def test_a_roll_of_a_join_too_short_to_read_in_place():
+    check(lambda u: [ds.roll(ds.concat([u[-1:], u, u[:1]]), -1, 0)], field((14,)))
 
 
 def test_a_roll_keeps_the_sign_of_zero():
