@@ -6,6 +6,7 @@ import math
 import re
 import tracemalloc
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -385,3 +386,33 @@ def test_saving_keeps_sizes_free_if_it_can_and_else_takes_the_last(tmp_path):
 
     assert saved(lambda x: x * 2)(tensor(rows(9, 1))).shape == [9, 1]
     assert saved(lambda x: x.squeeze())(tensor(rows(4, 1))).shape == [4]
+
+
+def test_threads_free_the_sizes_of_one_function_together():
+    def step(x):
+        (slope,) = ds.grad(ds.tanh(x[:, None] - x[None]).mean(), x, create_graph=True)
+        return slope * len(x)
+
+    compiled = static(step)
+
+    def work(first):
+        for size in range(first, 60, 4):
+            x = ds.to_tensor(np.cos(np.arange(size)), stop_gradient=False)
+            np.testing.assert_allclose(compiled(x).numpy(), step(x).numpy(), atol=1e-12)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(1, 5)))
+
+
+def test_python_that_is_left_alone_may_hand_back_a_tensor_of_free_size():
+    @ds.jit.not_to_static
+    def longer(x, y):
+        return x if len(x.numpy()) > len(y.numpy()) else y
+
+    def step(x, y):
+        return longer(x, y).sum() * x.shape[0] + y.mean()
+
+    compiled = ds.to_static(step)
+    for sizes in [(5, 2), (7, 2), (9, 2), (7, 2), (1, 2), (4, 8), (6, 3), (2, 9), (12, 3)]:
+        x, y = (ds.to_tensor(np.cos(np.arange(size))) for size in sizes)
+        np.testing.assert_allclose(compiled(x, y).numpy(), step(x, y).numpy())
