@@ -1,6 +1,7 @@
 """Nested lists, tuples and dicts, whose other items are the leaves."""
 
 import functools
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -31,7 +32,7 @@ def filled(tree: Tree, items: Iterable[Any]) -> Tree:
         return next(remaining)
     parts = [filled(child, remaining) for child in children]
     if isinstance(tree, dict):
-        return dict(zip(tree, parts))
+        return (OrderedDict if isinstance(tree, OrderedDict) else dict)(zip(tree, parts))
     return tree._make(parts) if hasattr(tree, "_make") else type(tree)(parts)
 
 

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 from dy2stat._core import writes
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.lanes import map_lanes
+from dy2stat._core.promotion import as_tensor, is_number
 from dy2stat._core.state import call_user, eagerly, state
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.extents import are_same
 from dy2stat._ops.sampling import generator_key
 from dy2stat._ops.shapes import moveaxis
-from dy2stat.func._trees import Tree, aligned, filled, leaves, tensors_in, transformed
+from dy2stat.func._trees import Tree, aligned, filled, leaves, transformed
 from dy2stat.jit._function import Options, StaticFunction
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import current_builder
@@ -89,16 +90,35 @@ def _traced(func: Callable[..., Any], mapping: _Mapping, args: Any, kwargs: Any)
         returned = call_user(func, *arguments, **kwargs)
         if not keys:
             _check_draws_nothing()
-        results = filled(returned, iter(int, 1))  # The containers alone, which outlast the lane.
-        return tensors_in(returned, "vmap: the result", takes_numbers=True)
+        # The trace takes back what the lane did to its containers, so these are copies.
+        results = filled(returned, leaves(returned))
+        return [as_tensor(x) for x in leaves(returned) if _is_data(x)]
 
     tensors = [*mapped.values(), *(key for key in keys if key.ndim)]
     outputs = map_lanes(one_lane, tensors, mapping.chunk_size, own_state=[generator_key])
     out_dims = mapping.out_dims
     if isinstance(out_dims, tuple) and len(out_dims) == 1 and not isinstance(results, list | tuple):
         (out_dims,) = out_dims
-    axes = aligned(out_dims, results, "vmap: out_dims")
-    return filled(results, [_placed(*output, count, dim) for output, dim in zip(outputs, axes)])
+    unplaced = iter(outputs)
+    placed = [
+        _placed(*next(unplaced), count, dim) if _is_data(x) else _unmapped(x, dim)
+        for x, dim in zip(leaves(results), aligned(out_dims, results, "vmap: out_dims"))
+    ]
+    return filled(results, placed)
+
+
+def _is_data(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) or is_number(leaf)
+
+
+def _unmapped(leaf: Any, dim: Any) -> Any:
+    if dim is not None or not (leaf is None or isinstance(leaf, str)):
+        kind = type(leaf).__name__
+        raise ValueError(
+            f"vmap: the result holds a {kind}. Beside tensors it may hold only None and strings, "
+            "which need None in out_dims"
+        )
+    return leaf
 
 
 def _lanes_first(x: Any, dim: Any) -> Tensor:

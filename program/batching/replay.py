@@ -95,7 +95,8 @@ class Batching:
         for a, b in zip(active.sizes, idle.sizes) if must_fit else ():
             _require_same_size(a, b, must_fit)
         flags = Lanes(self.active, True).with_rank(active.ndim)
-        return Lanes(prim.where(flags, active.value, idle.value), True)
+        # A `select`, so that a lane's gradient does not go back through the side that it left.
+        return Lanes(prim.select(flags, active.value, idle.value), True)
 
     # Effects
 

@@ -58,6 +58,14 @@ def guarded_root(x, w):
 
 
 @case
+def infinite_slope_before_a_branch(x, w):
+    root = ds.sqrt(x[0] * x[0] * bool(x[1] > 0))
+    if root > 0:
+        return w / root
+    return x
+
+
+@case
 def guarded_index(x, w):
     position = (x[0] * 9).astype("int64")
     if 0 <= position < 3:
@@ -187,11 +195,11 @@ def test_is_saved_with_a_free_batch(function, tmp_path):
 
 def test_containers_and_axes():
     def function(pair, scales, offset=0):
-        return {"sum": pair.first + pair.second * scales["a"] + offset, "same": [scales["b"]]}
+        return {"sum": pair.first + pair.second * scales["a"] + offset, "same": [scales["b"], None]}
 
     a, b, c = (tensor(pattern(shape, 1)) for shape in ([4, 2], [2, 4], [2]))
     mapped = vmap(function, (Pair(0, -1), {"b": None, "a": None}), {"sum": 1, "same": None})
-    expected = {"sum": (a + b.T * 3 + 1).T, "same": [c]}
+    expected = {"sum": (a + b.T * 3 + 1).T, "same": [c, None]}
     for form in (mapped, static(mapped)):
         assert_same(form(Pair(a, b), {"a": 3, "b": c}, offset=1), expected)
 
@@ -359,7 +367,5 @@ def test_large_lanes_run_in_chunks_by_themselves(lanes):
     compiled, values = static(vmap(energy), backend="interpreter"), [pattern([lanes, 90], 1)]
     expected = derivatives(lambda xs: ds.stack([energy(x) for x in xs]), values, 1)
     assert_same(derivatives(compiled, values, 1), expected)
-    assert (
-        max(x.type.size or 0 for op in compiled.concrete_program.body.walk() for x in op.results)
-        < 4.5 * 90**2
-    )
+    made = [x for op in compiled.concrete_program.body.walk() for x in op.results]
+    assert max(x.type.size or 0 for x in made) <= 4 * 90**2

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import PRIMITIVES
-from tests.fuzz import free_programs, graph_checks, long_loops, outside_state, program_checks
+from tests.fuzz import free_programs, graph_checks, lanes, long_loops, outside_state, program_checks
 
 EXAMPLES = int(os.environ.get("DY2STAT_FUZZ_EXAMPLES", 0))
 
@@ -30,6 +30,7 @@ FUZZERS = {
     graph_checks.check_derivatives: (6, 120, 0.15),
     free_programs.check_free_program: (6, 12, 0.2),
     program_checks.check_program: (10, 25, 0.04),
+    lanes.check_lanes: (8, 20, 0.25),
     long_loops.check_long_loops: (5, 15, 0.07),
     outside_state.check_outside_state: (8, 25, 0.2),
 }
