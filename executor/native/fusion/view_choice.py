@@ -9,6 +9,7 @@ import numpy as np
 from dy2stat.executor.native.fusion.loop_nest import REDUCTIONS
 from dy2stat.executor.native.fusion.patchwork import Blend, Box, Patchwork, View, interior
 from dy2stat.executor.native.fusion.views import LAYOUT_OPS, StridedView, view_of_result
+from dy2stat.executor.native.llvm import current_target
 from dy2stat.executor.native.step import Node, inputs_of
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
@@ -16,6 +17,7 @@ from dy2stat.program.sizes import Dim, UndecidedSize, has_outgrown, typical
 
 _MOST_PATCHES = 32  # a 3-D grid with a border on every side has 27
 _SHORTEST_RUN = 16  # elements between the edges of patches; with fewer, vectors would be short
+_RUN_PER_PATCH = 5
 _SMALL_GRID = 256  # elements
 _SUMS = {prim.add: Blend.ADD, prim.sub: Blend.SUBTRACT}
 _MOVES = (prim.slice_, prim.unslice, prim.concat, prim.reshape)
@@ -131,7 +133,12 @@ def _is_cheap(patchwork: Patchwork) -> bool:
     ]
     if not cuts:
         return True
-    if not has_outgrown(math.prod(shape[max(cuts) :]), _SHORTEST_RUN):
+    shortest = _SHORTEST_RUN
+    if (
+        current_target().name != "avx512"
+    ):  # a mask costs more, and a vector at an edge has one for each patch
+        shortest = max(shortest, _RUN_PER_PATCH * len(boxes))
+    if not has_outgrown(math.prod(shape[max(cuts) :]), shortest):
         return False
     if 4 * interior(shape, boxes).volume >= whole.volume:
         return True
