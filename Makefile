@@ -21,6 +21,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/overheads.py
 	.venv-bench/bin/python benchmarks/sizes.py
 	.venv-bench/bin/python benchmarks/stencils.py
+	.venv-bench/bin/python benchmarks/loops.py
 	.venv-bench/bin/python benchmarks/compiling.py
 
 # One environment per extra in pyproject.toml.

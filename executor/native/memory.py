@@ -4,7 +4,8 @@ import bisect
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -94,6 +95,15 @@ class Memory:
         growing = self.slot(type)
         self.growing_slots.append(growing.place.slot)
         return growing
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """What is allocated inside shares no memory, and no cache line, with anything else."""
+        idle = self._holes, self._idle_slots, self._idle_rooms
+        self._holes, self._idle_slots, self._idle_rooms = [], defaultdict(list), []
+        self.frame_words += frame.ALIGNMENT // 4
+        yield
+        self._holes, self._idle_slots, self._idle_rooms = idle
 
     def _allocate_bytes(self, size: int) -> Address:
         """The first hole that fits, so that the memory in use stays together in cache."""

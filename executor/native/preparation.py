@@ -4,13 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dy2stat.executor.native import dense
 from dy2stat.executor.native.ops.small_matmul import LARGEST_TRANSPOSED, Orientation
 from dy2stat.executor.native.rounding import planned_size
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Builder, Op, Value, originating
 from dy2stat.program.loops.editing import trip_count
-from dy2stat.program.sizes import at_most
 from dy2stat.program.types import TensorType
 
 
@@ -28,7 +26,7 @@ def prepare(block: Block, is_claimed: Callable[[Block], bool]) -> None:
 def _size_stacks(loop: Op, ops: list[Op]) -> None:
     """Give a loop's stacks their length if it is known, so that their memory is planned ahead."""
     trips = trip_count(loop)
-    if trips is None or not at_most(1, trips):
+    if not trips:
         return
     captured = {x for op in ops if op.regions for x in _passed_whole(op)}
     for stack in prim.loop_outputs(loop, loop.results).stacked:
@@ -72,7 +70,7 @@ def _transposed(matrix: Value, user: Op) -> Value:
 
 
 class _Use(NamedTuple):
-    """A small matmul, and which of its operands it loads as vectors."""
+    """A matmul with a small weight, and which of its operands it loads as vectors."""
 
     op: Op
     position: int
@@ -91,7 +89,7 @@ def _uses_of_matrices(block: Block) -> dict[Value, list[_Use]]:
             form = Orientation.of(op)
             rows, columns, depth = map(planned_size, form[:3])
             form = form._replace(rows=rows, columns=columns, depth=depth)
-            if form.columns * form.depth <= LARGEST_TRANSPOSED and not dense.is_large_matmul(op):
+            if form.columns * form.depth <= LARGEST_TRANSPOSED:
                 position = 0 if form.swapped else 1
                 uses[op.operands[position]].append(_Use(op, position, form))
     return uses

@@ -128,7 +128,8 @@ class LoopStep(RegionStep):
         moved = [carry for carry, result in zip(carries, following) if carry.receive(result)]
         for carry in moved:
             carry.advance()
-        site.spend_fuel(estimate_work(body.block))
+        if site.unit.polls:
+            site.spend_fuel(estimate_work(body.block))
         return proceed
 
     def _item(self, site: Site, sequence: ir.Value, position: Numeric) -> Address:

@@ -16,6 +16,7 @@ from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.entry import MAIN, Plan
 from dy2stat.executor.native.runtime.shared_code import Binding, Boundary
 from dy2stat.executor.native.schedule import schedule
+from dy2stat.executor.native.side_by_side import SideBySide
 from dy2stat.executor.native.site import Site, Unit
 from dy2stat.executor.native.step import Schedule
 from dy2stat.executor.native.thread_count import thread_limit
@@ -177,5 +178,5 @@ def _outline(schedule: Schedule, indent: str) -> Iterator[str]:
             yield indent + entry + (f" ({count} times)" if count > 1 else "")
         else:
             yield indent + entry.describe()
-            for region in entry.regions:
+            for region in entry.regions[: 1 if isinstance(entry, SideBySide) else None]:
                 yield from _outline(region, indent + "  ")

@@ -10,14 +10,22 @@ from dy2stat.executor.native.fusion import fuse
 from dy2stat.executor.native.merged_matmuls import merge_matmuls
 from dy2stat.executor.native.preparation import prepare
 from dy2stat.executor.native.region_steps import Cond, LoopStep
+from dy2stat.executor.native.side_by_side import SideBySide
 from dy2stat.executor.native.step import Node, Schedule, Step, inputs_of
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
+from dy2stat.program.loops.row_split import side_by_side
+from dy2stat.program.primitive import Primitive
 from dy2stat.program.sizes import UndecidedSize
 
 # A planner is given a block and the thread count. Its steps may repeat the work of any ops, since
 # an op that no one then needs is dropped. They must form no cycle, and span no op with an effect.
 PLANNERS: list[Callable[[Block, int], Sequence[Step]]] = [tiling.plan]
+_REGION_STEPS: dict[Primitive, Callable[[Op, Sequence[Schedule]], Step]] = {
+    prim.cond: Cond,
+    prim.loop: LoopStep,
+    side_by_side: SideBySide,
+}
 
 
 def schedule(block: Block, threads: int) -> Schedule:
@@ -27,8 +35,7 @@ def schedule(block: Block, threads: int) -> Schedule:
                 return linalg.lower(op, threads, read.__contains__) or ops.lower(op, threads)
             except UndecidedSize:
                 return Interpreted(op, "its kernel needs a size that data decides")
-        kind = Cond if op.primitive is prim.cond else LoopStep
-        return kind(op, [schedule(region, threads) for region in op.regions])
+        return _REGION_STEPS[op.primitive](op, [schedule(region, threads) for region in op.regions])
 
     def claims(block: Block) -> list[Step]:
         return [step for planner in PLANNERS for step in planner(block, threads)]

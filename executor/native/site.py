@@ -40,6 +40,7 @@ class Unit:
     memory: Memory
     threads: int
     has_free_sizes: bool = False
+    polls: bool = True  # whether loops look for signals, as only the calling thread may
     handlers: list[Handler] = field(default_factory=list)
     emitted: dict[Hashable, Call] = field(default_factory=dict)
 
@@ -148,10 +149,18 @@ class Site:
 
     def call(self, callee: Callee, record: Sequence[int], *numbers: Numeric) -> None:
         """Run another function, whose record becomes a part of this one."""
-        succeeded = self.f.call(callee, self._words + len(self.record), self.frame, *numbers)
-        self.record += record
-        if succeeded is not None:
+        if (succeeded := self.call_unchecked(callee, record, *numbers)) is not None:
             self._propagate(succeeded)
+
+    def call_unchecked(
+        self, callee: Callee, record: Sequence[int], *numbers: Numeric
+    ) -> Numeric | None:
+        """`call`, which gives whether the function succeeded, unless it always does."""
+        succeeded: Numeric | None = self.f.call(
+            callee, self._words + len(self.record), self.frame, *numbers
+        )
+        self.record += record
+        return succeeded
 
     def call_shared(
         self,

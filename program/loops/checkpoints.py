@@ -205,11 +205,14 @@ class _LinkedLoops:
             reverse=is_reversed,
         )
         self.checkpoints[loop] = stacks[: len(finals)]
+        trips = trips if known is None else literal(known)
         new = dict(zip(loop.results, [trips, *finals]))
         for stack, padded in zip(kept, stacks[len(finals) :]):
             rows = count * size if known is None else -(-known // size) * size
             joined = prim.reshape(padded, sizes=(rows, *stack.shape[1:]))
-            new[stack] = prim.slice_(joined, axis=0, step=1, sizes=(0, trips))
+            new[stack] = prim.slice_(
+                joined, axis=0, step=1, sizes=(0, trips if known is None else known)
+            )
         return new
 
 

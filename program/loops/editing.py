@@ -10,7 +10,7 @@ from dy2stat.program.ir import Block, Builder, Op, Origin, Value, literal, origi
 from dy2stat.program.simplify.dead_code import needed_values
 from dy2stat.program.simplify.rewriter import Rewriter
 from dy2stat.program.simplify.size_values import as_size
-from dy2stat.program.sizes import Dim, at_most, typical
+from dy2stat.program.sizes import Dim, UndecidedSize, at_most, typical
 from dy2stat.program.sizes.ops import size_value, with_sizes
 from dy2stat.program.types import TensorType
 
@@ -115,6 +115,12 @@ def trip_count(loop: Op) -> int | None:
     return count if count is not None and not is_late and at_most(0, count) else None
 
 
+def known_length(sequence: Value) -> int | None:
+    writer = sequence.made_by(prim.loop)
+    is_stack = writer and sequence in prim.loop_outputs(writer, writer.results).stacked
+    return trip_count(writer) if writer and is_stack else sequence.shape[0]
+
+
 def most_trips(loop: Op) -> int | None:
     """A bound on the trips, where the count is known or is the least of a constant and another."""
     if (count := trip_count(loop)) is not None:
@@ -134,6 +140,24 @@ def may_fail(op: Op) -> bool:
     is_division = op.primitive in (prim.mod, prim.floor_div)
     divisor = op.operands[1].constant if is_division else None
     return bool(op.raises) and not (divisor is not None and divisor.all())
+
+
+def is_inside_bounds(op: Op) -> bool:
+    """Whether the op is a `slice` or an `unslice` whose window is known to fit."""
+    if op.primitive not in (prim.slice_, prim.unslice) or not op.is_static or op.size_operands:
+        return False
+    axis, start = op.attrs["axis"], op.attrs["sizes"][0]
+    whole, window = (op.operands[0], op.result)[:: 1 if op.primitive is prim.slice_ else -1]
+    ends = start, start + (window.static_shape[axis] - 1) * op.attrs["step"]
+    return all(at_most(0, end) and at_most(end, whole.static_shape[axis] - 1) for end in ends)
+
+
+def assume_at_most(a: int, b: int) -> bool:
+    """Whether `a <= b` at the sizes first seen. If so, the plan gets that as a guard."""
+    try:
+        return typical(a) <= typical(b) and a <= b
+    except UndecidedSize:
+        return False
 
 
 def bytes_of(value: Value) -> int:
@@ -163,6 +187,8 @@ def readers_in(block: Block) -> Readers:
 
 def substitute(block: Block, new: Mapping[Value, Value], ops: Iterable[Op] | None = None) -> None:
     """Make the block's results and its ops, or just the given ones, read the new values."""
+    if not new:
+        return
     if not new:
         return
     for op in block.ops if ops is None else ops:

@@ -9,6 +9,7 @@ from dy2stat.program.ir import Block, Op, Value, originating
 from dy2stat.program.loops.editing import (
     LoopPorts,
     inserting,
+    is_inside_bounds,
     is_literal,
     retyped_from,
     substitute,
@@ -16,7 +17,6 @@ from dy2stat.program.loops.editing import (
 )
 from dy2stat.program.primitive import PRIMITIVES
 from dy2stat.program.regions import emit_like
-from dy2stat.program.sizes import at_most
 
 
 def drop_idle_carries(block: Block, loop: Op) -> None:
@@ -43,7 +43,7 @@ def hoist(block: Block, loop: Op) -> None:
     with inserting(block, block.ops.index(loop), loop.origin):
         for op in ports.body.ops:
             operands = [moved.get(x, x) for x in op.operands]
-            is_safe = not op.raises or _is_inside_bounds(op)
+            is_safe = not op.raises or is_inside_bounds(op)
             if (
                 _is_movable(op)
                 and all(map(ports.is_invariant, operands))
@@ -63,12 +63,3 @@ def _is_movable(op: Op) -> bool:
         return False
     is_free = op.primitive is prim.broadcast or any(map(is_literal, op.results))
     return not is_free and all(size.is_known_at_entry for size in op.free_sizes)
-
-
-def _is_inside_bounds(op: Op) -> bool:
-    if op.primitive is not prim.slice_ or op.size_operands:
-        return False
-    start, length = op.attrs["sizes"]
-    last = op.operands[0].static_shape[op.attrs["axis"]] - 1
-    ends = start, start + (length - 1) * op.attrs["step"]
-    return all(at_most(0, end) and at_most(end, last) for end in ends)

@@ -50,8 +50,12 @@ def update_in_place(block: Block, is_repeated: bool = False) -> None:
         _read_before_writing(block)
 
 
-def scatter_masks(block: Block) -> None:
-    """The mask of a `take` is where NaNs end up when they are scattered. Scatter bools instead."""
+def scatter_masks(block: Block) -> bool:
+    """The mask of a `take` is where NaNs end up when they are scattered. Scatter bools instead.
+
+    Returns whether there was any such mask.
+    """
+    is_changed = False
     for region in [region for op in block.walk() for region in op.regions]:
         for op in [op for op in region.ops if op.primitive is prim.ne and op.origin.order]:
             scatter = op.operands[0].made_by(prim.scatter_add)
@@ -60,6 +64,8 @@ def scatter_masks(block: Block) -> None:
                 with inserting(region, region.ops.index(op), op.origin, Builder(region)):
                     op.operands = [prim.ne(probe, probe), *others]
                 op.primitive, op.attrs = scatter.primitive, scatter.attrs
+                is_changed = True
+    return is_changed
 
 
 def _add_sparse_terms(block: Block) -> None:
@@ -67,21 +73,13 @@ def _add_sparse_terms(block: Block) -> None:
     for op in [op for op in reversed(block.ops) if is_sum(op)]:
         if op.result in inner:
             continue
-        terms = [*summands(Summand(op.result), readers | {op.result: []})]
+        terms = summands(op.result, readers, inner)
         sparse = [term for term in terms if _is_sparse(term, readers)]
         dense = [term for term in terms if term not in sparse]
         if sparse and dense and not dense[0].is_negated:
-            inner |= _partial_sums(op.result, {term.value for term in terms})
             total = _sum_before(op, block, dense)
             substitute(block, {op.result: _add_all(block, total, sparse, op)})
             readers = readers_in(block)
-
-
-def _partial_sums(value: Value, terms: set[Value]) -> set[Value]:
-    if value in terms or value.producer is None:
-        return set()
-    parts = (x for x in value.producer.operands if x.type == value.type)
-    return {value}.union(*(_partial_sums(x, terms) for x in parts))
 
 
 def _sum_before(op: Op, block: Block, terms: list[Summand]) -> Value:
@@ -92,13 +90,13 @@ def _sum_before(op: Op, block: Block, terms: list[Summand]) -> Value:
     return total
 
 
-def _is_sparse(term: Summand, readers: Readers) -> bool:
+def _is_sparse(term: Summand, readers: Readers, in_branch: bool = False) -> bool:
     """Whether a term is zero but for a few rows, and is read by nothing but its sum."""
     value, op = term.value, term.value.producer
     if op is None or len(readers[value]) > 1:
         return False
     if op.primitive is prim.unslice:
-        return isinstance(op.sizes[0], Value)
+        return in_branch or isinstance(op.sizes[0], Value)  # any other fuses with its sum
     if op.primitive is prim.scatter_add:
         rows, length = op.operands[1].type.size, value.shape[op.attrs["axis"]]
         is_known = all(size.is_known_at_entry for size in op.free_sizes)
@@ -108,7 +106,7 @@ def _is_sparse(term: Summand, readers: Readers) -> bool:
     if op.primitive is prim.cond:
         results = [(arm.results[op.results.index(value)], readers_in(arm)) for arm in op.regions]
         found = [(t, each) for x, each in results for t in _nonzero_summands(x, each)]
-        return bool(found) and all(_is_sparse(t, each) for t, each in found)
+        return bool(found) and all(_is_sparse(t, each, in_branch=True) for t, each in found)
     if op.primitive is prim.loop:
         carry = next((x for x in LoopPorts(op).carries if x.final is value), None)
         inside = readers_in(op.regions[0])
@@ -118,7 +116,7 @@ def _is_sparse(term: Summand, readers: Readers) -> bool:
 
 
 def _nonzero_summands(value: Value, readers: Readers) -> list[Summand]:
-    return [term for term in summands(Summand(value), readers) if not is_zero(term.value)]
+    return [term for term in summands(value, readers) if not is_zero(term.value)]
 
 
 def _add_all(block: Block, total: Value, terms: list[Summand], before: Op | None) -> Value:

@@ -4,7 +4,7 @@ A linear op is applied once, to the sum of its operands. A sum of matmuls, which
 gradient is, becomes one matmul over the rows of all trips.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from dy2stat.program import primitives as prim
@@ -18,18 +18,17 @@ from dy2stat.program.loops.editing import (
     guarded_value,
     inserting,
     is_literal,
+    known_length,
     readers_in,
     substitute,
     surely_runs,
     trip_count,
 )
+from dy2stat.program.loops.items import all_rows, is_worth_stacking, moved_axis, rows_in_order
 from dy2stat.program.regions import emit_like, zeros_like
 from dy2stat.program.simplify import remove_dead_code
-from dy2stat.program.sizes import at_most, typical
+from dy2stat.program.sizes import at_most
 from dy2stat.program.types import BOOL
-
-_SMALLEST_WEIGHT = 256  # elements; the sum for a smaller one stays in the nearest cache
-_STACKS_IN_BUDGET = 4
 
 Total = Callable[[], Value]  # emits, after the loop, the sum of a term over all trips
 
@@ -59,27 +58,39 @@ def is_sum(op: Op) -> bool:
     return is_union or op.primitive in (prim.add, prim.sub)
 
 
-def summands(term: Summand, readers: Readers) -> Iterator[Summand]:
-    """The terms of the sum that a value is, as far as nothing else reads the partial sums."""
-    value, is_negated, flags = term
-    op = value.producer
-    if op is None or len(readers[value]) > 1:
-        yield term
-    elif is_sum(op) and all(x.type == value.type for x in op.operands):
+def summands(whole: Value, readers: Readers, seen: set[Value] | None = None) -> list[Summand]:
+    """The terms of the sum that a value is, as far as nothing else reads the partial sums.
+
+    With `seen`, the value itself may have any readers, and the partial sums are noted there.
+    """
+    terms, pending = [], [Summand(whole)]
+    while pending:
+        term = pending.pop()
+        is_open = len(readers[term.value]) <= 1 or (seen is not None and term.value is whole)
+        if parts := _parts(term) if is_open else []:
+            pending += reversed(parts)
+            if seen is not None:
+                seen.add(term.value)
+        else:
+            terms.append(term)
+    return terms
+
+
+def _parts(term: Summand) -> list[Summand]:
+    (value, is_negated, flags), op = term, term.value.producer
+    if op and is_sum(op) and all(x.type == value.type for x in op.operands):
         signs = is_negated, is_negated != (op.primitive is prim.sub)
-        for operand, sign in zip(op.operands, signs):
-            yield from summands(Summand(operand, sign, flags), readers)
-    elif op.primitive is prim.neg:
-        yield from summands(Summand(op.operands[0], not is_negated, flags), readers)
-    elif (guarded := guarded_value(value)) and (value.is_float or value.dtype == BOOL):
-        yield from summands(Summand(guarded[1], is_negated, (*flags, guarded[0])), readers)
-    else:
-        yield term
+        return [Summand(operand, sign, flags) for operand, sign in zip(op.operands, signs)]
+    if op and op.primitive is prim.neg:
+        return [Summand(op.operands[0], not is_negated, flags)]
+    if (guarded := guarded_value(value)) and (value.is_float or value.dtype == BOOL):
+        return [Summand(guarded[1], is_negated, (*flags, guarded[0]))]
+    return []
 
 
 def added_each_trip(carry: CarryPort, readers: Readers) -> list[Summand]:
     """The terms of a carry that is nothing but a running sum, and none for any other."""
-    terms, itself = [*summands(Summand(carry.following), readers)], Summand(carry.param)
+    terms, itself = summands(carry.following, readers), Summand(carry.param)
     is_running = len(readers[carry.param]) == 1 and itself in terms
     return [term for term in terms if term != itself] if is_running else []
 
@@ -99,21 +110,23 @@ class _Sums:
 
     def move_terms(self) -> bool:
         """Move the last op of each term that allows it. Returns whether there was any."""
-        block, loop, moved = self.block, self.loop, dict[Value, list[tuple[Summand, Total]]]()
+        block, loop, moved = self.block, self.loop, dict[CarryPort, list[tuple[Summand, Total]]]()
         for carry in [x for x in self.ports.carries if x.param.is_float and x.param.type.is_static]:
             terms = added_each_trip(carry, self.readers)
             totals = [(term, self._total(term)) for term in terms]
             if any(total for _, total in totals):
-                moved[carry.final] = [(term, total) for term, total in totals if total]
+                moved[carry] = [(term, total) for term, total in totals if total]
                 carry.following = carry.param
                 with inserting(self.ports.body, None, loop.origin):
                     for term in (term for term, total in totals if not total):
                         carry.following = term.added_to(carry.following)
         self.ports.commit()
         after = block.ops.index(loop) + 1
-        later, finals = block.ops[after:], {final: final for final in moved}
+        later, finals = block.ops[after:], {}
         with inserting(block, after, loop.origin):
-            for final, pairs in moved.items():
+            for carry, pairs in moved.items():
+                final = carry.final
+                finals[final] = carry.initial if carry.following is carry.param else final
                 for term, total in pairs:
                     finals[final] = Summand(total(), term.is_negated).added_to(finals[final])
         substitute(block, finals, later)
@@ -123,9 +136,13 @@ class _Sums:
         op = term.value.producer
         if op is None or op.regions or not op.is_static or len({*self.readers[term.value]}) > 1:
             return None
+        if not all(size.is_known_at_entry for size in op.free_sizes):
+            return None
         varying = [i for i, x in enumerate(op.operands) if not self.ports.is_invariant(x)]
         if varying in op.linear_groups and len(varying) == 1:
             return self._linear(term, op, varying[0])
+        if op.primitive is prim.scatter_add:
+            return self._rows_of_all_trips(term, op)
         return self._one_matmul(term, op) if len(varying) == 2 else None
 
     def _linear(self, term: Summand, op: Op, position: int) -> Total | None:
@@ -136,8 +153,6 @@ class _Sums:
         if not is_harmless and (term.flags or not surely_runs(self.loop)):
             return None
         if source.dtype != op.result.dtype or not at_most(bytes_of(source), bytes_of(op.result)):
-            return None
-        if not all(size.is_known_at_entry for size in op.free_sizes):
             return None
         total = self._running_sum(Summand(source, False, term.flags))
 
@@ -161,14 +176,11 @@ class _Sums:
 
     def _one_matmul(self, term: Summand, op: Op) -> Total | None:
         factors, trips = _factors(op), self.trips
-        if factors is None or trips is None or not at_most(1, trips):
-            return None
-        weight, stacked = bytes_of(op.result), sum(map(bytes_of, op.operands))
-        is_faster = typical(op.result.static_size) >= _SMALLEST_WEIGHT
-        is_faster = is_faster and typical(stacked) <= self._stacking_limit(op) * typical(weight)
-        if not is_faster or not all(size.is_known_at_entry for size in op.free_sizes):
-            return None
-        if not fits_budget(_STACKS_IN_BUDGET * trips * stacked):
+        if (
+            factors is None
+            or trips is None
+            or not is_worth_stacking(self.ports, op.result, op.operands)
+        ):
             return None
         with inserting(self.ports.body, None, op.origin):
             rows = [term.guard(x) for x in op.operands]
@@ -181,18 +193,28 @@ class _Sums:
 
         return finish
 
-    def _stacking_limit(self, op: Op) -> int:
-        return 4
+    def _rows_of_all_trips(self, term: Summand, op: Op) -> Total | None:
+        """The gradient of `series[t]` is an output, where each trip has a row of its own."""
+        (row, index), axis, trips = op.operands, op.attrs["axis"], self.trips
+        length = op.result.shape[axis]
+        rows = rows_in_order(self.ports, index, length)
+        if rows is None or not fits_budget(bytes_of(op.result)):
+            return None
+        with inserting(self.ports.body, None, op.origin):
+            stack = self.ports.stack_of(term.guard(row))
+
+        def finish() -> Value:
+            with originating(op.origin):
+                stacked = moved_axis(prim.reshape(stack, sizes=(trips, *row.shape)), 0, axis)
+                return prim.unslice(stacked, axis=axis, step=rows.step, sizes=(rows.start, length))
+
+        return finish
 
     def _stack(self, item: Value) -> Value:
         """The item for all trips. That of a tape is there already."""
-        op = item.made_by(prim.reshape)
-        source = self.ports.sequences.get(op.operands[0] if op else item)
-        maker = source and (source.made_by(prim.loop) or source)
-        is_whole = trip_count(maker) if isinstance(maker, Op) else maker and maker.shape[0]
-        if source and is_whole == self.trips and not op:
-            return source
-        return self.ports.stack_of(item)
+        source = self.ports.sequences.get(item)
+        is_there = source and known_length(source) == self.trips
+        return source if source and is_there else self.ports.stack_of(item)
 
 
 def _factors(op: Op) -> tuple[bool, bool] | None:
@@ -204,12 +226,3 @@ def _factors(op: Op) -> tuple[bool, bool] | None:
     rows, columns = op.result.shape
     is_outer = [x.shape for x in op.operands] == [(rows, 1), (1, columns)]
     return (True, False) if op.primitive is prim.mul and is_outer else None
-
-
-def all_rows(stack: Value, trips: int, transposed: bool) -> Value:
-    """A stack of matrices as one, with the rows of each, or else its columns."""
-    stack = prim.reshape(stack, sizes=(trips, *stack.shape[1:]))
-    stack = prim.transpose(stack, perm=(0, 2, 1)) if transposed else stack
-    _, rows, columns = stack.static_shape
-    joined: Value = prim.reshape(stack, sizes=(trips * rows, columns))
-    return joined

@@ -166,7 +166,7 @@ def test_update_in_place_spares_an_array_that_is_still_read():
     np.testing.assert_array_equal(x.numpy(), kept)
 
 
-@pytest.mark.parametrize("batch", [(), (8,)])
+@pytest.mark.parametrize("batch", [(), (4,)])
 def test_weight_gradient_is_one_matmul(batch, plans):
     def step(series, w):
         h = ds.zeros([*batch, 32], "float64")
@@ -265,3 +265,64 @@ def test_bad_budget_is_refused():
         ds.set_tape_budget(-1)
     with pytest.raises(TypeError):
         ds.set_tape_budget("1 GB")
+
+
+def random_tensors(*shapes):
+    rng = np.random.default_rng(3)
+    return [ds.to_tensor(0.2 * rng.normal(size=shape), stop_gradient=False) for shape in shapes]
+
+
+@pytest.mark.parametrize("as_columns", [False, True])
+def test_items_and_outputs_are_multiplied_for_all_trips_at_once(as_columns, plans):
+    def step(series, inward, w, outward):
+        h, outputs = ds.zeros([20], "float64"), []
+        for t in range(TRIPS - 1, 0, -1):
+            x = inward.T @ series[t] if as_columns else series[t - 1] @ inward
+            h = ds.tanh(h @ w + x)
+            outputs.append(outward.T @ h if as_columns else h @ outward)
+        loss = ds.stack(outputs).square().sum()
+        return [loss, *ds.grad(loss, [series, inward, w, outward])]
+
+    given = random_tensors((TRIPS, 24), (24, 20), (20, 20), (20, 18))
+    assert_close(compiled(step)(*given), step(*given))
+    assert sum(op.primitive is prim.matmul for op in ops_in_loops(plans[-1])) == 2
+
+
+def batched_cell(mix):
+    def step(series, w, bias):
+        h, loss = series[:, 0], 0
+        for t in range(series.shape[1]):
+            h = mix(ds.tanh(h @ w + series[:, t] + bias), t)
+            loss = loss + (h * h).mean()
+        return [h, loss, *ds.grad(loss, [series, w, bias])]
+
+    return step
+
+
+MIXES = {
+    "nothing": (lambda h, t: h, True),
+    "features": (lambda h, t: ds.nn.functional.softmax(h, 1) + h[:, :1] * (t / 100), True),
+    "mean of rows": (lambda h, t: h - h.mean(0), False),
+    "first row": (lambda h, t: h - 0.5 * h[:1], False),
+    "transpose": (lambda h, t: h + 0.1 * h.T, False),
+    "row numbers": (lambda h, t: h * ds.linspace(0.5, 1, 32, "float64").reshape([32, 1]), False),
+}
+
+
+@pytest.mark.parametrize("name", MIXES)
+def test_threads_share_the_rows_only_if_they_never_meet(name):
+    mix, is_split = MIXES[name]
+    step, given = batched_cell(mix), random_tensors((32, TRIPS, 32), (32, 32), (32,))
+    function = compiled(step)
+    assert_close(function(*given), step(*given))
+    assert function.explain().count("side by side") == 2 * is_split
+
+
+def test_rows_are_shared_at_any_length():
+    step = batched_cell(lambda h, t: h)
+    shapes = [64, None, 32], [32, 32], [32]
+    function = compiled(step, input_spec=[ds.static.InputSpec(x, "float64") for x in shapes])
+    for length in (TRIPS, 70):
+        given = random_tensors((64, length, 32), (32, 32), (32,))
+        assert_close(function(*given), step(*given))
+        assert function.explain().count("4 parts of the batch side by side") == 2

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dy2stat.executor.native.dense.gemm import Gemm
-from dy2stat.executor.native.dense.kernel import Kernel, ceil_div, round_up, unravel
+from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Kernel, ceil_div, round_up, unravel
 from dy2stat.executor.native.dense.matrix import Index, Matrix
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
 from dy2stat.executor.native.rounding import planned_size
+from dy2stat.program.sizes import is_concrete
+
+_FEW_ROWS = 64
 
 
 class MatmulTerm(NamedTuple):
@@ -68,6 +71,14 @@ class Matmul(Kernel):
         ]
         return cut(min(grids, key=duration), self.rows, self.columns)
 
+    def _packs(self, term: MatmulTerm) -> bool:
+        """A few rows do not earn back the copy of a B that is in the cache as it lies."""
+        if term.transpose_b or not is_concrete([self.columns, term.depth]):
+            return True
+        is_cached = self.columns * term.depth * self.dtype.itemsize <= CACHE_BYTES
+        is_short = self.passes * planned_size(self.rows) <= _FEW_ROWS
+        return not (is_cached and is_short and self.columns % self.lanes == 0)
+
     def emit_part(
         self, f: Function, part: Numeric, shared: Pointer, own: Pointer, *arrays: Pointer
     ) -> None:
@@ -84,7 +95,8 @@ class Matmul(Kernel):
             a = [_stored(next(operands), item, rows, depth, term.transpose_a) for _ in c]
             b = _stored(next(operands), item, depth, columns, term.transpose_b)
             a, b = [x.starting_at(row, 0) for x in a], b.starting_at(0, column)
-            gemm.emit(f, c, a, b, own, accumulate=i > 0, part=size, sized=self.size)
+            panels = own if self._packs(term) else None
+            gemm.emit(f, c, a, b, panels, accumulate=i > 0, part=size, sized=self.size)
 
 
 def _stored(
