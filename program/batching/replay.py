@@ -1,7 +1,7 @@
 """Replays a block for all lanes, with the branches and loops that they take differently.
 
-Such a region runs for all lanes if any needs it. An idle lane gets the operands of an active one,
-so it can neither fail nor make a NaN of its own, and its results are dropped.
+Such a region runs for all lanes, and the results of the idle ones are dropped. Where an idle lane
+could fail or loop for ever, it gets the operands of an active one.
 """
 
 from collections.abc import Callable, Sequence
@@ -132,9 +132,12 @@ class Batching:
         if not predicate.is_batched:
             then, otherwise = (self._arm(region, captured) for region in op.regions)
             return self._either(predicate.value, then, otherwise)
+        chooser = replace(self, active=predicate.value)
+        if all(_is_harmless(inner) for region in op.regions for inner in region.walk()):
+            arms = [self.block(region, captured) for region in op.regions]
+            return [chooser._where(a, b, literal(np.True_)) for a, b in zip(*arms)]
         sides = self._among(predicate.value), self._among(prim.not_(predicate.value))
         arms = [side._if_any(region, captured) for side, region in zip(sides, op.regions)]
-        chooser = replace(self, active=predicate.value)
         # An arm that no lane takes has only a stand-in for its shape.
         are_both_taken = _any(sides[0].active) & _any(sides[1].active)
         return [chooser._where(a, b, are_both_taken) for a, b in zip(*arms)]
@@ -269,9 +272,21 @@ def ragged_error() -> NotBatchable:
     )
 
 
+def _is_harmless(op: Op) -> bool:
+    """Whether an idle lane may run it on its own operands. A `select` keeps the NaN out."""
+    if op.primitive in (prim.loop, prim.custom_vjp) or op.primitive.effect:
+        return False
+    if not (fact := op.primitive.raises) or not op.raises:
+        return True
+    deciding = [] if fact.operand is None else [op.operands[fact.operand]]
+    return op.is_static and not op.size_operands and all(x.constant is not None for x in deciding)
+
+
 def _require_same_size(a: Count, b: Count, when: Value | None) -> None:
-    if isinstance(a, int) and isinstance(b, int):
-        if a != b:
+    fixed = [size for size in (a, b) if isinstance(size, int)]
+    # A path that has not set a variable leaves an empty tensor, if its size is free.
+    if len(fixed) == 2 or 0 in fixed:
+        if a is not b and a != b:
             raise NotBatchable(
                 "the lanes would leave this branch or loop with tensors of different shapes",
                 hint="keep the size fixed, and select with where()",

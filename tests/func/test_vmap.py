@@ -193,6 +193,21 @@ def test_is_saved_with_a_free_batch(function, tmp_path):
     assert loaded(tensor(np.zeros((0, 3))), tensor(INPUTS[1])).shape == [0, 3]
 
 
+def test_sizes_within_a_lane_may_change_between_calls():
+    def early(x):
+        while x.sum() < 9:
+            if x[0] > 2:
+                return x * 2
+            x = abs(x) * 2 + 0.1
+        return x
+
+    for function in (early, lambda x: x * x if x[0] > 0 else -x):
+        compiled = static(vmap(function), backend="interpreter")
+        for shape in ([4, 3], [5, 2], [2, 6]):
+            x = tensor(pattern(shape, 1))
+            assert_same(compiled(x), ds.stack([*map(function, x)]))
+
+
 def test_containers_and_axes():
     def function(pair, scales, offset=0):
         return {"sum": pair.first + pair.second * scales["a"] + offset, "same": [scales["b"], None]}

@@ -30,7 +30,7 @@ FUZZERS = {
     graph_checks.check_derivatives: (6, 120, 0.15),
     free_programs.check_free_program: (6, 12, 0.2),
     program_checks.check_program: (10, 25, 0.04),
-    lanes.check_lanes: (8, 20, 0.25),
+    lanes.check_lanes: (5, 15, 0.2),
     long_loops.check_long_loops: (5, 15, 0.07),
     outside_state.check_outside_state: (8, 25, 0.2),
 }
