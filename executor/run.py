@@ -8,6 +8,7 @@ from typing import Protocol
 from dy2stat.executor.interpreter import Interpreter
 from dy2stat.program.collector import collector_paused
 from dy2stat.program.ir import Program
+from dy2stat.program.rare_paths import can_restart, took_rare_path, without_rare_paths
 from dy2stat.program.simplify import simplify
 from dy2stat.program.simplify.specialise import specialise
 from dy2stat.program.sizes import UndecidedSize
@@ -40,11 +41,14 @@ def choose_backend(name: str | None = None) -> str:
 class Executable:
     """A program on one back end. `runners` are its plans, the newest first: usually just one."""
 
-    def __init__(self, program: Program, backend: str | None = None) -> None:
+    def __init__(self, program: Program, backend: str | None = None, whole: bool = False) -> None:
         self.program = program
         self.backend = choose_backend(backend)
         self.runners: tuple[Runner, ...] = ()
         self.latest: Runner | None = None
+        self._usual = program if whole or not can_restart(program) else without_rare_paths(program)
+        # For the calls that take a rare branch. It plans nothing until one does.
+        self.whole = None if self._usual is program else Executable(program, backend, whole=True)
         self._lock = threading.Lock()
 
     def runner(self, inputs: Sequence[Array]) -> Runner:
@@ -66,16 +70,16 @@ class Executable:
     @collector_paused()
     def _plan(self, inputs: Sequence[Array]) -> Runner:
         if self.backend == "interpreter":
-            return _CheckedInterpreter(simplify(self.program))
+            return _CheckedInterpreter(simplify(self._usual))
         from dy2stat.executor.native.ops import is_lowered  # slow to import
         from dy2stat.executor.native.runner import NativeRunner
 
         types = [type_of(array) for array in inputs]
         try:
-            return NativeRunner(*specialise(self.program, types, is_lowered))
+            return NativeRunner(*specialise(self._usual, types, is_lowered))
         except (TypeError, ValueError, UndecidedSize):
             pass  # With plain numbers for sizes, it either works or fails in the user's terms.
-        return NativeRunner(*specialise(self.program, types, is_lowered, exactly=True))
+        return NativeRunner(*specialise(self._usual, types, is_lowered, exactly=True))
 
 
 class _CheckedInterpreter(Interpreter):
@@ -102,11 +106,19 @@ def _check_types(program: Program, inputs: Sequence[Array]) -> None:
 
 
 def run_program(executable: Executable, inputs: Sequence[Array]) -> Sequence[Array]:
-    for runner in executable.runners:
-        results = runner(*inputs)
-        if results is not None:
-            executable.latest = runner
-            return results
-    results = executable.runner(inputs)(*inputs)
-    assert results is not None, "a plan has refused the inputs that it accepts"
+    try:
+        for runner in executable.runners:
+            results = runner(*inputs)
+            if results is not None:
+                executable.latest = runner
+                return results
+        results = executable.runner(inputs)(*inputs)
+    except FloatingPointError as error:
+        if executable.whole is None or not took_rare_path(error):
+            raise
+        results = None
+    if results is None:
+        assert executable.whole is not None, "a plan has refused the inputs that it accepts"
+        results = run_program(executable.whole, inputs)
+        executable.latest = executable.whole.latest
     return results

@@ -9,8 +9,10 @@ from dy2stat.program import primitives as prim
 from dy2stat.program import regions
 from dy2stat.program.batching import mapped_block
 from dy2stat.program.gradients import check_hidden_paths
+from dy2stat.program.gradients.companions import link_companions
 from dy2stat.program.gradients.hooks import install_hook
-from dy2stat.program.ir import Block, GradientQuery, Program, Value, current_builder
+from dy2stat.program.gradients.reverse import before_hooks
+from dy2stat.program.ir import Block, GradientQuery, Program, Value, current_builder, current_origin
 from dy2stat.program.location import ConversionError
 
 
@@ -44,6 +46,24 @@ def map_lanes(
     count = prim.size_of(values[0], 0) if count is None else count
     mapped = mapped_block(block, values, shared, count, chunk_size)
     return [(trace.result(x.value, flag), x.is_batched) for x, flag in zip(mapped, recorded)]
+
+
+def noted_jacobian(compute: Callable[[], Tensor], y: Tensor, x: Tensor, batch_axes: int) -> Tensor:
+    """`compute()`, on record as the Jacobian of `y` by `x`. Forward mode may take its diagonal."""
+    trace: Trace | None = state.trace
+    if trace is None or not (trace.is_recorded(y) and trace.is_recorded(x)):
+        return compute()
+    target, block = before_hooks(trace.operand(x)), current_builder().block
+    outputs = link_companions([trace.operand(y)], target)
+    first_op, earlier_queries = len(block.ops), len(block.queries)
+    jacobian = compute()
+    results = [trace.operand(jacobian)]
+    if not any(query.ops for query in block.queries[earlier_queries:]):
+        location, ops = current_origin().location, block.ops[first_op:]
+        block.batched_queries.append(
+            GradientQuery(outputs, [target], location, [None], (), results, ops, batch_axes)
+        )
+    return jacobian
 
 
 def _keep_queries(block: Block, operands: Sequence[Value]) -> None:

@@ -12,7 +12,7 @@ from dy2stat._core.state import eagerly, recording, state
 from dy2stat._core.tensor import Shape, Tensor, wrap
 from dy2stat._core.traced import Symbol, TracedNumber, TracedTensor, tracked_symbol
 from dy2stat.program import primitives as prim
-from dy2stat.program.gradients import check_hidden_paths, in_cheapest_mode
+from dy2stat.program.gradients import check_hidden_paths, choose_modes
 from dy2stat.program.gradients.reverse import HookRunner
 from dy2stat.program.ir import Builder, Op, Program, Value, current_builder, emit, literal
 from dy2stat.program.location import ConversionError
@@ -51,6 +51,7 @@ class Trace:
         self.program = Program(self.builder.block, name)
         self.inputs: list[Input] = []
         self.size_analysis = SizeAnalysis(self.program.body)
+        self.modes: list[str] = []  # a line on each `grad`, once the trace is finished
         self.counters: dict[Value, Value] = {}  # of the rolled loops, each with its limit
         # The tensors that `backward` accumulates into, or would continue from.
         self.leaves: dict[TracedTensor, None] = {}
@@ -72,7 +73,10 @@ class Trace:
         self.builder.check_visible(outputs)
         self.program.body.results = list(outputs)
         check_hidden_paths(self.program)
-        return in_cheapest_mode(self.program)
+        if self.is_single_use:
+            return self.program
+        cheapest, self.modes = choose_modes(self.program)
+        return cheapest
 
     # Inputs
 

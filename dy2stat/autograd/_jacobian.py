@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from dy2stat._core.dispatch import sizes
-from dy2stat._core.lanes import map_lanes
+from dy2stat._core.lanes import map_lanes, noted_jacobian
 from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Shape, Tensor
+from dy2stat._core.traced import TracedNumber
 from dy2stat._ops.arguments import check_ndim, invalid, shown
 from dy2stat._ops.concat_split import stack
 from dy2stat._ops.creation import clone, zeros, zeros_like
@@ -67,14 +68,15 @@ class Jacobian:
         if not self._has_rows:
             return self._row(0)[key]
         entries = list(key) if isinstance(key, tuple) else [key]
-        if not all(type(entry) in (int, slice) for entry in entries):
+        if not all(type(entry) is slice or _is_position(entry) for entry in entries):
             return self._whole()[key]
         entries += [slice(None)] * (self._axis + 1 - len(entries))
         count, wanted = sizes(self._ys)[self._axis], entries[self._axis]
         is_fixed = isinstance(count, int)
-        if isinstance(wanted, int):
+        if _is_position(wanted):
             del entries[self._axis]
-            return self._row(range(count)[wanted] if is_fixed else wanted)[tuple(entries)]
+            is_known = is_fixed and type(wanted) is int
+            return self._row(range(count)[wanted] if is_known else wanted)[tuple(entries)]
         entries[self._axis] = slice(None)
         if state.trace is None or (is_fixed and len(range(count)[wanted]) <= _MOST_SINGLE_ROWS):
             return self._stacked(range(count)[wanted])[tuple(entries)]
@@ -108,7 +110,12 @@ class Jacobian:
         try:
             with recording(True):
                 if not (is_tall and columns):
-                    return moveaxis(self._products(ys, xs, rows), 0, axis)
+
+                    def by_row() -> Tensor:
+                        return moveaxis(self._products(ys, xs, rows), 0, axis)
+
+                    is_whole = wanted == slice(None)
+                    return noted_jacobian(by_row, ys, xs, axis) if is_whole else by_row()
                 # A gradient is linear in its seed, so its gradient by that is forward mode.
                 seed = zeros_like(ys).requires_grad_()
                 (slopes,) = grad(ys, xs, seed, create_graph=True, allow_unused=True)
@@ -159,6 +166,11 @@ class Jacobian:
 
     def __neg__(self) -> Tensor:
         return -self._whole()
+
+
+def _is_position(entry: Any) -> bool:
+    """An int, or the counter of a loop that has rolled."""
+    return type(entry) is int or (isinstance(entry, TracedNumber) and entry.dtype.kind == "i")
 
 
 def _define_operator(name: str, reflects: bool) -> None:

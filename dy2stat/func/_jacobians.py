@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2stat._core.dispatch import sizes
+from dy2stat._core.lanes import noted_jacobian
 from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
@@ -68,10 +69,21 @@ def _jacobian(
                 [_rotated(each[i], x.ndim) for each, x in zip(columns, xs)] for i in range(len(ys))
             ]
         else:
-            blocks = _on_unit_vectors(lambda seeds: pulled_back(ys, xs, seeds), ys, chunk_size)
+            blocks = _by_reverse_mode(ys, xs, chunk_size)
     rows = [filled(call.primals, call.settled(row)) for row in blocks]
     jacobian = filled(call.result, [row[0] if isinstance(argnums, int) else row for row in rows])
     return (jacobian, *call.settled_tree(call.aux)) if has_aux else jacobian
+
+
+def _by_reverse_mode(
+    ys: Sequence[Tensor], xs: Sequence[Tensor], chunk_size: int | None
+) -> list[list[Tensor]]:
+    def blocks() -> list[list[Tensor]]:
+        return _on_unit_vectors(lambda seeds: pulled_back(ys, xs, seeds), ys, chunk_size)
+
+    if len(ys) == len(xs) == 1:
+        return [[noted_jacobian(lambda: blocks()[0][0], ys[0], xs[0], batch_axes=0)]]
+    return blocks()
 
 
 def _on_unit_vectors(

@@ -221,6 +221,7 @@ def _entry(tracer: Tracer, call: Call, backend: str, full_graph: bool) -> Entry:
         latest_sizes=latest_sizes,
         users_raises={site for site, x in errors.forms.items() if errors.is_deliberate(x.value)},
         exceptions={site: _stripped(form) for site, form in errors.forms.items()},
+        modes=tracer.modes,
         loops=[*tracer.rolling.explain()],
         calls_python=script.calls_python,
         callbacks={

@@ -29,6 +29,8 @@ class Entry:
     """The sites of the `raise` ops that stand for the user's statements."""
     latest_sizes: Mapping[str, int] = field(default_factory=dict)
     """The named sizes of the signature, in the latest call."""
+    modes: Sequence[str] = ()
+    """A line on each `grad`."""
     loops: Sequence[str] = ()
     """A line on each long loop."""
     calls_python: bool = False
@@ -48,6 +50,7 @@ class Entry:
         return locate(own, error.location) if hasattr(error, "location") else own
 
     def explain(self) -> Iterator[str]:
+        yield from self.modes
         yield from self.loops
         for when, keys in self.callbacks.items():
             for (name, (file, line, _)), count in Counter(keys).items():

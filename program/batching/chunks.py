@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
 from dy2stat.program.batching.lanes import Count, Lanes, merge_axes, split_axis
+from dy2stat.program.batching.queries import may_be_laplacian
 from dy2stat.program.batching.replay import Batching, ragged_error
 from dy2stat.program.ir import Block, Value, literal
 from dy2stat.program.simplify import remove_dead_code
@@ -27,6 +28,9 @@ def mapped_block(
     chunk_size: int | None,
 ) -> list[Lanes]:
     """The results of a closed block, whose params are a lane of each of `mapped`, then `shared`."""
+    if chunk_size is None and may_be_laplacian(block, len(mapped)):
+        # Simplifying would lose the calls of `grad`, which forward mode may serve.
+        return _batched(Batching(count), block, mapped, shared)
     block = _simplified(block)
     size = chunk_size or _lanes_in_cache(block, len(mapped))
     if size is None or (isinstance(count, int) and count <= size):

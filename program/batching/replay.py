@@ -5,13 +5,14 @@ could fail or loop for ever, it gets the operands of an active one.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
 from dy2stat.program.batching.lanes import Count, Lanes, NotBatchable, move_axis
+from dy2stat.program.batching.queries import carry_over_queries
 from dy2stat.program.batching.rules import batch_rule, window_by_lane
 from dy2stat.program.host_calls import HOST_OPS
 from dy2stat.program.ir import Block, Op, Value, current_builder, emit, literal, originating
@@ -28,15 +29,23 @@ class Batching:
     count: Count
     active: Value | None = None
     """A bool for each lane. None if all are."""
+    seen: dict[Value, Lanes] = field(default_factory=dict)
+    """What has become of each value so far, in the blocks around this one too."""
 
     def block(self, block: Block, arguments: Sequence[Lanes]) -> list[Lanes]:
-        new = dict(zip(block.params, arguments, strict=True))
+        new, ops = self.seen, current_builder().block.ops
+        new.update(zip(block.params, arguments, strict=True))
+        emitted: dict[Op, list[Op]] = {}
         for op in block.ops:
+            start = len(ops)
             with originating(op.origin):
-                new.update(zip(op.results, self._op(op, [new[x] for x in op.operands])))
+                new.update(zip(op.results, self.op(op, [new[x] for x in op.operands])))
+            emitted[op] = ops[start:]
+        if self.active is None:
+            carry_over_queries(block, new, emitted)
         return [new[value] for value in block.results]
 
-    def _op(self, op: Op, operands: list[Lanes]) -> list[Lanes]:
+    def op(self, op: Op, operands: list[Lanes]) -> list[Lanes]:
         primitive = op.primitive
         if not op.origin.order and any(x.is_ragged for x in operands):
             raise ragged_error()

@@ -244,6 +244,8 @@ class GradientQuery(NamedTuple):
     blocked: Sequence[Value] = ()
     results: Sequence[Value | None] = ()
     ops: Sequence[Op] = ()  # the ops that the call appended
+    # For a whole Jacobian of the one output by the one target: the batch axes that they share.
+    batch_axes: int | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -254,6 +256,8 @@ class Block:
     ops: list[Op] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
     queries: list[GradientQuery] = field(default_factory=list)
+    # Jacobians and batched calls of `grad`: checked in their parts, and kept for forward mode.
+    batched_queries: list[GradientQuery] = field(default_factory=list)
     hooked: list[tuple[Value, Location]] = field(default_factory=list)  # tensors with a user's hook
 
     def add_param(self, type: TensorType, name: str = "", size_names: SizeNames = ()) -> Value:

@@ -226,6 +226,16 @@ or_ = elementwise_primitive("or", np.bitwise_or, None, None, kinds=BITS)
 xor = elementwise_primitive("xor", np.bitwise_xor, None, None, kinds=BITS)
 not_ = elementwise_primitive("not", np.invert, None, kinds=BITS)
 
+# The identity on a flag that is seldom true: see `program/rare_paths.py`.
+rarely = elementwise_primitive(
+    "rarely",
+    lambda flag: flag,
+    None,
+    kinds=BITS,
+    decomposition=lambda flag: flag,
+    samples=[sample(np.array([True, False]))],
+)
+
 
 def _where_type(condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
     if condition.dtype != BOOL:

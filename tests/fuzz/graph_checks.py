@@ -9,7 +9,7 @@ from dy2stat.executor.native.llvm.target import TARGETS, use_target
 from dy2stat.executor.native.runner import NativeRunner
 from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
 from dy2stat.executor.run import Executable, run_program
-from dy2stat.program.gradients import gradients, in_cheapest_mode, vjp_program
+from dy2stat.program.gradients import choose_modes, gradients, vjp_program
 from dy2stat.program.gradients.reached_inputs import with_reach
 from dy2stat.program.ir import Builder, Program, literal
 from dy2stat.program.regions import Replay
@@ -52,7 +52,7 @@ def check_passes(seed, size):
 def check_network(seed, size):
     """Native code, on the chains that it tiles."""
     g, program = generate(seed, size, training_step)
-    reference = _check_native(g, verified(in_cheapest_mode(program)))
+    reference = _check_native(g, verified(choose_modes(program).program))
     return "agrees on an error" if reference.fails else "agrees"
 
 
@@ -106,7 +106,7 @@ def _is_too_large(program):
 def check_modes(seed, size):
     """Forward mode, and the rewrites that only networks meet."""
     g, program = generate(seed, size, training_step)
-    cheapest = verified(in_cheapest_mode(program))
+    cheapest = verified(choose_modes(program).program)
     reference, _ = _check_simplified(cheapest, g.arrays)
     if cheapest is program:
         return "agrees"

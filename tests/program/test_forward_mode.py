@@ -5,7 +5,7 @@ import pytest
 
 from dy2stat.executor.interpreter import Interpreter
 from dy2stat.program import primitives as prim
-from dy2stat.program.gradients import gradients, in_cheapest_mode
+from dy2stat.program.gradients import choose_modes, gradients
 from dy2stat.program.simplify import simplify
 from dy2stat.program.types import TensorType
 from dy2stat.program.verifier import verify
@@ -51,7 +51,7 @@ def products(program):
 def compare(step, *inputs, types=None):
     """The program in reverse mode and in the cheapest mode, which must agree."""
     reverse = build(step, *(types or inputs), *WEIGHTS)
-    chosen = in_cheapest_mode(reverse)
+    chosen = choose_modes(reverse).program
     verify(chosen)
     expected = Interpreter(reverse)(*inputs, *WEIGHTS)
     for result, reference in zip(run(chosen, *inputs, *WEIGHTS), expected, strict=True):

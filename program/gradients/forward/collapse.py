@@ -3,6 +3,7 @@
 Forward mode carries u_xx and u_yy through every layer, though a Laplacian needs only their sum.
 If the results respond to `b @ w` exactly `c` times as they do to `a @ w`, then they depend on
 `(a + c * b) @ w` alone: that can stand for the first matmul, and zero for the second.
+The lanes of a bundle that matter only through a sum give way to that sum in the same way.
 """
 
 import itertools
@@ -12,37 +13,50 @@ from collections.abc import Collection, Hashable, Sequence
 from fractions import Fraction
 
 from dy2stat.program import primitives as prim
+from dy2stat.program.gradients.forward.bundle import Bundle
 from dy2stat.program.ir import Block, Op, Value, originating
-from dy2stat.program.regions import emit_like, zeros_like
+from dy2stat.program.regions import Replay, zeros_like
 from dy2stat.program.size_analysis import SizeAnalysis
 
 # How the results respond to a value: a sum of numbered linear maps, each with a coefficient.
 Response = dict[int, Fraction]
+# Ops to whose results the response is the same, but for a factor.
+Group = list[tuple[Fraction, Op]]
 
 _MOST_TERMS = 32
 _SIGNS = {prim.add: (1, 1), prim.sub: (1, -1), prim.neg: (-1,), prim.copy: (1,)}
 
 
-def collapse(block: Block, needed: Collection[Value], sizes: SizeAnalysis) -> dict[Value, Value]:
-    """Emit cheaper forms of the `needed` values of the open `block`, for those that have one."""
-    if any(op.regions or op.primitive.effect for op in block.ops):
-        return {}
-    responses = _Responses(block.ops, needed, sizes)
+def collapse(
+    block: Block, needed: Collection[Value], sizes: SizeAnalysis, bundles: Collection[Bundle]
+) -> dict[Value, Value]:
+    """Emit cheaper forms of the `needed` values of the open `block`, for those that have one.
+
+    An op with an effect cannot be repeated, so it keeps the operands that it has.
+    """
+    pure = [op for op in block.ops if not op.has_effect]
+    responses = _Responses(pure, needed, sizes)
     depths = _count_matmuls(block.ops)
-    ops = [op for op in block.ops if any(result in responses.of for result in op.results)]
-    groups: dict[Hashable, list[tuple[Fraction, Op]]] = defaultdict(list)
-    for op in filter(_is_layer, ops):
-        scale, shape = _normalised(responses.of[op.result])
-        groups[shape, depths[op], op.operands[1], *op.attrs.values()].append((scale, op))
+    ops = [op for op in pure if any(result in responses.of for result in op.results)]
+    homes = {op: bundle for bundle in bundles for op in bundle.picks}
+    groups: dict[Hashable, Group] = defaultdict(list)
+    for op in ops:
+        if op in homes or _is_layer(op):
+            scale, shape = _normalised(responses.of[op.result])
+            shared = homes[op].picks[op][0] if op in homes else (depths[op], op.operands[1])
+            groups[shape, shared, *op.attrs.values()].append((scale, op))
     merged = {op: group for group in groups.values() if len(group) > 1 for _, op in group}
 
     rebuilt = _Rebuilt(sizes)
     for op in sorted(ops, key=lambda op: (depths[op], op.primitive is not prim.matmul)):
+        is_changed = any(operand in rebuilt.new for operand in op.operands)
         with originating(op.origin):
-            if op in merged:
-                rebuilt.merge(op, merged[op])
-            elif any(operand in rebuilt.new for operand in op.operands):
+            if op in merged and op not in homes:
+                rebuilt.merge_layers(op, merged[op])
+            elif is_changed:
                 rebuilt.repeat(op)
+            elif op in merged:
+                rebuilt.merge_lanes(op, merged[op], homes[op])
     return {value: rebuilt.dense(value) for value in needed if value in rebuilt.new}
 
 
@@ -100,7 +114,7 @@ class _Responses:
 
     def _through(self, op: Op, position: int) -> Response | None:
         x, others = op.operands[position], op.operands[:position] + op.operands[position + 1 :]
-        if len(op.results) != 1 or not x.is_float:
+        if len(op.results) != 1 or op.regions or not x.is_float:
             return None
         response = self.of[op.result]
         if position == 0 and not op.primitive.elementwise and [0] in op.linear_groups:
@@ -135,7 +149,7 @@ class _Rebuilt:
     def dense(self, value: Value) -> Value:
         return self.new.get(value, value) or zeros_like(value)
 
-    def merge(self, op: Op, group: Sequence[tuple[Fraction, Op]]) -> None:
+    def merge_layers(self, op: Op, group: Group) -> None:
         """The matmul that counts most takes in the others, so no factor can overflow."""
         largest, leader = max(group, key=lambda member: abs(member[0]))
         self.new[op.result] = None
@@ -144,6 +158,16 @@ class _Rebuilt:
             if terms := [x * float(scale / largest) for x, scale in rows if x]:
                 weight = self.dense(op.operands[1])
                 self.new[op.result] = prim.matmul(sum(terms[1:], terms[0]), weight, **op.attrs)
+
+    def merge_lanes(self, op: Op, group: Group, bundle: Bundle) -> None:
+        self.new[op.result] = None
+        if op is group[0][1]:
+            largest = max((scale for scale, _ in group), key=abs)
+            weights: dict[int, float] = defaultdict(float)
+            for scale, member in group:
+                weights[bundle.picks[member][1]] += float(scale / largest)
+            total = bundle.total(bundle.picks[op][0], weights)
+            self.new[op.result] = total * float(largest / group[0][0])
 
     def repeat(self, op: Op) -> None:
         operands = [self.new.get(x, x) for x in op.operands]
@@ -156,7 +180,7 @@ class _Rebuilt:
             is_subtracted = op.primitive is prim.sub and operands[1] is not None
             self.new[op.result] = -terms[0] if is_subtracted else terms[0]
         else:
-            self.new.update(zip(op.results, emit_like(op, [*map(self.dense, op.operands)])))
+            self.new.update(zip(op.results, Replay().op(op, [*map(self.dense, op.operands)])))
 
 
 def _vanishes(op: Op, operands: Sequence[Value | None]) -> bool:
