@@ -23,6 +23,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/stencils.py
 	.venv-bench/bin/python benchmarks/loops.py
 	.venv-bench/bin/python benchmarks/compiling.py
+	.venv-bench/bin/python benchmarks/transforms.py
 
 # One environment per extra in pyproject.toml.
 .venv-%/installed: pyproject.toml
