@@ -8,6 +8,20 @@ from tests.fuzz.program_checks import check_source
 from tests.fuzz.programs import HEADER
 
 PROGRAMS = {
+    "a break that cannot be reached": """
+        flag = False
+        for row in [x]:
+            if row[0] > 0.1:
+                continue
+            else:
+                flag = bool(n > 1)
+                return row * 0.5
+            if n > 2:
+                break
+        else:
+            return y
+        return x + flag
+    """,
     "else of an endless loop": """
         while True:
             x = x + 1

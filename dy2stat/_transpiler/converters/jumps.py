@@ -18,6 +18,7 @@ _MAX_NESTING = 4
 
 
 def lower_jumps(body: list[Node], scope: Scope) -> list[Node]:
+    body = _reachable(body)
     if not any(escaping([node]) for node in body if not isinstance(node, gast.Return)):
         return _Lowering(scope).block(body, lower_returns=False)
     scope.locals |= {RESULT, RETURNED}
@@ -26,6 +27,16 @@ def lower_jumps(body: list[Node], scope: Scope) -> list[Node]:
         body = [*body, at(body[-1], gast.Return(None))]
     start = [assign(RESULT, operator("no_result")), assign(RETURNED, constant(False))]
     return [*start, *_Lowering(scope).block(body), at(body[-1], gast.Return(load(RESULT)))]
+
+
+def _reachable(statements: list[Node]) -> list[Node]:
+    """A `break` that never runs would make what follows its loop look reachable."""
+    for position, statement in enumerate(statements, start=1):
+        for block in blocks(statement):
+            block[:] = _reachable(block)
+        if not falls_through([statement]):
+            return statements[:position]
+    return statements
 
 
 def unless(flag: str, body: list[Node]) -> Node:
@@ -125,7 +136,7 @@ def _marker(jump: Node) -> Node:
 
 
 def _runs(statements: list[Node]) -> list[list[Node]]:
-    """Split the statements that can be reached into runs with few jumps each."""
+    """Split the statements into runs with few jumps each."""
     runs: list[list[Node]] = [[]]
     jumping = 0
     for statement in statements:
@@ -135,6 +146,4 @@ def _runs(statements: list[Node]) -> list[list[Node]]:
                 runs.append([])
                 jumping = 1
         runs[-1].append(statement)
-        if not falls_through([statement]):
-            break
     return runs
