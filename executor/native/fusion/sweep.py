@@ -78,7 +78,7 @@ class Sweep(Step):
         self.boxes = list(dict.fromkeys(patch.box for patch in patches))
         super().__init__([x for view in reads for x in bases_of(view) if x not in made], outputs)
         self.reductions = [term for term in nest.terms if term.reduction]
-        self.parts = count_parts(math.prod(nest.shape) * (nest.weight + len(self.loads)), threads)
+        self.parts = count_parts(math.prod(nest.shape) * (nest.weight + len(self.inputs)), threads)
         # Parts that share a reduced axis each leave a partial result in scratch memory.
         self.has_partials = self.parts != 1 and 0 in nest.reduced
         if self.has_partials:
