@@ -160,7 +160,7 @@ def test_empty_tensors():
     def f(x, y):
         return [prim.exp(x), prim.sum_(x, axes=(0,)), prim.concat(x, y, axis=0), matmul(x, y)]
 
-    agree(f, *randoms((0, 3), (3, 3)), interpreted=True)
+    agree(f, *randoms((0, 3), (3, 3)))
 
 
 def training_step(x, w, count):
