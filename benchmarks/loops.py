@@ -6,6 +6,7 @@ Name `growth`, `cells` or `checkpoints` to run only those.
 import re
 import sys
 import time
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -16,13 +17,13 @@ from dy2stat._tracer.operators import long_loops
 F = ds.nn.functional
 
 
-def measure(function, *arguments, repeat=15):
+def measure(function, *arguments, repeat=15, clock=time.perf_counter):
     """The seconds of the first call and of the fastest later one, and the compiled function."""
     compiled, times = ds.to_static(function, full_graph=True), []
     for _ in range(1 + repeat):
-        start = time.perf_counter()
+        start = clock()
         compiled(*arguments)
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return times[0], min(times[1:]), compiled
 
 
@@ -82,16 +83,20 @@ def at_times(series, w):
 
 
 def growth():
+    """In processor time on one thread, which other work on the machine disturbs least."""
+    threads, timed = ds.get_num_threads(), partial(measure, clock=time.process_time)
+    ds.set_num_threads(1)
     measure(differentiated(append), *tensors((100, 8), (8, 8)))  # the back end is loaded once
     print("pattern, order: first call and step at 1,000 and 10,000 trips of a 16-vector")
     for pattern in (append, last_state, read_rows, write_rows, at_times):
         for order in (1, 2):
             step = differentiated(pattern, order)
-            short, long = (measure(step, *tensors((n, 16), (16, 16)))[:2] for n in (1000, 10_000))
+            short, long = (timed(step, *tensors((n, 16), (16, 16)))[:2] for n in (1000, 10_000))
             print(
                 f"  {pattern.__name__:11}{order}  {short[0]:5.2f} s {long[0]:5.2f} s"
                 f"  {short[1] * 1e3:6.2f} ms {long[1] * 1e3:6.2f} ms"
             )
+    ds.set_num_threads(threads)
 
 
 def lstm(series, inward, recurrent, bias):

@@ -11,6 +11,7 @@ from dy2stat.executor.native.runner import NativeRunner
 from dy2stat.program import primitives as prim
 from dy2stat.program.loops.in_place import add_at
 from tests.program.loop_patterns import PATTERNS, derivatives
+from tests.program.test_onnx import session
 
 TRIPS = 101
 
@@ -100,6 +101,22 @@ def test_lists_after_no_trip_and_in_the_interpreter(name):
     x, w, _ = arguments()
     for trips in (0, 1, 2, 7):
         assert_close([step(x, w, ds.to_tensor(trips))], [PATTERNS[name](x, w, trips)])
+
+
+@pytest.mark.parametrize("name", ["last_two_states", "writes_and_reads", "appends_at_times"])
+def test_pattern_and_its_gradient_are_saved_and_exported(name, tmp_path):
+    def step(x, w):
+        return tuple(derivatives(PATTERNS[name], 1)(x, w, TRIPS))
+
+    given = arguments()[:2]
+    specs = [ds.static.InputSpec(x.shape, "float64") for x in given]
+    ds.jit.save(ds.to_static(step, input_spec=specs), tmp_path / "model")
+    loaded = ds.jit.load(tmp_path / "model")
+    assert_close(loaded(*given), step(*given))
+    ds.onnx.export(loaded, tmp_path / "model.onnx")
+    runtime = session(tmp_path / "model.onnx")
+    feed = {entry.name: x.numpy() for entry, x in zip(runtime.get_inputs(), given, strict=True)}
+    assert_close(map(ds.to_tensor, runtime.run(None, feed)), step(*given))
 
 
 def reads_too_far_back(x, w, n):
