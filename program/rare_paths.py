@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dy2stat.program import primitives as prim
-from dy2stat.program.ir import Builder, Op, Program, Value, current_builder, emit, literal
+from dy2stat.program.ir import Block, Builder, Op, Program, Value, current_builder, emit, literal
 from dy2stat.program.regions import Replay
 from dy2stat.program.types import FLAG
 
@@ -28,8 +28,11 @@ def took_rare_path(error: Exception) -> bool:
 
 
 def can_restart(program: Program) -> bool:
-    """Whether a run leaves no trace, so that another may follow it."""
-    return all(op.primitive is prim.raise_ for op in program.body.walk() if op.primitive.effect)
+    """Whether a run leaves no trace up to its last rare branch, so that another may follow it."""
+    ops = program.body.ops
+    end = max((position for position, op in enumerate(ops) if _is_rare_flag(op)), default=0)
+    earlier = Block(ops=ops[:end]).walk()
+    return all(op.primitive is prim.raise_ for op in earlier if op.primitive.effect)
 
 
 def may_act(op: Op, is_doubtful: Callable[[Value], bool]) -> bool:

@@ -344,6 +344,28 @@ def test_a_print_happens_once_and_shows_the_value_of_eager_mode(capsys):
 
     points = np.abs(tensor(ROWS, 6).numpy())
     points[2, 0] = 0
-    check(residual, ds.to_tensor(points, stop_gradient=False), weights(6))
-    compiled, eager = capsys.readouterr().out.splitlines()
-    assert compiled == eager
+    compiled = check(residual, ds.to_tensor(points, stop_gradient=False), weights(6))
+    first, second = capsys.readouterr().out.splitlines()
+    assert first == second
+    assert "forward mode" in compiled.explain()
+
+
+def test_a_training_step_with_an_optimizer():
+    def steps(compile):
+        w = weights(6)
+        adam = ds.optimizer.Adam(0.01, parameters=w, grad_clip=ds.nn.ClipGradByGlobalNorm(1.0))
+
+        def step(x):
+            loss = (laplacian(network(x, w) * ds.sqrt(2 + ds.sin(x[:, 0])), x) ** 2).mean()
+            loss.backward()
+            adam.step()
+            adam.clear_grad()
+            assert loss >= 0
+            return loss
+
+        step = compile(step)
+        return step, [float(step(tensor(ROWS, 6, seed=seed))) for seed in range(3)]
+
+    compiled, losses = steps(ds.jit.to_static(full_graph=True, backend="interpreter"))
+    np.testing.assert_allclose(losses, steps(lambda step: step)[1])
+    assert "along 6 columns" in compiled.explain()

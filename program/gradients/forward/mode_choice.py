@@ -11,9 +11,10 @@ from dy2stat.program.gradients.forward.demands import Demands
 from dy2stat.program.gradients.forward.guard import add_guard
 from dy2stat.program.gradients.forward.rederivation import Rederivation
 from dy2stat.program.gradients.forward.rows import NeedsReverseMode
-from dy2stat.program.ir import Block, GradientQuery, Program, Value
+from dy2stat.program.ir import Block, Builder, GradientQuery, Op, Program, Value
 from dy2stat.program.location import Location
 from dy2stat.program.rare_paths import without_rare_paths
+from dy2stat.program.regions import Replay
 from dy2stat.program.simplify import remove_dead_code, simplify
 from dy2stat.program.simplify.dead_code import needed_values
 from dy2stat.program.types import TensorType
@@ -54,13 +55,17 @@ def _rederived(program: Program, demands: Demands) -> tuple[Program, dict[Locati
     if body.hooked:  # Hooks that a `grad` has run are among its ops, and would be lost with them.
         raise NeedsReverseMode("a hook runs only in reverse mode", body.hooked[0][1])
     rederived = Rederivation(demands)
-    candidate = Program(rederived.run(body), program.name, program.assumptions)
+    head, tail = _split_at_effect(body, rederived.skipped | demands.loops)
+    block = rederived.run(head)
+    candidate = Program(block, program.name, program.assumptions)
     modes = {at: f"reverse mode, {refusal}" for at, refusal in rederived.refusals.items()}
     forward = [query for query in demands.queries if query.ops[-1] in rederived.forward]
     if not forward:
         return program, modes
     if rederived.slopes:
-        add_guard(body, rederived, forward)
+        add_guard(head, rederived, forward)
+    with Builder(block):
+        block.results = Replay().block(tail, block.results)
     remove_dead_code(candidate.body)
     if param_masks(candidate.body) != param_masks(body):
         reason = "forward mode would turn a later gradient of zeros into None"
@@ -71,6 +76,17 @@ def _rederived(program: Program, demands: Demands) -> tuple[Program, dict[Locati
         } | modes
     tested = {op.location for op in rederived.taylor.slopes.values()}
     return candidate, {q.location: _forward_mode(q, demands, tested) for q in forward} | modes
+
+
+def _split_at_effect(body: Block, derived: Collection[Op]) -> tuple[Block, Block]:
+    """At the first effect after all gradients. The test of slopes can then come before it."""
+    start = 1 + max(position for position, op in enumerate(body.ops) if op in derived)
+    effects = (i for i in range(start, len(body.ops)) if body.ops[i].has_effect)
+    cut = next(effects, len(body.ops))
+    later = set(body.ops[cut:])
+    read = [*body.results, *(x for op in body.ops[cut:] for x in op.operands)]
+    shared = [x for x in dict.fromkeys(read) if x.producer not in later]
+    return Block(body.params, body.ops[:cut], shared), Block(shared, body.ops[cut:], body.results)
 
 
 def _forward_mode(query: GradientQuery, demands: Demands, tested: Collection[Location]) -> str:
