@@ -126,7 +126,7 @@ class Renderer:
         """Outside, `grad` could not see how one item of a run was computed from another."""
         rolled, pairs = self._session.rolling.columns, zip(leaves(run.item), run.columns or ())
         tracked = [column for leaf, column in pairs if not leaf.stop_gradient]
-        if rolled and ops_between(tracked, rolled)[1]:
+        if rolled and ops_between(tracked, [*rolled])[1]:
             raise ConversionError(
                 f"{what} holds a list whose items take gradients, and not their stack()",
                 at=self._location,

@@ -77,9 +77,9 @@ class RolledLoop(Loop):
                 elif end is not None and (_is_number(part) or not isinstance(part, Leaf)):
                     value = literal(end)
                 refined.append(value)
-                self.session.rolling.columns += [] if isinstance(part, Leaf) else [value]
+                self.session.rolling.columns.update([] if isinstance(part, Leaf) else [value])
         stacked = [_with_length(column, self._trips) for column in stacked]
-        self.session.rolling.columns += stacked
+        self.session.rolling.columns.update(stacked)
         return refined, stacked
 
 

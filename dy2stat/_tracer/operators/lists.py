@@ -24,7 +24,6 @@ from dy2stat._tracer.merging.values import (
 from dy2stat._tracer.state.places import ListItems
 from dy2stat._tracer.state.session import current
 from dy2stat.program import primitives as prim
-from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import Value, current_builder, literal
 from dy2stat.program.types import INT64
 
@@ -111,9 +110,8 @@ def _only(column: Value, index: Any) -> Value:
     """
     bounds = (index.start, index.stop, index.step) if isinstance(index, slice) else [index]
     session = current()
-    rolled = session.rolling.columns
     may_grow = column.shape[0] is None and session.iteration.loops
-    if may_grow or any(map(is_traced, bounds)) or not (rolled and ops_between([column], rolled)[1]):
+    if may_grow or any(map(is_traced, bounds)) or not session.rolling.has_filled(column):
         return column
     is_read = zeros([size(column), *[1] * (column.ndim - 1)], "bool")
     is_read[index] = True

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value
 from dy2stat.program.location import ConversionError, Location, user_location
+
+_REARRANGEMENTS = (prim.concat, prim.reshape, prim.slice_, prim.select, prim.copy)
 
 
 @dataclass
@@ -41,7 +44,7 @@ class Rolling:
     """The loops whose body is being traced. After an error, the loops that it came out of."""
     numbers: set[Value] = field(default_factory=set)
     """The params of their bodies that would be Python's numbers if they were unrolled."""
-    columns: list[Value] = field(default_factory=list)
+    columns: set[Value] = field(default_factory=set)
     """What they have appended to lists."""
 
     @property
@@ -69,6 +72,16 @@ class Rolling:
             fresh = {x for x in operands if not x.ndim} - seen
             seen |= fresh
             pending += fresh
+        return False
+
+    def has_filled(self, column: Value) -> bool:
+        """Whether some of the floats in a column are items that a rolled loop has appended."""
+        pending = [column] if self.columns and column.is_float else []
+        for value in pending:
+            if value in self.columns:
+                return True
+            if (op := value.producer) and op.primitive in _REARRANGEMENTS:
+                pending += [x for x in op.operands if x.is_float and x.ndim >= column.ndim]
         return False
 
     def forbid(self, what: str) -> None:
