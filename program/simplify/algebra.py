@@ -63,9 +63,21 @@ def choose_known_side(op: Op) -> Value | None:
 @rewrite(*_OF_NO_TERMS, erases=True)
 def combine_no_terms(op: Op) -> Value | None:
     """A sum or a product over an empty operand needs no kernel."""
-    if op.is_static and not op.raises and any(0 in operand.shape for operand in op.operands):
+    if op.is_static and any(0 in operand.shape for operand in op.operands) and not _checks(op):
         return literal(prim.full_like(op.result, _OF_NO_TERMS[op.primitive]))
     return None
+
+
+def _checks(op: Op) -> bool:
+    """Whether the op, or one that made its empty operands, may raise, and so must stay in use."""
+    pending, seen = [op], {op}
+    for each in pending:
+        if each.raises:
+            return True
+        makers = {x.producer for x in each.operands if 0 in x.shape and x.producer} - seen
+        seen |= makers
+        pending += [maker for maker in makers if not maker.regions]
+    return False
 
 
 @rewrite(prim.neg)

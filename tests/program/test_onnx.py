@@ -80,6 +80,7 @@ def test_every_primitive_is_exported_or_known_not_to_be():
         "logsumexp",
         "norm",
         "norm_probe",
+        "rarely",
         "argtopk",
         "searchsorted",
     }
