@@ -1,5 +1,6 @@
 """How many lanes run together: as many as the user says, or as fit in the cache, or all."""
 
+import math
 from collections.abc import Sequence
 
 from dy2stat.program import primitives as prim
@@ -13,7 +14,7 @@ from dy2stat.program.simplify.rewriter import Rewriter
 
 # A lane with a value of this many elements keeps the vector units busy nearly by itself.
 _LARGE_VALUE = 4096
-_CHUNK_ELEMENTS = 32768  # of the largest value, so that a few such stay in the cache
+_CHUNK_ELEMENTS = 2**18  # of the largest value: few enough for the cache, enough for threads
 # Lanes whose results are nearly as large gain nothing from the cache, and would not fuse.
 _LEAST_SHRINKAGE = 4
 
@@ -35,6 +36,8 @@ def mapped_block(
     size = chunk_size or _lanes_in_cache(block, len(mapped))
     if size is None or (isinstance(count, int) and count <= size):
         return _batched(Batching(count), block, mapped, shared)
+    if isinstance(count, int):  # As many chunks, with the fewest idle lanes.
+        size = math.ceil(count / math.ceil(count / size))
     return _in_chunks(block, mapped, shared, count, size)
 
 

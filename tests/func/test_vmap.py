@@ -379,8 +379,8 @@ def test_large_lanes_run_in_chunks_by_themselves(lanes):
     def energy(x):
         return ds.cos(ds.outer(x, x)).sum()
 
-    compiled, values = static(vmap(energy), backend="interpreter"), [pattern([lanes, 90], 1)]
+    compiled, values = static(vmap(energy), backend="interpreter"), [pattern([lanes, 250], 1)]
     expected = derivatives(lambda xs: ds.stack([energy(x) for x in xs]), values, 1)
     assert_same(derivatives(compiled, values, 1), expected)
     made = [x for op in compiled.concrete_program.body.walk() for x in op.results]
-    assert max(x.type.size or 0 for x in made) <= 4 * 90**2
+    assert max(x.type.size or 0 for x in made) <= 4 * 250**2
