@@ -1,14 +1,18 @@
 """Layers as functions of their weights."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dy2stat._core.state import call_user
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.concat_split import stack
 from dy2stat.func._trees import tensors_in
-from dy2stat.nn._layer import Layer
+
+if TYPE_CHECKING:  # `vmap` and `grad` need not load the layers.
+    from dy2stat.nn._layer import Layer
 
 Weights = Mapping[str, Tensor]
 
