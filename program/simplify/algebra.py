@@ -63,16 +63,17 @@ def choose_known_side(op: Op) -> Value | None:
 @rewrite(*_OF_NO_TERMS, erases=True)
 def combine_no_terms(op: Op) -> Value | None:
     """A sum or a product over an empty operand needs no kernel."""
-    if op.is_static and any(0 in operand.shape for operand in op.operands) and not _checks(op):
+    is_empty = any(0 in operand.shape for operand in op.operands)
+    if op.is_static and is_empty and not op.raises and not _follows_an_index(op):
         return literal(prim.full_like(op.result, _OF_NO_TERMS[op.primitive]))
     return None
 
 
-def _checks(op: Op) -> bool:
-    """Whether the op, or one that made its empty operands, may raise, and so must stay in use."""
+def _follows_an_index(op: Op) -> bool:
+    """Whether an empty operand comes from a run-time index, whose check must stay in use."""
     pending, seen = [op], {op}
     for each in pending:
-        if each.raises:
+        if each.raises is IndexError and len(each.operands) > 1:
             return True
         makers = {x.producer for x in each.operands if 0 in x.shape and x.producer} - seen
         seen |= makers
