@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from dy2stat.executor.interpreter import Interpreter
+from dy2stat.executor.portability import supported_backend
 from dy2stat.program.collector import collector_paused
 from dy2stat.program.ir import Program
 from dy2stat.program.rare_paths import can_restart, took_rare_path, without_rare_paths
@@ -32,7 +33,7 @@ class Runner(Protocol):
 
 
 def choose_backend(name: str | None = None) -> str:
-    name = name or os.environ.get("DY2STAT_BACKEND") or BACKENDS[0]
+    name = supported_backend(name or os.environ.get("DY2STAT_BACKEND"))
     if name not in BACKENDS:
         raise ValueError(f"unknown back end {name!r}: choose 'native' or 'interpreter'")
     return name

@@ -4,9 +4,10 @@ It would walk the whole graph again each time that had grown by a quarter, and f
 """
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from dy2stat.program.system import at_fork
 
 _is_paused = False
 
@@ -33,4 +34,4 @@ def _resume() -> None:
 
 
 # The thread that would resume it does not exist in a child.
-os.register_at_fork(after_in_child=_resume)
+at_fork(after_in_child=_resume)

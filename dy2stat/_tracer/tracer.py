@@ -1,6 +1,5 @@
 """The trace that converted code runs in."""
 
-import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -32,6 +31,7 @@ from dy2stat.program.ir import Op, Program, Value
 from dy2stat.program.location import ConversionError
 from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.sizes import SizeSymbol, as_python
+from dy2stat.program.system import at_fork
 from dy2stat.program.types import INT64, TensorType, type_of
 
 T = TypeVar("T")
@@ -42,8 +42,7 @@ class _Lock:
 
     def __init__(self) -> None:
         self.renew()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.renew)
+        at_fork(after_in_child=self.renew)
 
     def renew(self) -> None:
         self.held = threading.RLock()

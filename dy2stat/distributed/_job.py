@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
+from dy2stat.program.system import usable_cores
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # of MPICH's and Open MPI's launchers
 _EAGER_SECONDS, _NAP_SECONDS = 0.05, 1e-4
@@ -80,8 +81,7 @@ class Job:
         self.mpi.Request.Waitall(farewells)
 
     def _share_cores(self) -> None:
-        has_affinity = hasattr(os, "sched_getaffinity")
-        cores = os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
+        cores = usable_cores()
         host = self.world.Split_type(self.mpi.COMM_TYPE_SHARED)
         sharers = sum(not cores.isdisjoint(theirs) for theirs in host.allgather(cores))
         host.Free()

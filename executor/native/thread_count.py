@@ -4,12 +4,13 @@ import ctypes
 import operator
 import os
 
+from dy2stat.program.system import usable_cores
+
 MAX_THREADS = 256
 
 
 def _default_count() -> int:
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    cores = len(usable_cores())
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(int(asked) if asked.isdecimal() and int(asked) else cores, MAX_THREADS)
 

@@ -1,8 +1,7 @@
 """What a running program can ask for. Each service returns whether it succeeded."""
 
-import time
-
 from dy2stat.executor.native.llvm import Callee, Module, pointer, vector
+from dy2stat.executor.native.posix import monotonic_nanoseconds
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.cpython import call_c, call_object
 from dy2stat.executor.native.runtime.sizes import define_evaluate
@@ -55,9 +54,7 @@ def _define_poll(module: Module) -> None:
     f = module.function(POLL.name, POLL.params, export=True)
     (words,) = f.params
     words[frame.FUEL] = frame.FULL_TANK
-    timespec = f.stack("int64", 2)
-    call_c(f, "clock_gettime", f.const(time.CLOCK_MONOTONIC, "int32"), timespec, returns="int32")
-    now, due = timespec[0] * 1_000_000_000 + timespec[1], words[frame.NEXT_POLL]
+    now, due = monotonic_nanoseconds(f), words[frame.NEXT_POLL]
     with f.when(now >= due):
         words[frame.NEXT_POLL] = now + _POLL_NANOSECONDS
         with f.when(due != 0):

@@ -8,10 +8,9 @@ the pool, any other, nested or from another thread, runs its parts by itself.
 """
 
 import ctypes
-import os
-import time
 from functools import cache
 
+from dy2stat.executor.native import posix
 from dy2stat.executor.native.llvm import (
     Callee,
     Function,
@@ -26,6 +25,7 @@ from dy2stat.executor.native.llvm import (
 from dy2stat.executor.native.llvm.jit import compiler_lock
 from dy2stat.executor.native.llvm.target import host_target
 from dy2stat.executor.native.thread_count import MAX_THREADS, thread_limit
+from dy2stat.program.system import at_fork
 
 TASK = Callee("task", (vector("int64"), vector("int64"), pointer("int64")), None)
 LAUNCH_PARAMS = (pointer(), pointer(), vector("int64"), vector("int64"))
@@ -35,8 +35,8 @@ _SPIN_NANOSECONDS = 1_000_000
 
 # The state is an array of int64: a header, then the seats. These are the offsets in each.
 _HELD, _WORKERS, _TASK, _ARGUMENTS, _THREADS = range(5)
-_STATUS, _NEXT_PART, _END_PART, _PARKED, _MUTEX, _CONDITION = 0, 1, 2, 3, 16, 24
-_SEAT_WORDS = 32
+_STATUS, _NEXT_PART, _END_PART, _PARKED, _MONITOR = 0, 1, 2, 3, 16
+_SEAT_WORDS = _MONITOR + posix.Monitor.WORDS
 _STATE_BYTES = 8 * _SEAT_WORDS * (1 + MAX_THREADS)
 _IDLE, _INVITED, _WORKING = range(3)
 
@@ -50,10 +50,9 @@ def launch_address() -> int:
 @cache
 def _pool() -> MachineCode:
     # The state is never freed, since parked workers outlive the interpreter.
-    calloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
-    state = -(-calloc(("calloc", ctypes.CDLL(None)))(_STATE_BYTES + 128, 1) // 128) * 128
+    state = posix.allocate_for_ever(_STATE_BYTES, alignment=128)
     # A forked child has none of the workers, and starts its own.
-    os.register_at_fork(after_in_child=lambda: ctypes.memset(state, 0, _STATE_BYTES))
+    at_fork(after_in_child=lambda: ctypes.memset(state, 0, _STATE_BYTES))
     return compile_module(pool_module(Module(host_target()), state))
 
 
@@ -94,21 +93,19 @@ def _define_launch(module: Module, address: int, run_parts: Callee, worker: Call
 def _start_workers(f: Function, state: Pointer, worker: Callee, wanted: Numeric) -> None:
     """If the system refuses a thread its seat stays empty, and the others take its share."""
     with f.loop(wanted + 1, start=state[_WORKERS] + 1) as thread:
-        seat, null = _seat(state, thread.index), _words(f, 0)
-        _libc(f, "pthread_mutex_init", seat + _MUTEX, null)
-        _libc(f, "pthread_cond_init", seat + _CONDITION, null)
-        number = thread.index.to_pointer()
-        _libc(f, "pthread_create", f.stack("int64"), null, f.address_of(worker), number)
+        posix.Monitor(f, _seat(state, thread.index) + _MONITOR).initialise()
+        posix.start_thread(f, worker, thread.index.to_pointer())
         state[_WORKERS] = thread.index
 
 
 def _invite(f: Function, seat: Pointer) -> None:
     _update(seat + _STATUS, "xchg", _INVITED)
     with f.when(_update(seat + _PARKED, "xchg", 0) != 0):
+        monitor = posix.Monitor(f, seat + _MONITOR)
         # Once the mutex is free the worker is really waiting, and cannot miss the signal.
-        _libc(f, "pthread_mutex_lock", seat + _MUTEX)
-        _libc(f, "pthread_mutex_unlock", seat + _MUTEX)
-        _libc(f, "pthread_cond_signal", seat + _CONDITION)
+        monitor.lock()
+        monitor.unlock()
+        monitor.signal()
 
 
 def _dismiss(f: Function, seat: Pointer) -> None:
@@ -138,10 +135,10 @@ def _define_worker(module: Module, address: int, run_parts: Callee) -> Callee:
     thread = f.params[0].address()
     seat = _seat(_words(f, address), thread)
     with f.while_():
-        deadline = _now(f) + _SPIN_NANOSECONDS
+        deadline = posix.monotonic_nanoseconds(f) + _SPIN_NANOSECONDS
         with f.while_() as spinning:
             spinning.proceed_if(~_spin_until(f, seat + _STATUS, _INVITED))
-            overdue = _now(f) > deadline
+            overdue = posix.monotonic_nanoseconds(f) > deadline
             with f.when(overdue):
                 _park(f, seat)
             spinning.proceed_if(~overdue)
@@ -152,11 +149,12 @@ def _define_worker(module: Module, address: int, run_parts: Callee) -> Callee:
 
 
 def _park(f: Function, seat: Pointer) -> None:
-    _libc(f, "pthread_mutex_lock", seat + _MUTEX)
+    monitor = posix.Monitor(f, seat + _MONITOR)
+    monitor.lock()
     _update(seat + _PARKED, "xchg", 1)
     with f.when(_read(seat + _STATUS) != _INVITED):
-        _libc(f, "pthread_cond_wait", seat + _CONDITION, seat + _MUTEX)
-    _libc(f, "pthread_mutex_unlock", seat + _MUTEX)
+        monitor.wait()
+    monitor.unlock()
 
 
 def _spin_until(f: Function, word: Pointer, value: int) -> Numeric:
@@ -168,14 +166,8 @@ def _spin_until(f: Function, word: Pointer, value: int) -> Numeric:
         f.lines.append(f"call void @{pause}")
         spin.next(spin.carried[0] + 1)
     with f.when(~arrived):
-        _libc(f, "sched_yield")
+        posix.yield_core(f)
     return arrived
-
-
-def _now(f: Function) -> Numeric:
-    timespec = f.stack("int64", 2)
-    _libc(f, "clock_gettime", f.const(time.CLOCK_MONOTONIC, "int32"), timespec)
-    return timespec[0] * 1_000_000_000 + timespec[1]
 
 
 def _words(f: Function, address: int) -> Pointer:
@@ -184,10 +176,6 @@ def _words(f: Function, address: int) -> Pointer:
 
 def _seat(state: Pointer, thread: Numeric) -> Pointer:
     return state + (thread + 1) * _SEAT_WORDS
-
-
-def _libc(f: Function, name: str, *arguments: Numeric | Pointer) -> None:
-    f.call(f.module.external(name, [value.type for value in arguments], "int32"), *arguments)
 
 
 def _read(word: Pointer) -> Numeric:
