@@ -34,6 +34,18 @@ def _corrections(step: Operand, keep: float, square_keep: float) -> tuple[Operan
     return as_number(prim.div(root, prim.sub(1, prim.pow_(keep, step)))), as_number(root)
 
 
+def _adam_move(g: Operand, rate: Operand, slots: Slots, group: Group) -> Operand:
+    mean = _average(slots, "moment1", g, group["beta1"])
+    square = _average(slots, "moment2", g * g, group["beta2"])
+    if "moment2_max" in slots:
+        square = slots["moment2_max"] = prim.maximum(slots["moment2_max"], square)
+    step = slots["step"] = slots["step"] + 1
+    # Both corrections go into the numbers, which spares two passes over the arrays.
+    factor, correction = _corrections(step, group["beta1"], group["beta2"])
+    size = rate * factor
+    return size * (mean / (prim.sqrt(square) + group["epsilon"] * correction))
+
+
 def _check_fractions(group: Group, *names: str) -> None:
     for name in names:
         if not 0 <= group[name] < 1:
@@ -117,15 +129,7 @@ class Adam(Optimizer):
         return _zeros(like, "moment1", "moment2", *peak) | {"step": 0.0}
 
     def _update(self, w: Operand, g: Operand, rate: Operand, slots: Slots, group: Group) -> Operand:
-        mean = _average(slots, "moment1", g, group["beta1"])
-        square = _average(slots, "moment2", g * g, group["beta2"])
-        if group["amsgrad"]:
-            square = slots["moment2_max"] = prim.maximum(slots["moment2_max"], square)
-        step = slots["step"] = slots["step"] + 1
-        # Both corrections go into the numbers, which spares two passes over the arrays.
-        factor, correction = _corrections(step, group["beta1"], group["beta2"])
-        size = rate * factor
-        return w - size * (mean / (prim.sqrt(square) + group["epsilon"] * correction))
+        return w - _adam_move(g, rate, slots, group)
 
 
 class AdamW(Adam):
@@ -249,3 +253,119 @@ class Adagrad(Optimizer):
     def _update(self, w: Operand, g: Operand, rate: Operand, slots: Slots, group: Group) -> Operand:
         total = slots["moment"] = slots["moment"] + g * g
         return w - rate * g / (prim.sqrt(total) + group["epsilon"])
+
+
+class Adadelta(Optimizer):
+    """Scales the gradient by the running root mean square of past moves over that of gradients."""
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        epsilon: float = 1e-6,
+        rho: float = 0.95,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        settings: Group = {"epsilon": epsilon, "rho": rho}
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, **settings)
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        _check_fractions(group, "rho")
+
+    def _new_slots(self, like: Array, group: Group) -> dict[str, Array | float]:
+        return _zeros(like, "avg_squared_grad", "avg_squared_update")
+
+    def _update(self, w: Operand, g: Operand, rate: Operand, slots: Slots, group: Group) -> Operand:
+        square = _average(slots, "avg_squared_grad", g * g, group["rho"]) + group["epsilon"]
+        move = prim.sqrt((slots["avg_squared_update"] + group["epsilon"]) / square) * g
+        _average(slots, "avg_squared_update", move * move, group["rho"])
+        return w - rate * move
+
+
+class Adamax(Optimizer):
+    """Adam with a fading maximum of the gradient's size in place of its root mean square."""
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        settings: Group = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, **settings)
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        _check_fractions(group, "beta1", "beta2")
+
+    def _new_slots(self, like: Array, group: Group) -> dict[str, Array | float]:
+        return _zeros(like, "moment", "inf_norm") | {"step": 0.0}
+
+    def _update(self, w: Operand, g: Operand, rate: Operand, slots: Slots, group: Group) -> Operand:
+        mean = _average(slots, "moment", g, group["beta1"])
+        faded = group["beta2"] * slots["inf_norm"] + group["epsilon"]
+        peak = slots["inf_norm"] = prim.maximum(abs(g), faded)
+        step = slots["step"] = slots["step"] + 1
+        factor, _ = _corrections(step, group["beta1"], 0.0)
+        return w - rate * factor * (mean / peak)
+
+
+class Lamb(Optimizer):
+    """AdamW whose step for each parameter has `learning_rate` times that parameter's norm.
+
+    `exclude_from_weight_decay_fn(parameter)` says which do not decay. Those take Adam's own step,
+    unless `always_adapt` is set.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        lamb_weight_decay: float = 0.01,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        parameters: Parameters = None,
+        grad_clip: Clip = None,
+        exclude_from_weight_decay_fn: Callable[[Tensor], bool] | None = None,
+        multi_precision: bool = False,
+        always_adapt: bool = False,
+        name: str | None = None,
+    ) -> None:
+        settings: Group = {
+            "lamb_weight_decay": lamb_weight_decay,
+            "beta1": beta1,
+            "beta2": beta2,
+            "epsilon": epsilon,
+            "exclude_from_weight_decay_fn": exclude_from_weight_decay_fn,
+            "always_adapt": always_adapt,
+        }
+        super().__init__(learning_rate, parameters, None, grad_clip, **settings)
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        _check_fractions(group, "beta1", "beta2")
+
+    def _new_slots(self, like: Array, group: Group) -> dict[str, Array | float]:
+        return _zeros(like, "moment1", "moment2") | {"step": 0.0}
+
+    def _settings_for(self, parameter: Tensor, rate: Operand, group: Group) -> tuple[Any, Group]:
+        rate, group = super()._settings_for(parameter, rate, group)
+        excludes = group["exclude_from_weight_decay_fn"]
+        if excludes is not None and call_user(excludes, parameter):
+            return rate, group | {"lamb_weight_decay": 0.0}
+        return rate, group
+
+    def _update(self, w: Operand, g: Operand, rate: Operand, slots: Slots, group: Group) -> Operand:
+        move = _adam_move(g, 1.0, slots, group) + group["lamb_weight_decay"] * w
+        if group["lamb_weight_decay"] > 0 or group["always_adapt"]:
+            size, length = (prim.sqrt((x * x).sum()) for x in (w, move))
+            move = move * prim.where((size > 0) & (length > 0), size / length, 1)
+        return w - rate * move

@@ -26,6 +26,9 @@ class LBFGS(Optimizer):
     early once no element of the gradient is over `tolerance_grad`, or an iteration changes the
     loss or the parameters by less than `tolerance_change`. Without `line_search_fn="strong_wolfe"`
     every iteration moves by `learning_rate` times the quasi-Newton step.
+
+    `stop_reason` says what ended the latest `step`: "max_iter", "max_eval", "tolerance_grad",
+    "tolerance_change", "line_search" if that found no lower loss, or "not_finite".
     """
 
     def __init__(
@@ -52,6 +55,7 @@ class LBFGS(Optimizer):
         self.tolerance_grad, self.tolerance_change = tolerance_grad, tolerance_change
         self.history_size, self.line_search_fn = history_size, line_search_fn
         self.state = {"n_iter": 0, "func_evals": 0}
+        self.stop_reason: str | None = None
         self._curvature = self._no_curvature()
         # The latest move, and the gradient at its start: half of the next pair to remember.
         self._last: tuple[Array, Array] | None = None
@@ -69,33 +73,47 @@ class LBFGS(Optimizer):
         `closure()` clears the gradients, computes the loss, calls its `backward` and returns it.
         The closure may be compiled; the step itself runs in eager mode.
         """
-        point = self._point()
-        most_evals = self.state["func_evals"] + self.max_eval
-        first_loss, grad = self._evaluate(closure)
-        loss = float(first_loss)
+        self.stop_reason = None
+        point, most_evals = self._point(), self.state["func_evals"] + self.max_eval
+        loss, grad = self._evaluate(closure)
+        self.stop_reason = self._iterate(closure, point, float(loss), grad, most_evals)
+        return loss
+
+    def _iterate(
+        self, closure: Closure, point: Array, loss: float, grad: Array, most_evals: int
+    ) -> str:
+        """Returns the reason for stopping."""
         for left in reversed(range(self.max_iter)):
-            if not _largest(grad) > self.tolerance_grad:
-                break
+            if reason := self._reason_in(grad):
+                return reason
             direction, step = self._propose(grad)
             start = Trial(0.0, loss, dot(grad, direction), grad)
             if not start.slope <= -self.tolerance_change:
-                break
+                return "tolerance_change" if np.isfinite(start.slope) else "not_finite"
             try_step = functools.partial(self._try, closure, point, direction)
             if self.line_search_fn:
                 resolution = self.tolerance_change / _largest(direction)
                 end = strong_wolfe(try_step, start, step, resolution)
             else:  # the next call evaluates the last point anyway
-                end = try_step(step) if left else start._replace(step=step)
+                end = try_step(step) if left else start._replace(step=step, loss=np.inf)
             move = end.step * direction
             point, self._last = point + move, (move, grad)
             self._move_to(point)
             change = min(_largest(move), abs(end.loss - loss))
             loss, grad = end.loss, end.grad
+            if not end.step and self.line_search_fn:
+                return "line_search" if np.isfinite(loss) else "not_finite"
             if change < self.tolerance_change or not end.step:
-                break
+                return self._reason_in(grad) or "tolerance_change"
             if self.state["func_evals"] >= most_evals:
-                break
-        return first_loss
+                return self._reason_in(grad) or "max_eval"
+        return self._reason_in(grad) or "max_iter"
+
+    def _reason_in(self, grad: Array) -> str | None:
+        largest = _largest(grad)
+        if not np.isfinite(largest):
+            return "not_finite"
+        return "tolerance_grad" if largest <= self.tolerance_grad else None
 
     def minimize(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Not available: L-BFGS has to compute the loss again. Use `step(closure)`."""

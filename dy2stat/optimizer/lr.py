@@ -5,6 +5,7 @@ The count of steps and the rate are held in tensors, so `step()` can be part of 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -14,20 +15,27 @@ from dy2stat._core.promotion import convert
 from dy2stat._core.state import at_once, call_user, state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.writes import overwrite
+from dy2stat._ops.arguments import require
 from dy2stat.nn._parameter import check_new_state
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import FLOAT64, INT64
+from dy2stat.static.nn import while_loop
 
 __all__ = [
     "CosineAnnealingDecay",
+    "CosineAnnealingWarmRestarts",
+    "CyclicLR",
     "ExponentialDecay",
     "InverseTimeDecay",
     "LRScheduler",
     "LambdaDecay",
+    "LinearLR",
     "LinearWarmup",
     "MultiStepDecay",
+    "MultiplicativeDecay",
     "NaturalExpDecay",
     "NoamDecay",
+    "OneCycleLR",
     "PiecewiseDecay",
     "PolynomialDecay",
     "ReduceOnPlateau",
@@ -53,8 +61,19 @@ def _select(condition: Any, if_true: Any, if_false: Any) -> Any:
     return as_number(prim.where(condition, convert(if_true, FLOAT64), convert(if_false, FLOAT64)))
 
 
-def _cos(angle: Any) -> Any:
-    return as_number(prim.cos(angle)) if isinstance(angle, Tensor) else math.cos(angle)
+def _along_cosine(start: float, end: float, share: Any) -> Any:
+    """The point at this share of half a cosine wave."""
+    angle = math.pi * share
+    cosine = as_number(prim.cos(angle)) if isinstance(angle, Tensor) else math.cos(angle)
+    return end + (start - end) * (1 + cosine) / 2
+
+
+def _along_line(start: float, end: float, share: Any) -> Any:
+    return start + (end - start) * share
+
+
+def _log(number: Any) -> Any:
+    return as_number(prim.log(number)) if isinstance(number, Tensor) else math.log(number)
 
 
 def _require(condition: bool, problem: str) -> None:
@@ -115,8 +134,12 @@ class LRScheduler:
     def step(self, epoch: int | None = None) -> None:
         """Move on by one, or to `epoch`. The optimizer's next step uses the new rate."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self.last_lr = call_user(self.get_lr)
+        self.last_lr = self._rate_after_step(epoch)
         self._report()
+
+    def _rate_after_step(self, epoch: float | None) -> Any:
+        """The new rate, given the argument of `step`."""
+        return call_user(self.get_lr)
 
     def _report(self) -> None:
         if self.verbose:
@@ -270,8 +293,151 @@ class CosineAnnealingDecay(LRScheduler):
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> Any:
-        height = (1 + _cos(math.pi * self.last_epoch / self.T_max)) / 2
-        return self.eta_min + (self.base_lr - self.eta_min) * height
+        return _along_cosine(self.base_lr, self.eta_min, self.last_epoch / self.T_max)
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """Falls to `eta_min` along half a cosine wave of `T_0` epochs, and jumps back.
+
+    Each fall takes `T_mult` times as long as the last. `step` also takes a fractional epoch.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float,
+        T_0: int,
+        T_mult: int = 1,
+        eta_min: float = 0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        _require(T_0 > 0, f"T_0 must be positive, not {T_0}")
+        _require(T_mult >= 1, f"T_mult must be at least 1, not {T_mult}")
+        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, float(eta_min)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        return self._rate_at(self.last_epoch)
+
+    def _rate_after_step(self, epoch: float | None) -> Any:
+        return super()._rate_after_step(epoch) if epoch is None else self._rate_at(epoch)
+
+    def _rate_at(self, epoch: Any) -> Any:
+        require(epoch >= 0, "the epoch cannot be negative")
+        if self.T_mult == 1:
+            return _along_cosine(self.base_lr, self.eta_min, epoch % self.T_0 / self.T_0)
+        # `growth` is a power of T_mult at each restart, where the logarithm must not round down.
+        growth = epoch / self.T_0 * (self.T_mult - 1) + 1
+        restarts = (_log(growth) / math.log(self.T_mult) + 1e-12) // 1
+        share = (growth / self.T_mult**restarts - 1) / (self.T_mult - 1)
+        return _along_cosine(self.base_lr, self.eta_min, share)
+
+
+class CyclicLR(LRScheduler):
+    """Rises to `max_learning_rate` in `step_size_up` epochs, falls back, and repeats.
+
+    The mode "triangular2" halves the height with each cycle, and "exp_range" multiplies it by
+    `exp_gamma` with each epoch. `scale_fn` instead gives a factor on the height, from the number
+    of the "cycle" or of the "iterations", as `scale_mode` says.
+    """
+
+    def __init__(
+        self,
+        base_learning_rate: float,
+        max_learning_rate: float,
+        step_size_up: int,
+        step_size_down: int | None = None,
+        mode: str = "triangular",
+        exp_gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None,
+        scale_mode: str = "cycle",
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.step_size_up = step_size_up
+        self.step_size_down = step_size_up if step_size_down is None else step_size_down
+        _require(min(step_size_up, self.step_size_down) > 0, "the step sizes must be positive")
+        _require(max_learning_rate >= 0, "max_learning_rate cannot be negative")
+        modes = ("triangular", "triangular2", "exp_range")
+        _require(scale_fn is not None or mode in modes, f"mode is one of {modes}, not {mode!r}")
+        _require(scale_mode in ("cycle", "iterations"), "scale_mode is 'cycle' or 'iterations'")
+        self.max_lr, self.mode, self.gamma = float(max_learning_rate), mode, float(exp_gamma)
+        self.scale_fn, self.scale_mode = scale_fn, scale_mode
+        super().__init__(base_learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        epoch, up, down = self.last_epoch, self.step_size_up, self.step_size_down
+        cycles, place = epoch // (up + down), epoch % (up + down)
+        height = _select(place <= up, place / up, (up + down - place) / down)
+        if self.scale_fn is not None:
+            height *= call_user(self.scale_fn, cycles + 1 if self.scale_mode == "cycle" else epoch)
+        elif self.mode != "triangular":
+            height *= 0.5**cycles if self.mode == "triangular2" else self.gamma**epoch
+        return _along_line(self.base_lr, self.max_lr, height)
+
+
+class OneCycleLR(LRScheduler):
+    """Rises from `max_learning_rate / divide_factor` to that maximum, then falls to the end rate.
+
+    The rise takes the share `phase_pct` of `total_steps`. With `three_phase` the rate first falls
+    back to its start in as many. `anneal_strategy` is "cos" or "linear".
+    """
+
+    def __init__(
+        self,
+        max_learning_rate: float,
+        total_steps: int,
+        divide_factor: float = 25.0,
+        end_learning_rate: float = 0.0001,
+        phase_pct: float = 0.3,
+        anneal_strategy: str = "cos",
+        three_phase: bool = False,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        _require(min(total_steps, divide_factor) > 0, "total_steps and divide_factor must be > 0")
+        _require(end_learning_rate >= 0, "end_learning_rate cannot be negative")
+        _require(0 <= phase_pct <= 1, f"phase_pct must be between 0 and 1, not {phase_pct}")
+        _require(not three_phase or phase_pct < 0.5, "three phases need a phase_pct below 0.5")
+        _require(anneal_strategy in ("cos", "linear"), "anneal_strategy is 'cos' or 'linear'")
+        self.total_steps, self.anneal_strategy = total_steps, anneal_strategy
+        first, peak = max_learning_rate / divide_factor, phase_pct * total_steps - 1
+        back = [(2 * peak, first)] if three_phase else []
+        last = (total_steps - 1, end_learning_rate)
+        self._corners = [(0, first), (peak, max_learning_rate), *back, last]
+        super().__init__(first, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        epoch = self.last_epoch
+        require(epoch <= self.total_steps, f"OneCycleLR has only {self.total_steps} steps")
+        along = _along_cosine if self.anneal_strategy == "cos" else _along_line
+        rate = None
+        for (start, first), (end, last) in reversed(list(pairwise(self._corners))):
+            in_phase = along(first, last, (epoch - start) / (end - start)) if end != start else last
+            rate = in_phase if rate is None else _select(epoch <= end, in_phase, rate)
+        return rate
+
+
+class LinearLR(LRScheduler):
+    """A factor on the rate goes from `start_factor` to `end_factor` in `total_steps` epochs."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        total_steps: int,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        _require(total_steps > 0, f"total_steps must be positive, not {total_steps}")
+        _require(min(start_factor, end_factor) >= 0, "the factors cannot be negative")
+        self.total_steps, self.start_factor, self.end_factor = total_steps, start_factor, end_factor
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        share = _select(self.last_epoch < self.total_steps, self.last_epoch / self.total_steps, 1.0)
+        return self.base_lr * _along_line(self.start_factor, self.end_factor, share)
 
 
 class NoamDecay(LRScheduler):
@@ -340,6 +506,34 @@ class LambdaDecay(LRScheduler):
 
     def get_lr(self) -> Any:
         return self.base_lr * call_user(self.lr_lambda, self.last_epoch)
+
+
+class MultiplicativeDecay(LambdaDecay):
+    """Multiplies the rate by `lr_lambda(epoch)` at each epoch."""
+
+    _is_under_way = False
+
+    def __init__(
+        self,
+        learning_rate: float,
+        lr_lambda: Callable[[int], float],
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(learning_rate, lr_lambda, last_epoch, verbose)
+        self._is_under_way = True
+
+    def get_lr(self) -> Any:
+        def multiply(epoch: Any, rate: Any) -> tuple[Any, Any]:
+            return epoch + 1, rate * call_user(self.lr_lambda, epoch)
+
+        last = self.last_epoch
+        return while_loop(lambda epoch, _: epoch <= last, multiply, [1, self.base_lr])[1]
+
+    def _rate_after_step(self, epoch: float | None) -> Any:
+        if epoch is None and self._is_under_way:  # One factor, not all since the start.
+            return self.last_lr * call_user(self.lr_lambda, self.last_epoch)
+        return super()._rate_after_step(epoch)
 
 
 class ReduceOnPlateau(LRScheduler):

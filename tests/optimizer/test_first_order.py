@@ -52,6 +52,24 @@ def centred_rmsprop(g):
     return fading(np.array([scaled(g[: t + 1]) for t in range(len(g))]), 0.5)
 
 
+def adadelta(grads):
+    moves = [0 * START]
+    for t, g in enumerate(grads):
+        past = 0.05 * fading(np.array(moves) ** 2, 0.95) + 1e-6
+        moves.append(g * np.sqrt(past / (0.05 * fading(grads[: t + 1] ** 2, 0.95) + 1e-6)))
+    return moves[-1]
+
+
+def adamax(g):
+    peak = (0.5 ** np.arange(len(g))[::-1, None] * abs(g)).max(0)
+    return 0.1 * fading(g, 0.9) / (1 - 0.9 ** len(g)) / peak
+
+
+def lamb(w, g, decay):
+    move = adam(g, epsilon=1e-6) + decay * w
+    return move * np.linalg.norm(w) / np.linalg.norm(move)
+
+
 FORGETFUL = {"beta1": 0.5, "beta2": 0.1, "epsilon": 0.01, "amsgrad": True}
 FORMULAS = [
     ("SGD", {"weight_decay": 0.5}, lambda w, g: g[-1] + 0.5 * w),
@@ -73,6 +91,11 @@ FORMULAS = [
     ),
     ("RMSProp", {}, lambda w, g: g[-1] / np.sqrt(0.05 * fading(g**2, 0.95) + 1e-6)),
     ("RMSProp", {"centered": True, "momentum": 0.5}, lambda w, g: centred_rmsprop(g)),
+    ("Adadelta", {}, lambda w, g: adadelta(g)),
+    ("Adamax", {"beta2": 0.5, "epsilon": 0}, lambda w, g: adamax(g)),
+    ("Lamb", {}, lambda w, g: lamb(w, g, 0.01)),
+    ("Lamb", {"lamb_weight_decay": 0, "always_adapt": True}, lambda w, g: lamb(w, g, 0)),
+    ("Lamb", {"exclude_from_weight_decay_fn": lambda p: True}, lambda w, g: adam(g, epsilon=1e-6)),
     ("Adagrad", {}, lambda w, g: g[-1] / (np.sqrt((g**2).sum(0)) + 1e-6)),
 ]
 
@@ -128,10 +151,11 @@ def test_a_frozen_parameter_does_not_follow_its_old_gradient():
     assert w.tolist() == before
 
 
-def test_state_moves_to_another_model_through_a_file(tmp_path):
+@pytest.mark.parametrize("kind", ["Adam", "Adadelta", "Adamax", "Lamb"])
+def test_state_moves_to_another_model_through_a_file(kind, tmp_path):
     def new():
         w = parameter()
-        return w, optimizer.Adam(optimizer.lr.StepDecay(RATE, 1, 0.5), parameters=[w])
+        return w, getattr(optimizer, kind)(optimizer.lr.StepDecay(RATE, 1, 0.5), parameters=[w])
 
     (w, first), (resumed, second) = new(), new()
     train(first, [w])

@@ -125,3 +125,22 @@ def test_the_closure_compiles_but_the_step_does_not():
 def test_settings_that_would_be_ignored_are_refused():
     with pytest.raises(ValueError, match="penalty to the loss"):
         problem(weight_decay=0.1)
+
+
+@pytest.mark.parametrize(
+    ("reason", "settings"),
+    [
+        ("max_iter", {"max_iter": 3, "max_eval": 99}),
+        ("max_iter", {"max_iter": 2, "max_eval": 99, "line_search_fn": None}),
+        ("max_eval", {"max_eval": 3}),
+        ("tolerance_grad", {"max_iter": 200, "tolerance_grad": 1e-2}),
+        ("tolerance_change", {"max_iter": 200, "tolerance_change": 1e-3}),
+        ("line_search", {"loss": lambda w: (2 * w.detach() - w).sum()}),
+        ("not_finite", {"loss": lambda w: w.sqrt().sum()}),
+    ],
+)
+def test_it_tells_why_it_stopped(reason, settings):
+    _, optimizer, closure = problem(**settings)
+    assert optimizer.stop_reason is None
+    optimizer.step(closure)
+    assert optimizer.stop_reason == reason
