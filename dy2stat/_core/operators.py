@@ -96,6 +96,8 @@ def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor | boo
     if name in ("truediv", "floordiv", "mod") and (isinstance(y, Tensor) or y == 0):
         assert state.trace is not None
         state.trace.raise_if(prim.eq(convert(y, dtype), 0), ZeroDivisionError("division by zero"))
+    if dtype == INT64 and name in ("lshift", "rshift"):
+        _check_shift(convert(x, dtype), convert(y, dtype), is_left=name == "lshift")
     if dtype == INT64 and _may_overflow(name, x, y):
         _check_overflow(compute(convert(x, FLOAT64), convert(y, FLOAT64)))
     if name == "pow":
@@ -135,6 +137,13 @@ def _check_power(base: Tensor, exponent: Any) -> None:
     if number_dtype(exponent).kind == "f" and not (is_known and exponent % 1 == 0):
         is_complex = prim.and_(base < 0, prim.floor(power) < power)
         trace.raise_if(is_complex, ValueError("a negative number has no real fractional power"))
+
+
+def _check_shift(x: Tensor, count: Tensor, is_left: bool) -> None:
+    assert state.trace is not None
+    state.trace.raise_if(count < 0, ValueError("negative shift count"))
+    if is_left:
+        _check_overflow(convert(x, FLOAT64) * 2.0 ** convert(prim.minimum(count, 64), FLOAT64))
 
 
 def _may_overflow(name: str, x: Any, y: Any) -> bool:
@@ -193,6 +202,8 @@ for _name, _primitive in {
     "and": prim.and_,
     "or": prim.or_,
     "xor": prim.xor,
+    "lshift": prim.shift_left,
+    "rshift": prim.shift_right,
 }.items():
     _define(_name, _primitive)
 for _primitive in (prim.eq, prim.ne, prim.lt, prim.le):

@@ -140,6 +140,7 @@ class Tensor:
         __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = cast(_Operator, ...)
         __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = cast(_Operator, ...)
         __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __xor__ = cast(_Operator, ...)
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = cast(_Operator, ...)
         __getitem__ = cast(_Operator, ...)
         __neg__ = __invert__ = __abs__ = cast(Callable[["Tensor"], "Tensor"], ...)
 

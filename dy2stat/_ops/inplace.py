@@ -6,7 +6,7 @@ from typing import Any
 
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.tensor import Tensor, tensor_method
-from dy2stat._ops import arithmetic, gathering, matrices, smooth
+from dy2stat._ops import arithmetic, gathering, logic, matrices, smooth
 from dy2stat._ops.arguments import Scalar, TensorLike, as_values
 from dy2stat._ops.calling import method
 from dy2stat._ops.creation import assign, filled
@@ -18,6 +18,7 @@ _WITH_IN_PLACE_FORM = {
     "scale square subtract trunc",
     smooth: "cos erf exp expm1 log log1p reciprocal rsqrt sigmoid sin sqrt tan tanh",
     gathering: "index_add index_put masked_fill put_along_axis scatter",
+    logic: "bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor",
     matrices: "tril triu",
 }
 

@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
+
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.operators import binary
-from dy2stat._core.promotion import as_tensor, promote
+from dy2stat._core.promotion import as_tensor, convert, promote
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import TensorLike, as_mask
 from dy2stat._ops.calling import method
@@ -14,9 +16,10 @@ from dy2stat._ops.reductions import all
 from dy2stat.program import primitives as prim
 
 __all__ = [
-    "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "equal", "equal_all",
-    "greater_equal", "greater_than", "isclose", "isfinite", "isinf", "isnan", "less_equal",
-    "less_than", "logical_and", "logical_not", "logical_or", "logical_xor", "not_equal",
+    "allclose", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "equal", "equal_all", "greater_equal", "greater_than",
+    "isclose", "isfinite", "isinf", "isnan", "less_equal", "less_than", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "not_equal",
 ]  # fmt: skip
 
 
@@ -90,6 +93,24 @@ def bitwise_or(x: TensorLike, y: TensorLike) -> Tensor:
 def bitwise_xor(x: TensorLike, y: TensorLike) -> Tensor:
     """`x ^ y`."""
     return binary(prim.xor, x, y)
+
+
+@method
+def bitwise_left_shift(x: TensorLike, y: TensorLike, is_arithmetic: bool = True) -> Tensor:
+    """`x << y`. A count that is negative, or the dtype's width or more, shifts all bits out."""
+    return binary(prim.shift_left, x, y)
+
+
+@method
+def bitwise_right_shift(x: TensorLike, y: TensorLike, is_arithmetic: bool = True) -> Tensor:
+    """`x >> y`, which keeps the sign. Without `is_arithmetic`, zeros come in from the left."""
+    x, y = promote(x, y)
+    shifted = binary(prim.shift_right, x, y)
+    if is_arithmetic or x.dtype.kind == "u":
+        return shifted
+    sign_bit = convert(np.iinfo(x.dtype).min, x.dtype)
+    copies_of_sign = prim.where((y >= 0) & (y < 8 * x.dtype.itemsize), (sign_bit >> y) << 1, -1)
+    return shifted & ~copies_of_sign
 
 
 @method

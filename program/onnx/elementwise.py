@@ -13,7 +13,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.onnx.graph import Graph, Wire
 from dy2stat.program.onnx.lowering import AS_IS, FLOAT32_ONLY, NARROW, NARROW_NUMBERS, lowers
 from dy2stat.program.primitive import Primitive
-from dy2stat.program.types import BOOL, FLOAT32, DType
+from dy2stat.program.types import BOOL, FLOAT32, INT64, DType
 
 _SAME = {
     prim.add: "Add",
@@ -88,6 +88,27 @@ def _integer_pow(_: Graph, x: Wire, *, exponent: int) -> Wire:
     for bit in bin(abs(exponent))[3:]:
         power = power * power * x if bit == "1" else power * power
     return power if exponent > 0 else power.to("Reciprocal")
+
+
+# Shifts. BitShift takes only unsigned numbers, and counts below their width.
+
+
+def _shift(x: Wire, count: Wire, direction: str) -> Wire:
+    x, count = x.cast(INT64), count.cast(INT64)
+    is_within = (count > -1) & (count < 64)
+    bits, count = (each.cast(np.dtype("uint64")) for each in (x, is_within.where(count, 0)))
+    return is_within.where(bits.to("BitShift", count, direction=direction).cast(INT64), 0)
+
+
+@lowers(prim.shift_left)
+def _shift_left(_: Graph, x: Wire, count: Wire) -> Wire:
+    return _shift(x, count, "LEFT")
+
+
+@lowers(prim.shift_right)
+def _shift_right(_: Graph, x: Wire, count: Wire) -> Wire:
+    signs = -(x < 0).cast(INT64)
+    return _shift(x.cast(INT64).to("BitwiseXor", signs), count, "RIGHT").to("BitwiseXor", signs)
 
 
 # Division. ONNX truncates where Python floors, and its Mod follows Python only for integers.

@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from dy2stat.program.primitive import JOINTLY, Operand, Primitive, Raises, Rule, sample
-from dy2stat.program.primitives.checks import ANY_KIND, BITS, FLOATS, NUMBERS, common_dtype
+from dy2stat.program.primitives.checks import (
+    ANY_KIND,
+    BITS,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    common_dtype,
+)
 from dy2stat.program.types import BOOL, FLOAT32, INT64, Array, DType, TensorType, broadcast_shapes
 
 _POSITIVE, _INSIDE_ONE = (0.3, 2.5), (-0.8, 0.8)
@@ -225,6 +232,10 @@ and_ = elementwise_primitive("and", np.bitwise_and, None, None, kinds=BITS)
 or_ = elementwise_primitive("or", np.bitwise_or, None, None, kinds=BITS)
 xor = elementwise_primitive("xor", np.bitwise_xor, None, None, kinds=BITS)
 not_ = elementwise_primitive("not", np.invert, None, kinds=BITS)
+
+# A count that is negative, or the width or more, shifts all bits out. `shift_right` keeps the sign.
+shift_left = elementwise_primitive("shift_left", np.left_shift, None, None, kinds=INTEGERS)
+shift_right = elementwise_primitive("shift_right", np.right_shift, None, None, kinds=INTEGERS)
 
 # The identity on a flag that is seldom true: see `program/rare_paths.py`.
 rarely = elementwise_primitive(

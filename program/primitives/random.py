@@ -6,7 +6,7 @@ import numpy as np
 
 from dy2stat.program.primitive import Operand, Primitive, sample
 from dy2stat.program.primitives.checks import check_sizes
-from dy2stat.program.primitives.elementwise import and_, cast, floor_div, xor
+from dy2stat.program.primitives.elementwise import and_, cast, shift_right, xor
 from dy2stat.program.primitives.shapes import iota, reshape, size_of
 from dy2stat.program.types import COUNT, FLOAT32, FLOAT64, Array, DType, Shape, TensorType
 
@@ -66,7 +66,7 @@ def _mix_signed(bits: Operand) -> Operand:
 
 
 def _shifted(bits: Operand, shift: int) -> Operand:
-    return and_(floor_div(bits, 2**shift), 2 ** (64 - shift) - 1)
+    return and_(shift_right(bits, shift), 2 ** (64 - shift) - 1)
 
 
 def _signed(constant: int) -> np.int64:

@@ -111,6 +111,8 @@ LOGIC = [
     *like_numpy("equal not_equal less_equal greater_equal isclose allclose", ROWS, ROWS[::-1] + 1),
     *like_numpy("logical_and logical_or logical_xor", ROWS, ROWS[::-1]),
     *like_numpy("bitwise_and bitwise_or bitwise_xor", ROWS, ROWS + 3),
+    like("bitwise_left_shift", np.left_shift, ROWS - 2, ROWS),
+    like("bitwise_right_shift", np.right_shift, 9 - 20 * ROWS, ROWS),
     *like_numpy("logical_not bitwise_not", ROWS),
     on_both("isnan", lambda xp, x: xp.isnan(with_nan(xp, x)), CUBE),
     on_both("isinf", lambda xp, x: xp.isinf(with_nan(xp, x) * np.inf), CUBE),

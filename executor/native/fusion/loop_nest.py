@@ -20,6 +20,7 @@ REDUCTIONS = {prim.sum_: "add", prim.prod: "mul", prim.max_: "max", prim.min_: "
 _LARGEST_WEIGHT = 64
 _HEAVY_WEIGHT = 8
 _LIGHT = {"add", "sub", "mul", "neg", "abs", "maximum", "minimum", "where", "cast", "sign"}
+_LIGHT |= {"shift_left", "shift_right"}
 _LIGHT |= {"eq", "ne", "lt", "le", "and", "or", "xor", "not", "div", "sqrt"}
 
 

@@ -23,6 +23,20 @@ def sign(f: Function, x: Numeric) -> Numeric:
     return f.select(x > 0, 1, f.select(x < 0, -1, abs(x)))
 
 
+def shift_left(f: Function, x: Numeric, count: Numeric) -> Numeric:
+    return f.select(_is_within_width(count), x << count, 0)
+
+
+def shift_right(f: Function, x: Numeric, count: Numeric) -> Numeric:
+    fill = x >> (8 * x.dtype.itemsize - 1) if x.dtype.kind == "i" else 0
+    return f.select(_is_within_width(count), x >> count, fill)
+
+
+def _is_within_width(count: Numeric) -> Numeric:
+    """LLVM leaves the result of any other shift undefined."""
+    return (count >= 0) & (count < 8 * count.dtype.itemsize)
+
+
 def floor_divmod(f: Function, x: Numeric, y: Numeric, fault: Fault) -> tuple[Numeric, Numeric]:
     """Python's divmod: the remainder takes the sign of the divisor."""
     if x.dtype.kind == "f":

@@ -113,6 +113,8 @@ _RULES: dict[str, Rule] = {
     "or": _plain(operator.or_),
     "xor": _plain(operator.xor),
     "not": _plain(operator.invert),
+    "shift_left": arithmetic.shift_left,
+    "shift_right": arithmetic.shift_right,
     "copy": lambda f, x: x,
     "detach": lambda f, x: x,
     "where": Function.select,
