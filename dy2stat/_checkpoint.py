@@ -15,11 +15,13 @@ from dy2stat.program.file.nest import SCALARS, Nest, distinct, rebuild
 from dy2stat.program.types import DTYPES, Array
 
 
-def save(obj: Any, path: PathLike | IO[bytes], protocol: int = 4) -> None:
+def save(
+    obj: Any, path: PathLike | IO[bytes], protocol: int = 4, *, use_binary_format: bool = False
+) -> None:
     """Write tensors, arrays, numbers, strings and None, in any nest of dicts, lists and tuples.
 
     `path` is a file name, whose folders are created, or an open binary file. An earlier file of
-    that name stays whole until the new one is complete. `protocol` has no effect.
+    that name stays whole until the new one is complete. The last two arguments have no effect.
     """
     with container.blaming("save", path):
         writer = _Writer()
@@ -34,11 +36,13 @@ def load(path: PathLike | IO[bytes], return_numpy: bool = False) -> Any:
     """Read what `save` wrote, or any safetensors file as a dict of tensors.
 
     With `return_numpy`, tensors come back as arrays. A missing, damaged or foreign file is a
-    ValueError.
+    ValueError. From an open file, each call reads the next object.
     """
     with container.blaming("load", path), contextlib.ExitStack() as stack:
         if isinstance(path, str | os.PathLike):
             path = stack.enter_context(container.open_file(path))
+        else:
+            path = container.next_in(path)
         nest, arrays = container.unpack(path, container.CHECKPOINT)
         if nest is None:
             nest = {"dict": [[name, {"tensor": name}] for name in sorted(arrays)]}

@@ -167,6 +167,8 @@ def _cotangents(roots: list[Tensor], given: Any, name: str) -> list[Tensor | Non
 def _fitted(cotangent: Any, root: Tensor, name: str) -> Tensor:
     _require(isinstance(cotangent, Tensor), f"{name} must be Tensors or None")
     shapes = [tuple(n if isinstance(n, int) else None for n in sizes(x)) for x in (cotangent, root)]
+    if {*shapes} == {(), (1,)}:  # Paddle's scalars once had the shape [1].
+        return convert(prim.reshape(cotangent, sizes=shapes[1]), root.dtype)
     _require(
         may_equal(*shapes),
         f"{name} has shape {format_shape(shapes[0])} for an output of {format_shape(shapes[1])}",

@@ -12,11 +12,12 @@ from dy2stat._core.graph.node import Edges, Gradient, Node, check_unwritten, rel
 from dy2stat._core.graph.outputs import Cotangents, MultiOutputNode
 from dy2stat._core.state import call_user, recording, state
 from dy2stat._core.tensor import Tensor, stamp_of, wrap
-from dy2stat._core.traced import TracedTensor, tracked_symbol
+from dy2stat._core.traced import tracked_symbol
 from dy2stat._core.tracing import Trace
 from dy2stat.autograd._traced import gradient_value
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value
+from dy2stat.program.location import ConversionError
 from dy2stat.program.regions import custom_vjp
 
 
@@ -26,6 +27,8 @@ class PyLayerContext:
     def __init__(self) -> None:
         self._saved: tuple[Any, ...] = ()
         self._constant_outputs: set[int] = set()
+        self._not_inplace: set[int] = set()
+        self._materializes = True
 
     def save_for_backward(self, *tensors: Any) -> None:
         """Keep tensors for `saved_tensor`."""
@@ -38,6 +41,14 @@ class PyLayerContext:
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
         """Make these outputs constants."""
         self._constant_outputs.update(map(id, tensors))
+
+    def mark_not_inplace(self, *tensors: Tensor) -> None:
+        """If `forward` returns these inputs, hand out new tensors, as a recorded call does."""
+        self._not_inplace.update(map(id, tensors))
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """With False, `backward` gets None in place of zeros for an output that was not used."""
+        self._materializes = value
 
 
 class PyLayer:
@@ -68,9 +79,11 @@ def _applied(layer: type[PyLayer], args: tuple[Any, ...], kwargs: dict[str, Any]
     context, inputs = PyLayerContext(), _tensors([*args, *kwargs.values()])
     with recording(False):
         returned = call_user(layer.forward, context, *args, **kwargs)
-    if not state.grad_enabled or all(x.stop_gradient for x in inputs):
-        return returned
     outputs = _tensors([returned])
+    if not state.grad_enabled or all(x.stop_gradient for x in inputs):
+        marked = context._not_inplace
+        fresh = (prim.detach(y) if id(y) in marked else y for y in outputs)
+        return _with_tensors(returned, fresh) if marked else returned
     if state.trace is None:
         results = _PyLayerNode(layer, context, inputs, outputs).results()
     else:
@@ -160,6 +173,8 @@ class _PyLayerNode(MultiOutputNode):
         check_unwritten(self.stamps, self, name)
         given = [
             prim.copy(as_tensor(grad[i] if i in grad else np.zeros_like(output._data)))
+            if i in grad or context._materializes
+            else None
             for i, output in enumerate(self.outputs)
         ]
         # While `backward` is recorded, the outputs that the context holds depend on the inputs.
@@ -194,6 +209,11 @@ def _traced_results(
     given = {id(trace.stand_in(x)) for x in inputs}
     takes = [_takes_gradient(y, context) for y in outputs]
     own = [trace.stand_in(y) for y in outputs]
+    if not context._materializes and sum(takes) > 1:
+        raise ConversionError(
+            f"a program cannot tell {layer.__name__}.backward which outputs went unused",
+            hint="leave out set_materialize_grads(False), so that their gradients are zeros",
+        )
 
     def rule(results: list[Value], grads: list[Value]) -> list[Value | None]:
         before = [y._symbol for y in own]
@@ -202,7 +222,10 @@ def _traced_results(
                 output._symbol = tracked_symbol(result)
         try:
             with trace.deferred(f"{layer.__name__}.backward"):
-                tensors: list[TracedTensor] = [trace.result(grad, True) for grad in grads]
+                tensors = [
+                    trace.result(grad, True) if is_tracked or context._materializes else None
+                    for grad, is_tracked in zip(grads, takes)
+                ]
                 returned = trace.call(layer.backward, context, *tensors)
                 return [
                     None

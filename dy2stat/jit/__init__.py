@@ -3,7 +3,7 @@
 import typing as _typing
 
 from dy2stat._core import lazy as _lazy
-from dy2stat.jit._api import constant, enable_to_static, not_to_static, to_static
+from dy2stat.jit._api import constant, enable_to_static, ignore_module, not_to_static, to_static
 from dy2stat.jit._errors import ConversionWarning
 from dy2stat.jit._function import StaticFunction
 from dy2stat.program.location import ConversionError
@@ -21,6 +21,7 @@ __all__ = [
     "TranslatedLayer",
     "constant",
     "enable_to_static",
+    "ignore_module",
     "load",
     "not_to_static",
     "save",

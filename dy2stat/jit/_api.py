@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from dy2stat._core.state import state
@@ -73,6 +73,10 @@ def constant(func: Callable[..., Any]) -> Callable[..., Any]:
 
     setattr(vouched, CONSTANT, True)
     return vouched
+
+
+def ignore_module(modules: Sequence[ModuleType]) -> None:
+    """Has no effect: library code needs no mark to be left as it is."""
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:

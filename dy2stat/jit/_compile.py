@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from dy2stat._core import dtypes
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor
+from dy2stat._core.traced import TracedNumber, TracedTensor
 from dy2stat._tracer.callbacks.lessons import Lessons, Retrace, Unlearnt
 from dy2stat._tracer.callbacks.log import CallLog
 from dy2stat._tracer.callbacks.steps import LoggedHost
@@ -21,12 +22,12 @@ from dy2stat._tracer.tracer import Tracer
 from dy2stat.executor.run import choose_backend
 from dy2stat.jit._entry import EAGER, Entry
 from dy2stat.jit._epilogue import Epilogue
-from dy2stat.jit._input_spec import InputSpec, described, map_nest
+from dy2stat.jit._input_spec import InputSpec, described, flat, map_nest
 from dy2stat.program.collector import collector_paused
 from dy2stat.program.gradients.split_rules import check_further_derivatives
 from dy2stat.program.host_calls import hosts_in
 from dy2stat.program.location import ConversionError, Location, user_location
-from dy2stat.program.types import check_named_sizes
+from dy2stat.program.types import TensorType, check_named_sizes, type_of
 
 T = TypeVar("T")
 
@@ -61,7 +62,8 @@ class Call:
         """The name of each positional parameter, as far as there are arguments or specs."""
         code = self.code
         names = list(code.co_varnames[: code.co_argcount]) if code else []
-        names = names[inspect.ismethod(getattr(self.function, "forward", self.function)) :]
+        function = getattr(self.function, "forward", self.function)
+        names = names[inspect.ismethod(inspect.unwrap(function, stop=inspect.ismethod)) :]
         count = max(len(self.args), len(self.specs))
         return names + [f"args[{position}]" for position in range(len(names), count)]
 
@@ -190,8 +192,9 @@ def _entry(tracer: Tracer, call: Call, backend: str, full_graph: bool) -> Entry:
     with tracer.running(), recording(was_recording):
         admit_call(tracer, call)
         epilogue = Epilogue(tracer, call.location)
+        results: list[TensorType] = []
         try:
-            returned = _trace_call(tracer, call, epilogue)
+            returned, results = _trace_call(tracer, call, epilogue)
         except (Unlearnt, Exception) as error:
             # What follows a call whose result is unknown may fail for that very reason.
             if not tracer.python.has_unlearnt or isinstance(error, Retrace):
@@ -218,6 +221,7 @@ def _entry(tracer: Tracer, call: Call, backend: str, full_graph: bool) -> Entry:
         script.compile(),
         call.signature(tracer.guards.loose_shapes),
         compiled,
+        results=results,
         latest_sizes=latest_sizes,
         users_raises={site for site, x in errors.forms.items() if errors.is_deliberate(x.value)},
         exceptions={site: _stripped(form) for site, form in errors.forms.items()},
@@ -232,16 +236,21 @@ def _entry(tracer: Tracer, call: Call, backend: str, full_graph: bool) -> Entry:
     )
 
 
-def _trace_call(tracer: Tracer, call: Call, epilogue: Epilogue) -> str:
-    """Returns the code for the result."""
+def _trace_call(tracer: Tracer, call: Call, epilogue: Epilogue) -> tuple[str, list[TensorType]]:
+    """Returns the code for the result, and the types of the tensors in it."""
     result, has_returned = run_converted(tracer, call)
+    types = [
+        x._symbol.value.type if isinstance(x, TracedTensor) else type_of(x._data)
+        for x in flat(result)
+        if isinstance(x, Tensor) and not isinstance(x, TracedNumber)
+    ]
     returned = epilogue.render(result, "the result")
     if has_returned:
         calls_python = tracer.guards.script.calls_python or bool(hosts_in(tracer.program))
         tracer.first_grads.settle(tracer.guards.script, calls_python)
         epilogue.add_writes()
         epilogue.add_hooks()
-    return returned
+    return returned, types
 
 
 def _failing(error: BaseException) -> Callable[[], NoReturn]:

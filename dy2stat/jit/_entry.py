@@ -10,6 +10,7 @@ from dy2stat._core.tensor import wrap
 from dy2stat._tracer.callbacks.log import CallKey, CallLog
 from dy2stat._tracer.merging.forms import Form, rebuild
 from dy2stat.program.location import ConversionError, locate
+from dy2stat.program.types import TensorType
 
 EAGER = object()
 """What an entry returns for a call that is known not to convert."""
@@ -24,6 +25,8 @@ class Entry:
     refusal: ConversionError | None = None
     may_be_mistake: bool = False
     """Whether the trace failed in a way that eager mode may fail too."""
+    results: Sequence[TensorType] = ()
+    """The types of the tensors that it returns."""
     exceptions: Mapping[str, Form] = field(default_factory=dict)
     users_raises: Collection[str] = ()
     """The sites of the `raise` ops that stand for the user's statements."""

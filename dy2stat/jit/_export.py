@@ -46,7 +46,7 @@ def export(target: Any, input_spec: Sequence[Any] | None = None) -> Exported:
 
     The sizes that were free in that call stay free, if a program that stands alone allows it.
     """
-    given, latest_sizes = _known_specs(target) if input_spec is None else (input_spec, {})
+    given, latest_sizes = known_specs(target) if input_spec is None else (input_spec, {})
     specs = map_nest(_as_spec, tuple(given))
     try:
         with TRACING.held:
@@ -98,12 +98,23 @@ def _at_sizes(spec: Any, sizes: Mapping[str, int]) -> Any:
     return InputSpec(shape, spec.dtype, spec.name, spec.stop_gradient)
 
 
-def _known_specs(target: Any) -> tuple[Sequence[Any], Mapping[str, int]]:
-    """And the sizes of the last call, if it was that which made them free."""
+def _static_function(target: Any) -> tuple[StaticFunction | None, bool]:
+    """And whether its first argument is the instance."""
     function = getattr(target, "forward", target)
     is_bound = isinstance(function, MethodType)
     static = function.__func__ if is_bound else function
-    if isinstance(static, StaticFunction):
+    return static if isinstance(static, StaticFunction) else None, is_bound
+
+
+def has_known_specs(target: Any) -> bool:
+    static, _ = _static_function(target)
+    return static is not None and (static._options.input_spec, static._latest) != (None, None)
+
+
+def known_specs(target: Any) -> tuple[Sequence[Any], Mapping[str, int]]:
+    """And the sizes of the last call, if it was that which made them free."""
+    static, is_bound = _static_function(target)
+    if static is not None:
         if static._options.input_spec is not None:
             return static._options.input_spec, {}
         if static._latest is not None:

@@ -23,7 +23,7 @@ from dy2stat.executor.run import choose_backend
 from dy2stat.jit._compile import Call, compile_call
 from dy2stat.jit._entry import EAGER, Entry
 from dy2stat.jit._errors import ConversionWarning, without_our_frames
-from dy2stat.jit._input_spec import example, map_nest
+from dy2stat.jit._input_spec import InputSpec, example, flat, map_nest
 from dy2stat.program.ir import Program
 from dy2stat.program.location import ConversionError, is_library_file
 
@@ -238,6 +238,28 @@ class StaticFunction:
         return self._compiled().program
 
     @property
+    def inputs(self) -> list[InputSpec]:
+        """The name, shape and dtype of each tensor that the last call took."""
+        self._compiled()
+        assert self._latest is not None
+        args, kwargs = self._latest.signature
+        named = dict(zip(Call(self._function, args, {}).parameters(), args)) | kwargs
+        return [
+            InputSpec(spec.named_shape, spec.dtype, spec.name or name, spec.stop_gradient)
+            for name, nest in named.items()
+            for spec in flat(nest)
+            if isinstance(spec, InputSpec)
+        ]
+
+    @property
+    def outputs(self) -> list[InputSpec]:
+        """The same for each tensor that it returned. `jit.save` takes some as `output_spec`."""
+        self._compiled()
+        assert self._latest is not None
+        types = self._latest.results
+        return [InputSpec(x.shape, x.dtype, output_name(at)) for at, x in enumerate(types)]
+
+    @property
     def code(self) -> str:
         """The source of the converted function."""
         conversion = self._plain and conversion_of(self._plain)
@@ -250,6 +272,29 @@ class StaticFunction:
         """The function as it was written."""
         return self._function
 
+    def rollback(self) -> Any:
+        """Undo `to_static` on a layer or a method, and return the function as it was written."""
+        owner = getattr(self._function, "__self__", None)
+        for name, member in [*getattr(owner, "__dict__", {}).items()]:
+            if member is self:
+                setattr(owner, name, self._function)
+        if self._is_method:
+            vars(self)["enabled"] = False
+        return self._function
+
+    def train(self) -> None:
+        """Changes nothing: a program follows the modes of its layers, as eager code does."""
+        self._check_mode("train")
+
+    def eval(self) -> None:
+        """As `train`. For the method of a layer that is in the other mode, both raise."""
+        self._check_mode("eval")
+
+    def _check_mode(self, mode: str) -> None:
+        owner, training = getattr(self._function, "__self__", None), mode == "train"
+        if getattr(owner, "training", training) != training:
+            raise RuntimeError(f"a method follows the mode of its layer: call the layer's {mode}()")
+
     def explain(self) -> str:
         """How the last call ran: what was tiled, fused, interpreted or left to Python."""
         if self._latest is not None and self._latest.refusal is not None:
@@ -259,6 +304,10 @@ class StaticFunction:
             raise ValueError("code is generated for the shapes of a call: call the function first")
         assert self._latest is not None
         return "\n".join([runner.explain(), *self._latest.explain()])
+
+
+def output_name(position: int) -> str:
+    return f"output_{position}"
 
 
 def dynamic_form(function: Any) -> Any:

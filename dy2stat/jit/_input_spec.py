@@ -81,6 +81,13 @@ def map_nest(function: Callable[[Any], Any], nest: Any) -> Any:
     return function(nest)
 
 
+def flat(nest: Any) -> list[Any]:
+    """All that is in nested lists, tuples and dicts, in order."""
+    items: list[Any] = []
+    map_nest(items.append, nest)
+    return items
+
+
 def example(spec: Any) -> Any:
     """A tensor to trace with in place of a spec. Anything else stands for itself."""
     if isinstance(spec, np.ndarray):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -34,14 +35,15 @@ def load(path: PathLike, *, backend: str | None = None) -> "TranslatedLayer":
 class TranslatedLayer(Layer):
     """A loaded model. It can be called, differentiated to any order, trained and saved again.
 
-    Its `state_dict` has the keys of the layer that was saved.
+    Its `state_dict` has the keys of the layer that was saved, and it has that layer's compiled
+    methods.
     """
 
     def __init__(self, model: Model, backend: str | None = None) -> None:
         super().__init__()
         self._saved = _Saved(model, backend)
         self._slots: list[str | None] = []
-        taken = set(dir(self))
+        taken = {*dir(self), *self._saved.functions}
         for name, array, role, trainable in model.variables:
             slot = None if role == "random" else distinct(name, taken)
             self._slots.append(slot)
@@ -57,8 +59,16 @@ class TranslatedLayer(Layer):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Takes what the saved function took. Arguments that were no tensors may be left out."""
-        method, function = self._saved.modes[bool(self.training)]
-        arguments = bind_arguments(self._saved.model.inputs, method, args, kwargs)
+        return self._call(self._saved.function("forward"), args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if "_saved" in vars(self) and name in self._saved.functions:
+            return MethodType(self._saved.functions[name].unbound, self)
+        return super().__getattr__(name)
+
+    def _call(self, saved: "_Function", args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        method, function = saved.modes[bool(self.training)]
+        arguments = bind_arguments(saved.model.inputs, method, args, kwargs)
         written = dict(zip(self._variables(method.writes), range(-len(method.writes), 0)))
         run: Callable[[Sequence[Tensor]], list[Tensor]] = function
         if generator_key in written and state.trace is None:
@@ -70,16 +80,19 @@ class TranslatedLayer(Layer):
 
     def program(self) -> Program:
         """The program that a call runs in the current mode."""
-        return self._saved.modes[bool(self.training)][0].program
+        return self._first()[0].program
 
     def explain(self) -> str:
         """How the latest call in the current mode was run."""
-        runner = self._saved.modes[bool(self.training)][1].latest.latest
+        runner = self._first()[1].latest.latest
         return "not called yet" if runner is None else runner.explain()
 
     def extra_repr(self) -> str:
-        method = self._saved.modes[False][0]
+        method = self._saved.model.eval
         return ", ".join(f"{n}: {v.type}" for n, v in zip(method.input_names, method.arguments))
+
+    def _first(self) -> tuple[Method, ProgramFunction]:
+        return self._saved.function(self._saved.model.name).modes[bool(self.training)]
 
     def _variables(self, positions: Sequence[int]) -> list[Tensor]:
         parameters, slots = self._parameters, [self._slots[position] for position in positions]
@@ -93,11 +106,11 @@ class TranslatedLayer(Layer):
         ]
 
 
-class _Saved:
-    """What never changes, and so is shared by copies of the layer."""
+class _Function:
+    """One method of the layer that was saved, in both modes."""
 
     def __init__(self, model: Model, backend: str | None) -> None:
-        self.model, self.backend = model, backend
+        self.model = model
         first = ProgramFunction(model.eval.program, backend)
         same = model.train is model.eval
         second = first if same else ProgramFunction(model.train.program, backend)
@@ -105,6 +118,26 @@ class _Saved:
             False: (model.eval, first),
             True: (model.train, second),
         }
+
+        def unbound(layer: TranslatedLayer, /, *args: Any, **kwargs: Any) -> Any:
+            return layer._call(self, args, kwargs)
+
+        self.unbound = unbound
+
+
+class _Saved:
+    """What never changes, and so is shared by copies of the layer."""
+
+    def __init__(self, model: Model, backend: str | None) -> None:
+        self.model, self.backend = model, backend
+        self.functions = {each.name: _Function(each, backend) for each in (model, *model.others)}
+
+    def function(self, name: str) -> _Function:
+        if name not in self.functions:
+            raise NotImplementedError(
+                f"this model was saved without `{name}`; its methods are {list(self.functions)}"
+            )
+        return self.functions[name]
 
     def __deepcopy__(self, memo: object) -> "_Saved":
         return self

@@ -1,25 +1,28 @@
 """`jit.save`: a layer or a function as a Model, with its programs and a snapshot of its tensors."""
 
+import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.sampling import generator_key
-from dy2stat.jit._compile import Call
-from dy2stat.jit._export import Exported, export
-from dy2stat.jit._function import StaticFunction
+from dy2stat.distributed._data_parallel import DataParallel
+from dy2stat.jit._export import Exported, has_known_specs
+from dy2stat.jit._function import StaticFunction, dynamic_form
 from dy2stat.jit._input_spec import InputSpec
 from dy2stat.jit._load import TranslatedLayer
+from dy2stat.jit._selection import OutputSpec, export_part
 from dy2stat.nn import Layer, Parameter
 from dy2stat.program import primitives as prim
 from dy2stat.program.file import Method, Model, Variable, write_model
 from dy2stat.program.file.atomic import PathLike
 from dy2stat.program.file.encoder import Encoder
-from dy2stat.program.file.nest import Nest, distinct, rebuild
+from dy2stat.program.file.nest import distinct, rebuild
 from dy2stat.program.ir import Builder, Program, emit
 
 
@@ -28,41 +31,105 @@ def save(
     path: PathLike,
     input_spec: Sequence[Any] | None = None,
     *,
+    output_spec: OutputSpec | None = None,
+    skip_forward: bool = False,
     combine_params: bool = True,
+    clip_extra: bool = True,
+    skip_prune_program: bool = False,
+    with_hook: bool = True,
 ) -> None:
     """Write a layer or a function to the one file `path` + ".dy2stat", which needs no source.
 
     `input_spec` has an `InputSpec`, an example tensor, a constant or a nest of those for each
     argument. Without it, that of `to_static` is used, or else the types of the latest call.
-    An earlier file of that name stays whole until the new one is complete. `combine_params`
-    has no effect.
+    `output_spec` keeps some results: entries of the compiled function's `outputs`, or positions.
+    A layer's other compiled methods are saved too, or with `skip_forward` only they.
+    An earlier file of that name stays whole until the new one is complete. The last four
+    arguments have no effect.
     """
-    write_model(snapshot(layer, input_spec), path)
+    saver = _Saver(layer)
+    is_loaded = isinstance(saver.target, TranslatedLayer)
+    has_forward = not is_loaded or "forward" in saver.target._saved.functions
+    models = []
+    if has_forward and not skip_forward:
+        models.append(saver.function("forward", input_spec, output_spec))
+    for name in saver.other_methods():
+        try:
+            models.append(saver.function(name))
+        except Exception as error:
+            if not models:
+                raise
+            problem = f"the method `{name}` could not be saved: {type(error).__name__}: {error}"
+            warnings.warn(problem, stacklevel=2)
+    if not models:
+        raise ValueError(
+            "with skip_forward there is nothing to save: give another method to_static with an "
+            "input_spec, or call it once"
+        )
+    first, *others = (replace(each, variables=saver.variables.listed()) for each in models)
+    write_model(replace(first, others=tuple(others)), path)
 
 
 def snapshot(target: Any, input_spec: Sequence[Any] | None, with_train: bool = True) -> Model:
-    if not callable(target) or isinstance(target, type):
-        raise TypeError(f"only a Layer or a function can be saved, not {target!r}")
-    if not isinstance(input_spec, list | tuple | None):
-        kind = type(input_spec).__name__
-        raise TypeError(f"input_spec must be a list with one entry per argument, not {kind}")
-    if input_spec is None and isinstance(target, TranslatedLayer):
-        input_spec = _saved_specs(target)
-    plain = target.dygraph_function if isinstance(target, StaticFunction) else target
-    owner = getattr(plain, "__self__", plain)
-    layer = owner if isinstance(owner, Layer) else None
-    variables = _Variables(layer)
-    with _in_mode(layer, training=False):
-        exported = export(target, input_spec)
-    first = second = variables.method(exported)
-    if layer is not None and with_train:
-        try:
-            with _in_mode(layer, training=True):
-                second = variables.method(export(target, input_spec))
-        except Exception as error:  # eval mode alone is still worth shipping
-            second = _unavailable(first, error)
-    inputs = _named_inputs(target, exported.inputs)
-    return Model(inputs, variables.listed(), first, first if _same(first, second) else second)
+    """A function, or the `forward` of a layer."""
+    return _Saver(target).function("forward", input_spec, with_train=with_train)
+
+
+class _Saver:
+    """Makes a Model of each function, and numbers their variables together."""
+
+    def __init__(self, target: Any) -> None:
+        if not callable(target) or isinstance(target, type):
+            raise TypeError(f"only a Layer or a function can be saved, not {target!r}")
+        self.target = target._layers if isinstance(target, DataParallel) else target
+        plain = dynamic_form(self.target)
+        owner = getattr(plain, "__self__", plain)
+        self.layer = owner if isinstance(owner, Layer) else None
+        self.variables = Variables(self.layer)
+
+    def other_methods(self) -> list[str]:
+        """Those of a layer that are compiled, and whose arguments' types are known."""
+        target = self.target
+        if isinstance(target, TranslatedLayer):
+            names = [*target._saved.functions]
+        else:
+            names = [
+                name
+                for name in (dir(target) if target is self.layer else ())
+                if isinstance(inspect.getattr_static(target, name, None), StaticFunction)
+                and has_known_specs(getattr(target, name))
+            ]
+        return [name for name in names if name != "forward"]
+
+    def function(
+        self,
+        name: str,
+        input_spec: Sequence[Any] | None = None,
+        output_spec: OutputSpec | None = None,
+        with_train: bool = True,
+    ) -> Model:
+        if not isinstance(input_spec, list | tuple | None):
+            kind = type(input_spec).__name__
+            raise TypeError(f"input_spec must be a list with one entry per argument, not {kind}")
+        function = self.target if name == "forward" else getattr(self.target, name)
+        saved = _saved_specs(self.target, name) if isinstance(self.target, TranslatedLayer) else {}
+        if input_spec is None and isinstance(self.target, TranslatedLayer):
+            input_spec = [*saved.values()]
+        with _in_mode(self.layer, training=False):
+            exported, names = export_part(function, input_spec, output_spec)
+        first = second = self.variables.method(exported)
+        if self.layer is not None and with_train:
+            try:
+                with _in_mode(self.layer, training=True):
+                    second = self.variables.method(
+                        export_part(function, input_spec, output_spec)[0]
+                    )
+            except Exception as error:  # eval mode alone is still worth shipping
+                second = _unavailable(first, error)
+        pairs = zip(saved if len(saved) == len(names) else names, exported.inputs["tuple"])
+        inputs = {"dict": [[*pair] for pair in pairs]}
+        second = first if _same(first, second) else second
+        return Model(inputs, self.variables.listed(), first, second, name)
 
 
 @contextmanager
@@ -79,7 +146,7 @@ def _in_mode(layer: Layer | None, training: bool) -> Iterator[None]:
             each.training = was_training
 
 
-class _Variables:
+class Variables:
     """All the state of the layer under its own keys, then whatever else the programs read."""
 
     def __init__(self, layer: Layer | None) -> None:
@@ -112,25 +179,16 @@ class _Variables:
         return self._positions[tensor]
 
 
-def _saved_specs(layer: TranslatedLayer) -> list[Any]:
-    values = layer.program().inputs
+def _saved_specs(layer: TranslatedLayer, name: str) -> dict[str, Any]:
+    model = layer._saved.function(name).model
+    values = model.eval.arguments
 
     def spec(_: str, position: int) -> InputSpec:
         value = values[position]
         shape = [value.size_name(axis) or size for axis, size in enumerate(value.shape)]
         return InputSpec(shape, value.dtype, value.name)
 
-    return list(rebuild(layer._saved.model.inputs, spec).values())
-
-
-def _named_inputs(target: Any, positional: Nest) -> Nest:
-    nests = positional["tuple"]
-    names = Call(target, tuple(nests), {}).parameters()
-    if isinstance(target, TranslatedLayer) and len(target._saved.model.inputs["dict"]) == len(
-        nests
-    ):
-        names = [name for name, _ in target._saved.model.inputs["dict"]]
-    return {"dict": [[name, nest] for name, nest in zip(names, nests)]}
+    return dict(rebuild(model.inputs, spec))
 
 
 def _same(first: Method, second: Method) -> bool:

@@ -12,6 +12,7 @@ from dy2stat._core.traced import TracedTensor
 from dy2stat._core.tracing import Input
 from dy2stat._core.writes import overwrite
 from dy2stat.executor.run import Executable, run_program
+from dy2stat.jit._input_spec import flat
 from dy2stat.program.ir import Value
 from dy2stat.program.simplify import simplify
 from dy2stat.program.types import Array, type_of
@@ -35,15 +36,18 @@ class Executor:
         self,
         program: Program | None = None,
         feed: Mapping[str, Any] | None = None,
-        fetch_list: Tensor | str | Sequence[Tensor | str] | None = None,
+        fetch_list: Tensor | str | Sequence[Any] | None = None,
         return_numpy: bool = True,
     ) -> list[Any]:
-        """Feed the inputs by name, apply the program's updates, and return the fetched arrays."""
+        """Feed the inputs by name, apply the program's updates, and return the fetched arrays.
+
+        A nested `fetch_list` is flattened.
+        """
         program, feed = program or default_main_program(), feed or {}
         if unknown := feed.keys() - program._data.keys():
             raise ValueError(f"{min(unknown)!r} is fed, but the inputs are {list(program._data)}")
-        listed = [fetch_list] if isinstance(fetch_list, Tensor | str) else fetch_list or []
-        fetched = [_fetched(program, each) for each in listed]
+        listed = [] if fetch_list is None else flat(fetch_list)
+        fetched = [fetched_value(program, each) for each in listed]
         written = {
             each.tensor: each.stand_in._symbol.value
             for each in program._trace.inputs
@@ -68,7 +72,7 @@ class Executor:
         return plans[key]
 
 
-def _fetched(program: Program, wanted: Tensor | str) -> Value:
+def fetched_value(program: Program, wanted: Tensor | str) -> Value:
     trace = program._trace
     if isinstance(wanted, str):
         named = {each.stand_in.name: each.stand_in for each in trace.inputs}

@@ -37,6 +37,11 @@ class _StaticTrace(Trace):
     def __init__(self) -> None:
         super().__init__()
         self.written: set[TracedTensor] = set()
+        self._before_step: set[TracedTensor] | None = None
+
+    def model_writes(self) -> set[TracedTensor]:
+        """What was written before any optimizer's step: buffers, and the random state."""
+        return self.written if self._before_step is None else self._before_step
 
     def write(self, tensor: Tensor, new: Tensor, keep_history: bool) -> None:
         self.written.add(self.stand_in(tensor))
@@ -94,6 +99,7 @@ class _StaticTrace(Trace):
     def gradients_to_apply(
         self, loss: Tensor, parameters: Sequence[Tensor], skipped: Collection[Tensor]
     ) -> dict[Tensor, Tensor | None]:
+        self._before_step = {*self.model_writes()}
         return dict(append_backward(loss, parameters or None, skipped))
 
 
@@ -161,6 +167,17 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
         yield
     finally:
         _switch(*previous)
+
+
+@contextmanager
+def building(program: Program) -> Iterator[None]:
+    """Make ops join `program` inside a `with` block, whichever the mode is outside it."""
+    with ExitStack() as stack:
+        if in_dynamic_mode():
+            enable_static()
+            stack.callback(disable_static)
+        stack.enter_context(program_guard(program))
+        yield
 
 
 def _switch(main: Program, startup: Program) -> None:

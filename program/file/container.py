@@ -1,6 +1,7 @@
 """One safetensors file whose metadata holds a JSON document, a version and a checksum."""
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from dy2stat.program.file.fields import (
     Json,
     check_limit,
     check_shape,
+    expect,
     field,
 )
 from dy2stat.program.types import Array
@@ -124,6 +126,19 @@ def _read_header(file: IO[bytes]) -> tuple[bytes, Json]:
     if len(start) < 8 + length:
         raise InvalidFile("it is truncated: it ends inside its header")
     return start, _parse(start[8 : 8 + length], "header")
+
+
+def next_in(stream: IO[bytes]) -> IO[bytes]:
+    """The first of the files that were written to a stream one after another."""
+    start, header = _read_header(stream)
+    entries = [header[name] for name in header.keys() - {"__metadata__"}]
+    ends = [end for entry in entries for end in field(entry, "data_offsets", list)]
+    left = max((expect(end, int, "an offset") for end in ends), default=0)
+    parts = [start]
+    while left > 0 and (part := stream.read(min(left, 2**24))):  # The header may overstate.
+        parts.append(part)
+        left -= len(part)
+    return io.BytesIO(b"".join(parts))
 
 
 def _parse(text: str | bytes, what: str) -> Json:

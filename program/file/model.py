@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -88,6 +88,8 @@ class Model:
     variables: list[Variable]
     eval: Method
     train: Method  # the same object, if the mode makes no difference
+    name: str = "forward"  # of the layer's method
+    others: tuple["Model", ...] = ()  # the layer's other methods, on the same variables
 
 
 def write_model(model: Model, path: PathLike) -> None:
@@ -122,13 +124,22 @@ def _find(path: str) -> str:
 
 def encode_model(model: Model) -> container.Contents:
     encoder = Encoder()
+    document = _encode_function(model, encoder)
+    document["variables"] = [
+        {"name": each.name, "role": each.role, "trainable": each.trainable}
+        for each in model.variables
+    ]
+    if model.others:
+        document["others"] = [_encode_function(each, encoder) for each in model.others]
+    arrays = {variable.name: variable.array for variable in model.variables}
+    return container.Contents(document | encoder.tables(), encoder.arrays | arrays)
+
+
+def _encode_function(model: Model, encoder: Encoder) -> dict[str, Json]:
     methods = {"eval": model.eval} | ({} if model.train is model.eval else {"train": model.train})
-    document = {
+    return {
+        **({} if model.name == "forward" else {"name": model.name}),
         "inputs": model.inputs,
-        "variables": [
-            {"name": each.name, "role": each.role, "trainable": each.trainable}
-            for each in model.variables
-        ],
         "methods": {
             mode: {
                 "program": encoder.program(method.program),
@@ -139,8 +150,6 @@ def encode_model(model: Model) -> container.Contents:
             for mode, method in methods.items()
         },
     }
-    arrays = {variable.name: variable.array for variable in model.variables}
-    return container.Contents(document | encoder.tables(), encoder.arrays | arrays)
 
 
 def decode_model(
@@ -150,13 +159,22 @@ def decode_model(
     variables = [_variable(record, decoder) for record in field(document, "variables", list)]
     if len({variable.name for variable in variables}) < len(variables):
         raise InvalidFile("two variables have the same name")
-    inputs, methods = field(document, "inputs", dict), field(document, "methods", dict)
+    records = [document, *field(document, "others", list, [])]
+    first, *others = (_function(record, decoder, variables) for record in records)
+    if len({each.name for each in (first, *others)}) < len(records):
+        raise InvalidFile("two methods have the same name")
+    return replace(first, others=tuple(others))
+
+
+def _function(record: Json, decoder: Decoder, variables: list[Variable]) -> Model:
+    inputs, methods = field(record, "inputs", dict), field(record, "methods", dict)
     first = _method(field(methods, "eval", dict), decoder, variables)
     second = _method(methods["train"], decoder, variables) if "train" in methods else first
     if [value.type for value in first.arguments] != [value.type for value in second.arguments]:
         raise InvalidFile("its eval and train programs take different arguments")
     _check_inputs(inputs, first.arguments)
-    return Model(inputs, variables, first, second)
+    name = label(record, "name") if "name" in record else "forward"
+    return Model(inputs, variables, first, second, name)
 
 
 def _variable(record: Json, decoder: Decoder) -> Variable:

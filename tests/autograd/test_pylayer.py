@@ -131,3 +131,31 @@ def test_one_tensor_returned_for_two_inputs_does_not_tie_their_grads():
     (a * 5).backward()
     check(a.grad, [6.0])
     check(b.grad, [1.0])
+
+
+@pytest.mark.parametrize("form", [lambda f: f, compiled], ids=["eager", "compiled"])
+def test_an_unused_output_may_get_none(form):
+    class Pair(ds.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.set_materialize_grads(False)
+            return x * 2, x * 3
+
+        @staticmethod
+        def backward(ctx, first, second):
+            return first * (7 if second is None else 2)
+
+    x = leaf([1.0, 2.0])
+    form(lambda x: Pair.apply(x)[0])(x).sum().backward(ds.full([1], 2.0))
+    check(x.grad, [14, 14])
+
+
+def test_an_input_marked_not_inplace_comes_back_as_another_tensor():
+    class Same(ds.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.mark_not_inplace(x)
+            return x
+
+    for x in (leaf([1.0]), ds.ones([1])):
+        assert Same.apply(x) is not x and Same.apply(x).item() == 1
