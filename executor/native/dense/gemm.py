@@ -4,7 +4,7 @@ A is read a scalar at a time, so it may lie in memory in any order. B is read in
 of it that fits the cache is first copied into panels, each as wide as a tile.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from dy2stat.executor.native.dense.matrix import (
     offset_along,
 )
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
+from dy2stat.executor.native.register_block import RegisterBlock, most_rows
 from dy2stat.executor.native.rounding import planned_size
 from dy2stat.program.sizes import Dim
 
@@ -40,8 +41,8 @@ class Gemm:
         self.size, self.depth = (rows, columns), depth
         lanes, rows = target.lanes(dtype), planned_size(rows)
         vectors = even_block(ceil_div(planned_size(columns), lanes), target.registers // 8)
-        spare_registers = target.registers - vectors - (1 if target.has_fma else 2)
-        heights = range(min(spare_registers // vectors, _MOST_TILE_ROWS), 0, -1)
+        tallest = most_rows(target.registers, vectors, spare=1 if target.has_fma else 2)
+        heights = range(min(tallest, _MOST_TILE_ROWS), 0, -1)
         # A tile at the bottom edge costs as much as a full one, and each also has B to load.
         height = min(heights, key=lambda height: ceil_div(rows, height) * (height + 1))
         width = vectors * lanes
@@ -87,16 +88,16 @@ def add_dot_products(f: Function, c: Matrix, a: Matrix, b: Matrix, size: Size, d
         block = [f.minimum(first.index + row, rows - 1) for row in range(height)]
         a_rows, b_row = [a.at(row) for row in block], b.at(column.index)
 
-        def add_step(totals: list[Numeric], step: Index, mask: Numeric | None) -> list[Numeric]:
-            right = (b_row + step).load(lanes, mask)
-            lefts = [(a_row + step).load(lanes, mask) for a_row in a_rows]
-            return [f.fma(left, right, total) for left, total in zip(lefts, totals)]
+        def factors(
+            step: Index, mask: Numeric | None = None
+        ) -> tuple[Iterable[Numeric], list[Numeric]]:
+            lefts = ((a_row + step).load(lanes, mask) for a_row in a_rows)
+            return lefts, [(b_row + step).load(lanes, mask)]
 
-        with f.loop(whole, step=lanes, carry=[f.const(0, c.data.dtype, lanes)] * height) as loop:
-            loop.next(*add_step(loop.carried, loop.index, None))
-        totals = loop.results
+        registers = RegisterBlock(f, c.data.dtype, height, [lanes])
+        totals = registers.sum(factors, whole, step=lanes)
         if whole < depth:
-            totals = add_step(totals, whole, f.first_lanes(depth - whole, lanes))
+            totals = registers.add(totals, *factors(whole, f.first_lanes(depth - whole, lanes)))
         # All are read before any is written, since rows past the end repeat the last one.
         places = [c.at(row) + column.index for row in block]
         sums = [place.load() + total.reduce("add") for place, total in zip(places, totals)]
@@ -200,16 +201,13 @@ def _tile(
     vectors = _vectors(f, shape[1], lanes, span)
     rows: list[Index] = [0, *(f.minimum(height - 1, row) for row in range(1, shape[0]))]
     a_rows = [a.at(row) for row in rows]
-    with f.loop(depth, carry=[f.const(0, dtype, lanes)] * (len(rows) * len(vectors))) as step:
-        b_row, along = b.at(step.index), offset_along(a.columns, step.index)
-        right = [(b_row + start).load(lanes) for start, _ in vectors]
-        totals, updated = iter(step.carried), []
-        for a_row in a_rows:
-            left = a_row[along].splat(lanes)
-            updated += [f.fma(left, vector, next(totals)) for vector in right]
-        step.next(*updated)
 
-    totals = iter(step.results)
+    def factors(step: Numeric) -> tuple[Iterable[Numeric], list[Numeric]]:
+        b_row, along = b.at(step), offset_along(a.columns, step)
+        right = [(b_row + start).load(lanes) for start, _ in vectors]
+        return (a_row[along] for a_row in a_rows), right
+
+    totals = iter(RegisterBlock(f, dtype, len(rows), [lanes] * len(vectors)).sum(factors, depth))
     for row in range(len(rows)):
         with f.when(height > row):
             c_row, sums = c.at(row), [next(totals) for _ in vectors]

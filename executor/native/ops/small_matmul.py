@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
-from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target
+from dy2stat.executor.native.llvm import Numeric, Pointer, current_target
 from dy2stat.executor.native.memory import aligned, byte_size
 from dy2stat.executor.native.ops.iteration import count_parts, each_block
+from dy2stat.executor.native.register_block import Factors, RegisterBlock, most_rows
 from dy2stat.executor.native.rounding import ceil_div, planned_size, power_of_two_in, round_up
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep
@@ -19,7 +20,6 @@ from dy2stat.program.sizes import Dim, at_most
 
 LARGEST_TRANSPOSED = 1 << 16  # elements; a larger matrix is not worth a transposed copy
 _NARROW = 8
-_BUSY_ACCUMULATORS = 8  # with fewer, each multiply-add waits for the one before it
 LONGEST_SUM = 1024  # terms; a longer sum is done in pieces, to lose fewer digits
 
 
@@ -104,7 +104,17 @@ class SmallMatmul(OpStep):
             left = left.transposed(form.transpose_a).starting_at(row, 0)
             right = Matrix(b + (item * (depth * columns) + column), columns)
             goal = Matrix(c + ((item * rows + row) * columns + column), columns)
-            totals = _Block(f, left, right, down, vectors, masks).total(depth, form.depth)
+
+            def factors(k: Numeric) -> tuple[Iterator[Numeric], list[Numeric]]:
+                of_a, of_b = left.starting_at(0, k), right.at(k)
+                loaded = [(of_b + at).load(n, mask) for (at, n), mask in zip(vectors, masks)]
+                return (of_a.at(i).load() for i in down), loaded
+
+            block = RegisterBlock(f, c.dtype, height, [lanes for _, lanes in vectors])
+            if at_most(form.depth, LONGEST_SUM):
+                totals = block.interleaved_sum(factors, depth)
+            else:
+                totals = _long_sum(block, factors, depth)
             places = (goal.at(i) + offset for i in down for offset, _ in vectors)
             for place, total, mask in zip(places, totals, masks * height):
                 place.store(total, mask)
@@ -149,66 +159,17 @@ def _choose_block(form: Orientation, lanes: int) -> tuple[int, list[tuple[int, i
         return blocks * (height * count + 0.25 * (height + count)), height * count
 
     blocks = itertools.product(range(1, min(form.rows, 8) + 1), range(1, min(across, 8) + 1))
-    height, count = min((b for b in blocks if (b[0] + 1) * b[1] + 2 <= registers), key=cost)
+    height, count = min((b for b in blocks if b[0] <= most_rows(registers, b[1])), key=cost)
     width = min(count * lanes, form.columns)
     rest = width - (count - 1) * lanes
     last = 1 << (rest - 1).bit_length()  # it overlaps the vector before, rather than stick out
     return height, [*((i * lanes, lanes) for i in range(count - 1)), (width - last, last)]
 
 
-class _Block(NamedTuple):
-    """Some rows of A times some vectors of B's columns, summed in registers."""
-
-    f: Function
-    a: Matrix
-    b: Matrix
-    rows: list[Size]
-    vectors: list[tuple[int, int]]
-    masks: list[Numeric | None]
-
-    def total(self, depth: Size, known_depth: int) -> list[Numeric]:
-        f = self.f
-        if at_most(known_depth, LONGEST_SUM):
-            return self._sum(0, depth)
-        with f.loop(depth, step=LONGEST_SUM, carry=self._zeros()) as piece:
-            sums = self._sum(piece.index, f.minimum(depth - piece.index, LONGEST_SUM))
-            piece.next(*(total + more for total, more in zip(piece.carried, sums)))
-        return piece.results
-
-    def _sum(self, first: Size, count: Size) -> list[Numeric]:
-        f, zeros = self.f, self._zeros()
-        ways = power_of_two_in(ceil_div(_BUSY_ACCUMULATORS, len(zeros)))
-        whole, totals = count & -ways if ways > 1 else count, zeros
-        if isinstance(whole, Numeric) or whole:
-            with f.loop(whole, step=ways, carry=zeros * ways) as loop:
-                sums = [loop.carried[way * len(zeros) :][: len(zeros)] for way in range(ways)]
-                k = loop.index + first
-                loop.next(*(x for way in range(ways) for x in self._add(sums[way], k + way)))
-            totals = [_tree_sum(loop.results[i :: len(zeros)]) for i in range(len(zeros))]
-        if ways == 1 or (isinstance(count, int) and whole == count):
-            return totals
-        with f.loop(count, start=whole, carry=totals) as rest:
-            rest.next(*self._add(rest.carried, rest.index + first))
-        return rest.results
-
-    def _zeros(self) -> list[Numeric]:
-        row = [self.f.const(0, self.a.data.dtype, lanes) for _, lanes in self.vectors]
-        return row * len(self.rows)
-
-    def _add(self, totals: Sequence[Numeric], k: Numeric) -> list[Numeric]:
-        row, column = self.b.at(k), self.a.starting_at(0, k)
-        loaded = [
-            (row + offset).load(lanes, mask)
-            for (offset, lanes), mask in zip(self.vectors, self.masks)
-        ]
-        remaining, sums = iter(totals), []
-        for i in self.rows:
-            factor = column.at(i).load()
-            splats = {vector.lanes: factor.splat(vector.lanes) for vector in loaded[-2:]}
-            sums += [splats[vector.lanes] * vector + next(remaining) for vector in loaded]
-        return sums
-
-
-def _tree_sum(values: Sequence[Numeric]) -> Numeric:
-    half = len(values) // 2
-    return _tree_sum(values[:half]) + _tree_sum(values[half:]) if half else values[0]
+def _long_sum(block: RegisterBlock, factors: Factors, depth: Size) -> list[Numeric]:
+    f = block.f
+    with f.loop(depth, step=LONGEST_SUM, carry=block.zeros()) as piece:
+        count = f.minimum(depth - piece.index, LONGEST_SUM)
+        sums = block.interleaved_sum(lambda k: factors(k + piece.index), count)
+        piece.next(*(total + more for total, more in zip(piece.carried, sums)))
+    return piece.results

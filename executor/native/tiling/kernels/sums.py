@@ -6,13 +6,14 @@ run of rows for several features, and the other factor's run is repeated across 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.register_block import RegisterBlock, most_rows
 from dy2stat.executor.native.tiling.kernels.interleaving import Interleaving, interleave
 from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile, block_size, blocks
-from dy2stat.executor.native.tiling.kernels.weight_matmul import add_outer_product
 from dy2stat.executor.native.tiling.nodes import Sink, TileNode
 from dy2stat.program import ir
 
@@ -68,7 +69,7 @@ def emit_outer_sums(tile: Tile, nodes: Sequence[Sink], accumulator: Accumulator)
         for x in dict.fromkeys(x for node in nodes for x in node.inputs):
             tile.call(_clear_tail, tile.slot(x), x.width, tile.count)
     size = block_size(len(nodes), accumulator.batch(geometry, dtype.itemsize))
-    factors = f.stack("int64", 2 * size)
+    pairs = f.stack("int64", 2 * size)
     for start in range(0, len(nodes), size):
         batch = nodes[start : start + size]
         for i, node in enumerate(batch):
@@ -76,9 +77,9 @@ def emit_outer_sums(tile: Tile, nodes: Sequence[Sink], accumulator: Accumulator)
             if form.chunk > 1:
                 slot, mixed = mixed, tile.staging(dtype) + i * form.padded * geometry.height
                 interleave(tile, mixed, slot, form)
-            factors[2 * i], factors[2 * i + 1] = repeated, mixed
+            pairs[2 * i], pairs[2 * i + 1] = repeated, mixed
         place, terms = tile.accumulator(nodes[0].target), len(batch)
-        tile.call(_outer_sums, place, factors, terms, repeated=accumulator.repeated, form=form)
+        tile.call(_outer_sums, place, pairs, terms, repeated=accumulator.repeated, form=form)
 
 
 def _clear_tail(
@@ -94,7 +95,7 @@ def _outer_sums(
     f: Function,
     geometry: Geometry,
     accumulator: Pointer,
-    factors: Pointer,
+    pairs: Pointer,
     terms: Numeric,
     *,
     repeated: int,
@@ -103,30 +104,34 @@ def _outer_sums(
     lanes, height, dtype = geometry.lanes, geometry.height, accumulator.dtype
     chunk_stride, row_stride = (height, 1) if form.chunk == 1 else (lanes, form.padded)
     repeats = list(range(form.run)) * form.chunk
-    most_features, most_chunks = _register_block(repeated, form.chunks, geometry.registers)
+
+    def factors(
+        left: Pointer, right: Pointer, block: RegisterBlock, row: Numeric
+    ) -> tuple[Iterator[Numeric], list[Numeric]]:
+        left, right = left + row, right + row * row_stride
+        vectors = [(right + j * chunk_stride).load(lanes) for j in range(len(block.lanes))]
+        runs = ((left + i * height).load(form.run) for i in range(block.rows))
+        return (x if form.run == 1 else x.shuffle(repeats) for x in runs), vectors
+
+    most_features, most_chunks = _block_sides(repeated, form.chunks, geometry.registers)
     for chunk, chunks in blocks(f, form.chunks, most_chunks):
         for feature, features in blocks(f, repeated, most_features):
-            zeros = [f.const(0, dtype, lanes)] * (features * chunks)
-            with f.loop(terms * 2, step=2, carry=zeros) as term:
-                left = (factors + term.index).load_pointer(dtype) + feature * height
-                right = (factors + term.index + 1).load_pointer(dtype) + chunk * chunk_stride
-                with f.loop(height, step=form.run, carry=term.carried) as row:
-                    left, right = left + row.index, right + row.index * row_stride
-                    vectors = [(right + j * chunk_stride).load(lanes) for j in range(chunks)]
-                    runs = [(left + i * height).load(form.run) for i in range(features)]
-                    runs = [x.splat(lanes) if form.run == 1 else x.shuffle(repeats) for x in runs]
-                    row.next(*add_outer_product(f, row.carried, runs, vectors))
-                term.next(*row.results)
+            block = RegisterBlock(f, dtype, features, [lanes] * chunks)
+            with f.loop(terms * 2, step=2, carry=block.zeros()) as term:
+                left = (pairs + term.index).load_pointer(dtype) + feature * height
+                right = (pairs + term.index + 1).load_pointer(dtype) + chunk * chunk_stride
+                here = partial(factors, left, right, block)
+                term.next(*block.sum(here, height, step=form.run, onto=term.carried))
             corner = accumulator + (feature * form.chunks + chunk) * lanes
             for position, total in enumerate(term.results):
                 place = corner + (position // chunks * form.chunks + position % chunks) * lanes
                 place.store(place.load(lanes) + total)
 
 
-def _register_block(features: int, chunks: int, registers: int) -> tuple[int, int]:
+def _block_sides(features: int, chunks: int, registers: int) -> tuple[int, int]:
     """The sides of the block of sums to hold in registers: one that needs few loads."""
     options = [
-        (block_size(features, (registers - 2) // across - 1), block_size(chunks, across))
+        (block_size(features, most_rows(registers, across)), block_size(chunks, across))
         for across in range(1, 7)
     ]
 

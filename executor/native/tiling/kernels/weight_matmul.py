@@ -1,6 +1,10 @@
 """The matmul of a tile with a weight. Each weight is read as a scalar, for all rows at once."""
 
+from collections.abc import Iterator
+from functools import partial
+
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.register_block import RegisterBlock, most_rows
 from dy2stat.executor.native.tiling.kernels.tile import Geometry, Tile, block_size, blocks
 from dy2stat.executor.native.tiling.nodes import WeightMatmul
 
@@ -26,23 +30,18 @@ def _multiply(
     across = min(geometry.registers // 8, geometry.vectors)  # of a block of sums, in vectors
     starts = range(0, across * lanes, lanes)
     along_depth, along_width = (1, depth) if transposed else (width, 1)
-    largest = (geometry.registers - 2) // across - 1
-    for first, size in blocks(f, width, block_size(width, largest)):
+
+    def factors(
+        column: Pointer, block: Pointer, size: int, k: Numeric
+    ) -> tuple[Iterator[Numeric], list[Numeric]]:
+        feature, weights = column + k * height, block + k * along_depth
+        vectors = [(feature + start).load(lanes) for start in starts]
+        return (weights[i * along_width] for i in range(size)), vectors
+
+    for first, size in blocks(f, width, block_size(width, most_rows(geometry.registers, across))):
         with f.loop(height, step=across * lanes) as row:
-            column, block = x + row.index, weight + first * along_width
-            with f.loop(depth, carry=[f.const(0, out.dtype, lanes)] * (size * across)) as loop:
-                feature, weights = column + loop.index * height, block + loop.index * along_depth
-                vectors = [(feature + start).load(lanes) for start in starts]
-                scalars = [weights[i * along_width].splat(lanes) for i in range(size)]
-                loop.next(*add_outer_product(f, loop.carried, scalars, vectors))
+            here = partial(factors, x + row.index, weight + first * along_width, size)
+            totals = RegisterBlock(f, out.dtype, size, [lanes] * across).sum(here, depth)
             goal = out + (first * height + row.index)
-            for i, total in enumerate(loop.results):
+            for i, total in enumerate(totals):
                 (goal + (i // across * height + i % across * lanes)).store(total)
-
-
-def add_outer_product(
-    f: Function, totals: list[Numeric], left: list[Numeric], right: list[Numeric]
-) -> list[Numeric]:
-    """Add to `totals` the product of each of `left` with each of `right`."""
-    pairs = [(a, b) for a in left for b in right]
-    return [f.fma(a, b, total) for (a, b), total in zip(pairs, totals, strict=True)]

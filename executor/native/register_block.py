@@ -1,0 +1,86 @@
+"""The inner loop of every matmul: a block of sums that stays in registers.
+
+Each step of the loop adds one outer product. The kernels differ only in where they find its two
+factors, and in where they put the sums.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dy2stat.executor.native.llvm import Function, Numeric
+from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
+
+_BUSY_ACCUMULATORS = 8  # with fewer, each multiply-add waits for the one before it
+
+Index = Numeric | int
+# For a position along the sum: a scalar or a vector for each row, and a vector for each column.
+# A generator for the rows loads each just before its use, which leaves more registers to the sums.
+Factors = Callable[[Numeric], tuple[Iterable[Numeric], Sequence[Numeric]]]
+
+
+def most_rows(registers: int, vectors: int, spare: int = 2) -> int:
+    """How many rows of sums fit beside one row of factors and some `spare` registers."""
+    return (registers - spare) // vectors - 1
+
+
+class RegisterBlock(NamedTuple):
+    """`rows` rows of sums, each row with a vector of every width in `lanes`. Lists go by rows."""
+
+    f: Function
+    dtype: np.dtype
+    rows: int
+    lanes: Sequence[int]
+
+    def zeros(self) -> list[Numeric]:
+        return [self.f.const(0, self.dtype, lanes) for lanes in self.lanes] * self.rows
+
+    def add(
+        self, sums: Sequence[Numeric], left: Iterable[Numeric], right: Sequence[Numeric]
+    ) -> list[Numeric]:
+        """`sums` plus one outer product."""
+        old, new = iter(sums), []
+        for factor in left:
+            splats = {lanes: factor.splat(lanes) for lanes in dict.fromkeys(self.lanes)}
+            new += [self._multiply_add(splats[x.lanes], x, next(old)) for x in right]
+        return new
+
+    def _multiply_add(self, a: Numeric, b: Numeric, c: Numeric) -> Numeric:
+        return self.f.fma(a, b, c) if self.dtype.kind == "f" else a * b + c
+
+    def sum(
+        self,
+        factors: Factors,
+        stop: Index,
+        start: Index = 0,
+        step: int = 1,
+        onto: Sequence[Numeric] | None = None,
+    ) -> list[Numeric]:
+        """The sum of the outer products at `range(start, stop, step)`."""
+        with self.f.loop(stop, start, step, carry=onto or self.zeros()) as loop:
+            loop.next(*self.add(loop.carried, *factors(loop.index)))
+        return loop.results
+
+    def interleaved_sum(self, factors: Factors, count: Index) -> list[Numeric]:
+        """The sum at `range(count)`. A small block deals the terms out to several copies of it."""
+        zeros = self.zeros()
+        size, copies = len(zeros), power_of_two_in(ceil_div(_BUSY_ACCUMULATORS, len(zeros)))
+        if copies == 1:
+            return self.sum(factors, count)
+        whole, totals = count & -copies, zeros
+        if isinstance(whole, Numeric) or whole:
+            with self.f.loop(whole, step=copies, carry=zeros * copies) as loop:
+                sums = []
+                for copy in range(copies):
+                    sums += self.add(loop.carried[copy * size :], *factors(loop.index + copy))
+                loop.next(*sums)
+            totals = [_tree_sum(loop.results[i::size]) for i in range(size)]
+        if isinstance(count, int) and whole == count:
+            return totals
+        return self.sum(factors, count, start=whole, onto=totals)
+
+
+def _tree_sum(values: Sequence[Numeric]) -> Numeric:
+    half = len(values) // 2
+    return _tree_sum(values[:half]) + _tree_sum(values[half:]) if half else values[0]
