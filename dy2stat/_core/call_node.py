@@ -55,6 +55,10 @@ class CallNode(MultiOutputNode):
         """Whether a result holds a norm of 0. Its Hessian needs both passes to share that op."""
         raise NotImplementedError
 
+    def deliver_gradients(self, position: int) -> bool:
+        """Give the leaves the gradients of one result, if the call has them ready."""
+        raise NotImplementedError
+
     def output(self, position: int, array: Array) -> Tensor:
         node = _CallOutput((self,), array.shape)
         node.position, node.maker, node.inner = position, self, None
@@ -118,6 +122,10 @@ class _CallOutput(OutputNode):
     @property
     def birth(self) -> float:
         return self.maker.serial
+
+    def finish_pass(self) -> bool:
+        maker = self.maker
+        return not (self.hooks or maker.expansion) and maker.deliver_gradients(self.position)
 
     def prepare_for_hook(self) -> None:
         """A pass from another result would not come by this node, unless it is grafted now."""

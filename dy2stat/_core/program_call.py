@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dy2stat._core.call_node import CallNode, Derivation
-from dy2stat._core.graph.accumulation import edge_to
+from dy2stat._core.gradient_plan import GradientPlan, Pass, PassHistory, plan_gradient
+from dy2stat._core.graph.accumulation import AccumulationNode, edge_to
 from dy2stat._core.graph.cotangents import as_tensor
 from dy2stat._core.graph.node import Edges, Gradient, Node, released_error
 from dy2stat._core.graph.outputs import Cotangents
@@ -24,11 +25,12 @@ from dy2stat.program.gradients.dependence import (
     union,
 )
 from dy2stat.program.gradients.reached_inputs import decode_reach, with_reach
+from dy2stat.program.gradients.reverse import may_fail_backwards
 from dy2stat.program.host_calls import HOST_OPS
 from dy2stat.program.ir import GradientQuery, Independence, Program, current_builder
 from dy2stat.program.location import ConversionError, Location
 from dy2stat.program.masking import Mask, Masked, unmasked
-from dy2stat.program.primitives import custom_vjp, detach
+from dy2stat.program.primitives import custom_vjp, detach, raise_
 from dy2stat.program.regions import Replay
 from dy2stat.program.types import Array
 
@@ -48,6 +50,11 @@ class ProgramFunction:
         self.needs_whole_cotangents = any(
             host.differentiable and not host.is_discarded for host in hosts
         ) or bool(split_rules.nonlinear_rules(program.body.walk()))
+        # Whether a run, and its backward pass, can be made once more or for nothing, unnoticed.
+        self._is_repeatable = not any(
+            may_fail_backwards(op) or (op.primitive.effect and op.primitive is not raise_)
+            for op in program.body.walk()
+        )
         self.norm_results = norm_results(self.traced.body)
         self._possible = param_masks(program.body)
         has_paths = any(op.regions for op in program.body.ops)
@@ -78,16 +85,23 @@ class ProgramFunction:
             tracked = 0
 
         forward = self._forwards.get(tracked) or self._plan_forward(tracked)
-        self.latest = forward.executable
-        results = run_program(forward.executable, arrays)
         reach = forward.reach
+        number, expected = forward.history.next_call()
+        if expected is not None and expected.is_steady:
+            self.latest = expected.plan.ahead
+            results = expected.plan.run_ahead(arrays, expected.cotangents)
+        else:
+            self.latest = forward.executable
+            results = run_program(forward.executable, arrays)
         if forward.undecided:
             reach = reach.copy()
             for position, words in zip(forward.undecided, results[len(reach) :]):
                 reach[position] = decode_reach(words)
         if not forward.records:
             return [*map(wrap, results)]
-        node = _ProgramNode(self, arrays, edges, reach, inner)
+        node = _ProgramNode(self, forward, arrays, edges, reach, inner)
+        node.number, node.expected = number, expected
+        node.ahead = results[len(reach) + len(forward.undecided) :]
         if self.calls_python:
             node.kept = [tensor._keeps for tensor in tensors]
         return [
@@ -103,9 +117,17 @@ class ProgramFunction:
             executable = Executable(
                 with_reach(self.program, tracked, undecided), executable.backend
             )
-        return self._forwards.setdefault(
-            tracked, _Forward(executable, reach, undecided, any(reach))
-        )
+        forward = _Forward(executable, reach, undecided, any(reach), PassHistory(), {})
+        return self._forwards.setdefault(tracked, forward)
+
+    def gradient_plan(
+        self, forward: "_Forward", wanted: int, seeded: int, inner: int
+    ) -> GradientPlan | None:
+        key = wanted, seeded, inner
+        if key not in forward.plans and self._is_repeatable:
+            program, backend = forward.executable.program, forward.executable.backend
+            forward.plans[key] = plan_gradient(program, backend, *key)
+        return forward.plans.get(key)
 
     def backward_function(self, wanted: int, seeded: int, masked: int, inner: int) -> "_Backward":
         """The gradients of the `wanted` inputs, given cotangents of the `seeded` outputs.
@@ -151,6 +173,8 @@ class _Forward(NamedTuple):
     reach: list[int]  # per output, the tracked inputs that it may depend on
     undecided: list[int]  # the outputs for which that depends on the path, and is a further result
     records: bool
+    history: PassHistory
+    plans: dict[tuple[int, int, int], GradientPlan | None]
 
 
 class _Backward(NamedTuple):
@@ -160,14 +184,18 @@ class _Backward(NamedTuple):
 
 
 class _ProgramNode(CallNode):
-    """Keeps the inputs alone: the gradient program recomputes the rest, tile by tile."""
+    """Keeps the inputs, and what was done `ahead`. The gradient program recomputes the rest."""
 
-    __slots__ = ("function", "inner", "reach")
+    __slots__ = ("ahead", "expected", "forward", "function", "inner", "number", "reach")
     takes_masks = True
+    number: int  # among the function's calls since the last backward pass
+    expected: Pass | None
+    ahead: Sequence[Array]
 
     def __init__(
         self,
         function: ProgramFunction,
+        forward: _Forward,
         arrays: list[Array],
         edges: Edges,
         reach: list[int],
@@ -175,6 +203,7 @@ class _ProgramNode(CallNode):
     ) -> None:
         super().__init__(edges)
         self.function = function
+        self.forward = forward
         self.arrays = arrays
         self.reach = reach
         self.inner = inner  # a bit for each input that is no leaf
@@ -190,6 +219,22 @@ class _ProgramNode(CallNode):
 
     def is_zero_norm(self, position: int, array: Array) -> bool:
         return position in self.function.norm_results and not array.all()
+
+    def deliver_gradients(self, position: int) -> bool:
+        expected, grads = self.expected, self.ahead
+        if not (expected and grads and expected.source == (position, self.reach[position])):
+            return False
+        leaves = []
+        for target in expected.plan.targets:
+            leaf = self.edges[target]
+            if type(leaf) is not AccumulationNode or leaf.hooks or leaf.reduce_hooks:
+                return False
+            leaves.append(leaf)
+        for leaf, array in zip(leaves, grads):
+            leaf.add(array)
+        self.forward.history.record(self.number, expected)
+        self.release()
+        return True
 
     def backward(self, grad: Cotangents, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
         if self.arrays is None:
@@ -209,9 +254,12 @@ class _ProgramNode(CallNode):
             needed &= union(1 << i for i, edge in enumerate(wanted) if edge is not None)
         if not needed:
             return ()
-        backward = self.function.backward_function(needed, seeded, with_mask, needed & self.inner)
+        inner = needed & self.inner
+        is_plain = not (create_graph or with_mask)
+        if is_plain and (plan := self.function.gradient_plan(self.forward, needed, seeded, inner)):
+            return self._by_input(plan, self._follow(plan, self.arrays, grad, needed))
+        backward = self.function.backward_function(needed, seeded, with_mask, inner)
         function, targets = backward.function, backward.targets
-        grads: list[Gradient] = [None] * len(wanted)
         results: Sequence[Gradient]
         if create_graph:
             # Only a custom rule can make a gradient depend on an input that the call did not reach.
@@ -227,14 +275,36 @@ class _ProgramNode(CallNode):
         else:
             given = map(np.asarray, cotangents + lives)
             results = run_program(function.executable, [*self.arrays, *given])
-        for position, result in zip(targets, results):
+        return self._by_input(backward, results)
+
+    def _follow(
+        self, plan: GradientPlan, inputs: list[Array], grad: Cotangents, needed: int
+    ) -> Sequence[Array]:
+        cotangents = [np.asarray(grad[position]) for position in sorted(grad)]
+        expected, kept, forward = self.expected, self.ahead, self.forward
+        fits = expected is not None and expected.fits(plan, cotangents)
+        if not (fits and kept):
+            count = len(self.reach) + len(forward.undecided)
+            kept = plan.run_ahead(inputs, cotangents)[count:]
+        if not (expected and fits and expected.is_steady):
+            early = [] if plan.rest else [*map(np.array, cotangents)]
+            source = (*grad, needed) if len(early) == 1 and early[0] == 1 else None
+            expected = Pass(plan, early, fits or expected is None, source)
+        forward.history.record(self.number, expected)
+        return plan.finish(inputs, cotangents, kept)
+
+    def _by_input(
+        self, layout: GradientPlan | _Backward, results: Sequence[Gradient]
+    ) -> list[Gradient]:
+        grads: list[Gradient] = [None] * len(self.edges)
+        for position, result in zip(layout.targets, results):
             grads[position] = result
-        for position, live in zip(backward.with_mask, results[len(targets) :]):
+        for position, live in zip(layout.with_mask, results[len(layout.targets) :]):
             grads[position] = Masked(grads[position], Mask.of(live))
         return grads
 
     def release(self) -> None:
-        self.arrays = None
+        self.arrays, self.ahead = None, ()
 
 
 def _check_independent(assumption: Independence, edges: Edges) -> None:

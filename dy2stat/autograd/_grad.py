@@ -87,7 +87,9 @@ def _backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: boo
     It starts from `grad_tensor`, or from ones, and releases the graph unless `retain_graph`.
     """
     if state.trace is None and grad_tensor is None and retain_graph is False:  # nothing to check
-        propagate(_seeds([self], [None]))
+        node = edge_to(self)
+        if node is not None and not node.finish_pass():
+            propagate([(node, _ones_like(self._data))])
     else:
         backward([self], [grad_tensor], retain_graph)
 

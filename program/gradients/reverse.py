@@ -91,10 +91,12 @@ def masked_vjp_program(
     seeded: Sequence[bool],
     masked_outputs: Sequence[int],
     masks_wanted: Collection[int],
+    with_outputs: bool = False,
 ) -> tuple[Program, list[int]]:
     """`vjp_program`, which last of all takes the live elements of some outputs' cotangents.
 
     It also gives them for those inputs in `masks_wanted` that have a mask, and lists these.
+    `with_outputs`, it first does and gives all that the program does.
     """
     order = 1 + max((op.origin.order for op in program.body.walk()), default=0)
     origin = Origin(current_origin().location, order)
@@ -109,10 +111,12 @@ def masked_vjp_program(
         for position in masked_outputs:
             live = block.add_param(TensorType(BOOL, program.outputs[position].shape), "live")
             seeds[position] = replace(cast("Cotangent", seeds[position]), mask=Mask.of(live))
-        grads = spread(block_vjp(program.body, inputs, seeds, wanted), wanted)
+        outputs, found = _outputs_and_vjp(program.body, inputs, seeds, wanted, with_outputs)
+        grads = spread(found, wanted)
         with_mask = [i for i in masks_wanted if (grad := grads[i]) and grad.mask]
-        block.results = [or_zeros(*pair) for pair in itertools.compress(zip(grads, inputs), wanted)]
-        block.results += [live_elements(grads[i], inputs[i]) for i in with_mask]
+        results = [or_zeros(*pair) for pair in itertools.compress(zip(grads, inputs), wanted)]
+        results += [live_elements(grads[i], inputs[i]) for i in with_mask]
+        block.results = [*outputs, *results] if with_outputs else results
     return Program(block, f"{program.name}_grad"), with_mask
 
 
@@ -120,15 +124,25 @@ def block_vjp(
     block: Block, arguments: Sequence[Value], cotangents: Sequence[Gradient], wanted: Sequence[bool]
 ) -> list[Gradient]:
     """Recompute a closed block, and give the gradient of each wanted argument."""
+    return _outputs_and_vjp(block, arguments, cotangents, wanted, keep_effects=False)[1]
+
+
+def _outputs_and_vjp(
+    block: Block,
+    arguments: Sequence[Value],
+    cotangents: Sequence[Gradient],
+    wanted: Sequence[bool],
+    keep_effects: bool,
+) -> tuple[list[Value], list[Gradient]]:
     # Two arguments may be one value, or depend on each other: the copies keep them apart.
     arguments = [prim.copy(x) if is_wanted else x for x, is_wanted in zip(arguments, wanted)]
     targets = [x for x, is_wanted in zip(arguments, wanted) if is_wanted]
-    outputs = Replay(keep_effects=False, order=current_origin().order).block(block, arguments)
+    outputs = Replay(keep_effects, order=current_origin().order).block(block, arguments)
     seeds = [(y, _crop(grad, y)) for y, grad in zip(outputs, cotangents) if grad is not None]
     if not targets:
-        return []
+        return outputs, []
     seeded = [y for y, _ in seeds]
-    return _backward(seeds, targets, *ops_between(seeded, targets), boundary=seeded)
+    return outputs, _backward(seeds, targets, *ops_between(seeded, targets), boundary=seeded)
 
 
 def _region_vjp(
@@ -193,7 +207,7 @@ def _backward(
                 wanted = [operand in active for operand in op.operands]
                 history = OpHistory(op, ops, boundary, _probe)
                 vjp: _OpVjp = _region_op_vjp if op.regions else partial(_op_vjp, history=history)
-                if _may_fail_backwards(op):
+                if may_fail_backwards(op):
                     vjp = partial(_if_present, vjp)
                 accumulate(zip(op.operands, vjp(op, cotangents, wanted)))
     # Eager mode reaches the leaves that were used last first.
@@ -207,7 +221,7 @@ def _probe(
     return grad.or_zeros() if grad else None
 
 
-def _may_fail_backwards(op: Op) -> bool:
+def may_fail_backwards(op: Op) -> bool:
     """Whether the VJP may raise or act though the op did not. Only a user's own rule can."""
     if op.primitive is not prim.custom_vjp:
         return op.primitive in HOST_OPS

@@ -9,6 +9,8 @@ from dy2stat._core.graph.hooks import Hooks
 from dy2stat._core.graph.node import Edges, Gradient, Node
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.program.masking import unmasked
+from dy2stat.program.primitive import quiet_context
+from dy2stat.program.types import Array
 
 
 class AccumulationNode(Node):
@@ -22,16 +24,21 @@ class AccumulationNode(Node):
         self.reduce_hooks: Hooks | None = None
 
     def backward(self, grad: Gradient, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
-        leaf = self.leaf()
-        if leaf is not None:
-            grad, _ = unmasked(grad)
-            array = grad._data if create_graph else grad
-            if leaf._grad is not None:
-                array = leaf._grad._data + array
-            leaf._grad = wrap(np.asarray(array))
+        grad, _ = unmasked(grad)
+        if self.add(np.asarray(grad._data if create_graph else grad)):
             for hook in self.reduce_hooks or ():
                 hook()
         return ()
+
+    def add(self, array: Array) -> bool:
+        """Add to the leaf's `.grad`. Returns whether the leaf is still there."""
+        leaf = self.leaf()
+        if leaf is None:
+            return False
+        if leaf._grad is not None:
+            array = np.asarray(quiet_context().run(np.add, leaf._grad._data, array))
+        leaf._grad = wrap(array)
+        return True
 
 
 def edge_to(tensor: Tensor) -> Node | None:

@@ -33,6 +33,10 @@ class Node:
         """A gradient or None per edge. `wanted` is `edges` without those that need none."""
         raise NotImplementedError
 
+    def finish_pass(self) -> bool:
+        """Do `backward()` from here at once, if no traversal is needed. Returns whether it did."""
+        return False
+
     @property
     def birth(self) -> float:
         """No node that is computed from this one, be it out of sight, has an earlier serial."""
