@@ -24,8 +24,9 @@ def best(function, number=1, repeat=7):
 
 RECORDED_OPS = [
     "x * x", "x + 1.0", "x**2", "-x", "lib.abs(x)", "lib.square(x)", "lib.tanh(x)", "x @ x",
-    "x.sum()", "x.sum(1)", "x.mean()", "x.reshape([4])", "x.T", "x.unsqueeze(0)", "x[:, :1]",
-    "x[0]", "lib.concat([x, x], 1)", "lib.where(mask, x, x)", "F.relu(x)", "F.linear(x, x, row)",
+    "x.sum()", "x.sum(1)", "x.sum(1, keepdim=True)", "x.mean()", "x.max()", "x @ row",
+    "x.reshape([4])", "x.T", "x.unsqueeze(0)", "x[:, :1]", "x[0]", "x[0, 1]",
+    "lib.concat([x, x], 1)", "lib.where(mask, x, x)", "F.relu(x)", "F.linear(x, x, row)",
 ]  # fmt: skip
 
 

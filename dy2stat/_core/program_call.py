@@ -288,7 +288,7 @@ class _ProgramNode(CallNode):
             kept = plan.run_ahead(inputs, cotangents)[count:]
         if not (expected and fits and expected.is_steady):
             early = [] if plan.rest else [*map(np.array, cotangents)]
-            source = (*grad, needed) if len(early) == 1 and early[0] == 1 else None
+            source = (min(grad), needed) if len(early) == 1 and early[0] == 1 else None
             expected = Pass(plan, early, fits or expected is None, source)
         forward.history.record(self.number, expected)
         return plan.finish(inputs, cotangents, kept)

@@ -244,7 +244,7 @@ def index_put(
     entries, value = entries_of(tuple(indices)), as_values(value, x.dtype)
     if not accumulate:
         return with_items(x, entries, value)
-    selection, count = select(sizes(x), entries), product(sizes(x))
+    selection, count = select(x, tuple(entries)), product(sizes(x))
     places = selection.read(reshaped(positions(count), sizes(x)))
     return x + reshaped(_summed_at(spread(value, selection.shape), places, count), sizes(x))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dy2stat._core.dispatch import bind, sizes
 from dy2stat._core.promotion import as_tensor, promote
-from dy2stat._core.state import state
+from dy2stat._core.shortcuts import shortcut_matmul
 from dy2stat._core.tensor import Tensor, tensor_method
 from dy2stat._ops.arguments import (
     TensorLike,
@@ -48,20 +48,12 @@ def _matmul(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tenso
     return bind(prim.matmul, (x, y), {"transpose_a": transpose_x, "transpose_b": transpose_y})
 
 
-def _are_plain_matrices(x: TensorLike, y: TensorLike) -> bool:
-    """Whether an eager matmul needs no preparation."""
-    if state.trace is not None or not isinstance(x, Tensor) or not isinstance(y, Tensor):
-        return False
-    a, b = x._data, y._data
-    return a.ndim == 2 == b.ndim and a.dtype is b.dtype and a.dtype.kind == "f"
-
-
 @method
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     """The matrix product over the last two axes. The others broadcast; a vector has none."""
     transpose_x, transpose_y = bool(transpose_x), bool(transpose_y)
-    if _are_plain_matrices(x, y):
-        return _matmul(x, y, transpose_x, transpose_y)
+    if not (transpose_x or transpose_y) and (result := shortcut_matmul(x, y)) is not None:
+        return result
     x, y = _operands(x, y)
     if x.ndim == 0 or y.ndim == 0:
         raise _misfit(x, y)
@@ -91,7 +83,8 @@ def _batched_matmul(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) 
 
 @tensor_method
 def __matmul__(x: Tensor, y: TensorLike) -> Tensor:
-    return _matmul(x, y, False, False) if _are_plain_matrices(x, y) else matmul(x, y)
+    result = shortcut_matmul(x, y)
+    return matmul(x, y) if result is None else result
 
 
 @tensor_method

@@ -2,9 +2,10 @@
 
 import math
 
-from dy2stat._core.dispatch import apply, bind, is_eager_float, run_unary, sizes
+from dy2stat._core.dispatch import apply, bind, sizes
 from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.promotion import as_tensor, convert
+from dy2stat._core.shortcuts import shortcut_sum
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import Axes, as_axes, as_axis, as_float, as_mask, as_numeric, dtype_or
 from dy2stat._ops.calling import method
@@ -22,8 +23,8 @@ __all__ = [
 
 def reduced_axes(x: Tensor, axis: Axes) -> tuple[int, ...]:
     ndim = x.ndim
-    if axis is None:
-        return tuple(range(ndim))
+    if axis is None or (type(axis) is int and ndim):
+        return as_axes(axis, ndim)
     return tuple(sorted(as_axes(axis, ndim) or range(ndim)))  # an empty list means all too
 
 
@@ -53,19 +54,12 @@ def widened(x: Tensor, dtype: DTypeLike | None) -> Tensor:
     return as_numeric(convert(x, as_dtype(dtype)))
 
 
-def _plain_sum(x: Tensor, axis: Axes) -> Tensor | None:
-    """A short cut for the commonest sums: eager ones of floats, along one axis or all."""
-    if (axis is None or type(axis) is int) and is_eager_float(x) and (ndim := x._data.ndim):
-        return run_unary(prim.sum_, x, {"axes": as_axes(axis, ndim)})
-    return None
-
-
 @method
 def sum(
     x: Tensor, axis: Axes = None, dtype: DTypeLike | None = None, keepdim: bool = False
 ) -> Tensor:
     """The sum. Bools and integers add up as int64."""
-    if dtype is None and not keepdim and (total := _plain_sum(x, axis)) is not None:
+    if dtype is None and (total := shortcut_sum(x, axis, keepdim)) is not None:
         return total
     if isinstance(dtype, bool):  # PyTorch's order
         dtype, keepdim = None, dtype
@@ -86,11 +80,11 @@ def mean(
     x: Tensor, axis: Axes = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
 ) -> Tensor:
     """The average, as a float."""
+    if dtype is None and (average := shortcut_sum(x, axis, keepdim, is_mean=True)) is not None:
+        return average
     x = as_float(x if dtype is None else widened(x, dtype))
     if x.dtype.itemsize < FLOAT32.itemsize:  # the sum would overflow
         return convert(mean(x, axis, keepdim, dtype=FLOAT32), x.dtype)
-    if not keepdim and (total := _plain_sum(x, axis)) is not None and total._data.size:
-        return _divided(total, x._data.size // total._data.size)
     return _divided(_reduce(prim.sum_, x, axis, keepdim), _count(x, axis))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from dy2stat._core.counters import sliding_width
 from dy2stat._core.dispatch import apply, bind, sizes
 from dy2stat._core.promotion import as_tensor
+from dy2stat._core.shortcuts import shortcut_item, shortcut_window
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import (
@@ -50,7 +51,10 @@ class Window(NamedTuple):
     is_most: bool  # of the axis, as the interior of a grid is
 
     def read(self, x: Tensor) -> Tensor:
-        return window(x, self.axis, self.start, self.length, self.step)
+        axis, start, length, step, _ = self
+        if step == 1 and (part := shortcut_window(x, axis, start, length)) is not None:
+            return part
+        return window(x, axis, start, length, step)
 
     def write(self, x: Tensor, part: Tensor) -> Tensor:
         axis, start, length, step, is_most = self
@@ -71,7 +75,10 @@ class IndexArray(NamedTuple):
     places: Any  # int64: an array, a tensor or a traced number
 
     def read(self, x: Tensor) -> Tensor:
-        return bind(prim.take, (x, self.places), {"axis": self.axis})
+        axis, places = self
+        if type(places) is np.ndarray and (item := shortcut_item(x, places, axis)) is not None:
+            return item
+        return bind(prim.take, (x, places), {"axis": axis})
 
     def write(self, x: Tensor, part: Tensor) -> Tensor:
         places = self.places
@@ -123,6 +130,8 @@ def entries_of(key: object) -> list[Any]:
 
 
 def _entry(entry: object) -> Any:
+    if type(entry) is Picker:
+        return entry
     if is_integer(entry):
         return as_size(entry)
     if not isinstance(entry, Tensor | np.ndarray | list | tuple | range | bool | np.bool_):
@@ -154,10 +163,7 @@ class Selection:
             axis += spare if entry is ... else self._add(entry, axis)
         if self._pickers:
             self._add_pickers(entries)
-
-    @property
-    def is_view(self) -> bool:
-        return not self._pickers
+        self.is_view = not self._pickers
 
     def read(self, x: Tensor) -> Tensor:
         part = x
@@ -240,20 +246,22 @@ class Selection:
         self._add_items(first, places)
 
 
-def select(shape: tuple[Size, ...], entries: Sequence[Any]) -> Selection:
+def select(x: Tensor, key: object) -> Selection:
     """The selection. In eager mode, one made of plain numbers is worked out only once."""
     if state.trace is not None:
-        return Selection(shape, entries)
+        return Selection(sizes(x), entries_of(key))
+    if type(key) is int:
+        return _plain_selection(x._data.shape, key)
     frozen = []
-    for entry in entries:
+    for entry in key if type(key) is tuple else (key,):
+        is_plain = type(entry) in _PLAIN_ENTRIES
         if type(entry) is slice:
-            entry = entry.start, entry.stop, entry.step
-            if not _PLAIN_BOUNDS.issuperset(map(type, entry)):
-                return Selection(shape, entries)
-        elif type(entry) is Picker:
-            return Selection(shape, entries)
+            entry = start, stop, step = entry.start, entry.stop, entry.step
+            is_plain = {type(start), type(stop), type(step)} <= _PLAIN_BOUNDS
+        if not is_plain:
+            return Selection(x._data.shape, entries_of(key))
         frozen.append(entry)
-    return _plain_selection(shape, *frozen)
+    return _plain_selection(x._data.shape, *frozen)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -20,7 +20,7 @@ _WORTH_REUSING = 1024  # elements: a smaller array is as quickly copied
 
 @tensor_method
 def __getitem__(x: Tensor, key: object) -> Tensor:
-    selection = select(sizes(x), entries_of(key))
+    selection = select(x, key)
     return writes.view(x, selection.read) if selection.is_view else selection.read(x)
 
 
@@ -43,7 +43,7 @@ def with_items(x: Tensor, entries: Sequence[Any], value: Tensor) -> Tensor:
         covered = sizes(x)[: mask.ndim]
         mask = reshaped(mask, (*covered, *[1] * (x.ndim - mask.ndim)))
         return apply(prim.select, mask, reshaped(value, ()), x)
-    selection = select(sizes(x), entries)
+    selection = select(x, tuple(entries))
     return distinct(selection.write(x, spread(value, selection.shape)), value)
 
 
@@ -85,7 +85,7 @@ _SOLE_HOLDER = _holders(Tensor([0]))
 
 
 def _write_into_array(x: Tensor, entries: Sequence[Any], value: Tensor) -> None:
-    part = spread(value, select(sizes(x), entries).shape)
+    part = spread(value, select(x, tuple(entries)).shape)
 
     def _write(old: Tensor) -> Tensor:
         try:

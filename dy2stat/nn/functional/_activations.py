@@ -5,6 +5,7 @@ import math
 from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply
 from dy2stat._core.promotion import promote
+from dy2stat._core.shortcuts import shortcut_relu
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import update
 from dy2stat._ops.arguments import as_axis, as_float, invalid, shown
@@ -17,6 +18,8 @@ SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 def relu(x: Tensor, name: str | None = None) -> Tensor:
     """`max(x, 0)`, with a gradient of 0 at 0."""
+    if (result := shortcut_relu(x)) is not None:
+        return result
     x = as_float(x)
     return apply(prim.where, x <= 0, 0, x)
 
