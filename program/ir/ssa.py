@@ -8,7 +8,6 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, cast
 
@@ -228,7 +227,8 @@ class Op:
         return types if isinstance(types, list) else [types]
 
     def _operand_types(self) -> list[TensorType]:
-        return [value.type for value in self.operands[: len(self.operands) - self.size_operands]]
+        types = [value.type for value in self.operands]
+        return types[: len(types) - self.size_operands] if "sizes" in self.attrs else types
 
     def __repr__(self) -> str:
         return f"<{self.primitive} {self.operands} {self.attrs}>"
@@ -337,14 +337,19 @@ def current_origin() -> Origin:
     return _active.origin or Origin(user_location())
 
 
-@contextmanager
-def originating(origin: Origin | None) -> Iterator[None]:
+class originating:  # a generator would cost a tenth of a pass over a program
     """Give new ops this origin, in place of the line that the user's code has reached."""
-    previous, _active.origin = _active.origin, origin
-    try:
-        yield
-    finally:
-        _active.origin = previous
+
+    __slots__ = ("_origin", "_previous")
+
+    def __init__(self, origin: Origin | None) -> None:
+        self._origin = origin
+
+    def __enter__(self) -> None:
+        self._previous, _active.origin = _active.origin, self._origin
+
+    def __exit__(self, *_: object) -> None:
+        _active.origin = self._previous
 
 
 def emit(primitive: Primitive, operands: Sequence[Operand], attrs: Attrs) -> Any:

@@ -113,7 +113,7 @@ class Rewriter(Builder):
         if op.primitive is prim.constant:
             while scope.parent:
                 scope = scope.parent
-        elif _is_worth_hoisting(op):
+        elif self.repeated and _is_worth_hoisting(op):
             while scope.repeated and scope.parent:
                 if any(operand.block is scope.block for operand in op.operands):
                     break

@@ -1,5 +1,7 @@
 """Branches, loops, tapes and sizes that are known only at run time."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -157,3 +159,18 @@ def test_a_matrix_is_transposed_once_for_all_trips():
 
     w, *state = randoms((12, 12), (3, 12), (12, 1), dtype="float64")
     assert "\n  transpose to float64[12, 12]\n" in agree(f, w / 9, *state, TRIPS[3]).explain()
+
+
+@pytest.mark.parametrize("shape", [(67, 3), (3, 67)])
+def test_the_padding_of_a_matrix_reaches_no_result(shape):
+    def f(w, column, row, n):
+        def step(column, row):
+            times = functools.partial(prim.matmul, transpose_a=False, transpose_b=False)
+            logits = prim.tanh(times(w, column)), prim.tanh(times(row, w, transpose_b=True))
+            return [times(w, logits[0], transpose_a=True), times(logits[1], w)]
+
+        return repeat(n, step, column, row)
+
+    w, column, row = randoms(shape, (shape[1], 1), (1, shape[1]), dtype="float64")
+    row[0, 0] = np.inf  # times the padding's zeros, this is NaN
+    assert "unslice" in agree(f, w / 20, column, row, TRIPS[3]).explain()
