@@ -161,7 +161,7 @@ def test_a_matrix_is_transposed_once_for_all_trips():
     assert "\n  transpose to float64[12, 12]\n" in agree(f, w / 9, *state, TRIPS[3]).explain()
 
 
-@pytest.mark.parametrize("shape", [(67, 3), (3, 67)])
+@pytest.mark.parametrize("shape", [(53, 3), (3, 53)])
 def test_the_padding_of_a_matrix_reaches_no_result(shape):
     def f(w, column, row, n):
         def step(column, row):
