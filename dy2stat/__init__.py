@@ -20,7 +20,7 @@ from dy2stat.linalg import inv as inverse
 from dy2stat.program.loops.budget import get_tape_budget, set_tape_budget
 
 if _typing.TYPE_CHECKING:
-    from dy2stat import func, incubate, io, jit, nn, onnx, optimizer, regularizer, static
+    from dy2stat import fft, func, incubate, io, jit, nn, onnx, optimizer, regularizer, static
     from dy2stat._checkpoint import load, save
     from dy2stat.distributed._data_parallel import DataParallel
     from dy2stat.jit import to_static
@@ -29,7 +29,7 @@ if _typing.TYPE_CHECKING:
 
 _lazy.defer(
     __name__,
-    ("func", "incubate", "io", "jit", "nn", "onnx", "optimizer", "regularizer", "static"),
+    ("fft", "func", "incubate", "io", "jit", "nn", "onnx", "optimizer", "regularizer", "static"),
     load="_checkpoint",
     save="_checkpoint",
     DataParallel="distributed._data_parallel",
@@ -53,6 +53,8 @@ int64 = dtype("int64")
 float16 = dtype("float16")
 float32 = dtype("float32")
 float64 = dtype("float64")
+complex64 = dtype("complex64")
+complex128 = dtype("complex128")
 finfo = _np.finfo
 iinfo = _np.iinfo
 newaxis = None
@@ -66,6 +68,8 @@ __all__ = [
     "bool",
     "cdist",
     "cholesky",
+    "complex64",
+    "complex128",
     "create_parameter",
     "device",
     "disable_static",
@@ -75,6 +79,7 @@ __all__ = [
     "e",
     "enable_grad",
     "enable_static",
+    "fft",
     "finfo",
     "float16",
     "float32",

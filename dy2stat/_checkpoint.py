@@ -85,7 +85,7 @@ class _Writer:
 
     def _store(self, array: Array, path: tuple[Any, ...]) -> str:
         dtype = array.dtype.newbyteorder("=")
-        if dtype not in container.STORED_DTYPES.values():
+        if dtype not in (*container.STORED_DTYPES.values(), *DTYPES.values()):
             raise TypeError(f"save: {_place(path)} has dtype {dtype}; only numbers can be stored")
         name = ".".join(map(str, path))
         name = distinct("value" if name in ("", "__metadata__") else name, self.arrays)

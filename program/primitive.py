@@ -100,6 +100,8 @@ class Primitive:
     effect: runs for what it does. Never merged or removed, and dropped by a recomputation.
     symmetric: reads only the lower triangle of its first operand, whose gradient is symmetric.
     reads_history: its rules also take `history`, a `History`.
+    takes_complex: it takes complex numbers wherever it takes floats. Its rules then give the
+        adjoint if it `is_linear`, and otherwise multiply by the holomorphic derivative.
     domain: the interval from which the samples' floats are drawn.
 
     The attr `sizes` is special: its entries may be run-time int64 scalars. An Op holds None for
@@ -119,6 +121,7 @@ class Primitive:
     effect: bool = False
     symmetric: bool = False
     reads_history: bool = False
+    takes_complex: bool = False
     samples: Sequence[Sample] = ()
     domain: tuple[float, float] = (-2.0, 2.0)
 
@@ -140,6 +143,18 @@ class Primitive:
         if callable(self.vjp):
             return self.vjp
         return self.vjp[position] if position < len(self.vjp) else None
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is jointly linear in all the operands that it has a gradient for."""
+        return self.linear == JOINTLY or (list(self.linear) == [0] and not self.rule(1))
+
+    def check_complex(self) -> None:
+        """Called where an operand is complex."""
+        if not self.takes_complex:
+            raise TypeError(
+                "complex tensors are not supported here: use real(), imag(), abs() or as_real()"
+            )
 
 
 def listed(results: Operand) -> list[Operand]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from dy2stat.program.primitive import Attrs, Operand, Primitive
-from dy2stat.program.primitives import sum_like
+from dy2stat.program.primitive import Attrs, Operand, Primitive, Rule
+from dy2stat.program.primitives import conj, sum_like
 
 
 def pullback(
@@ -23,6 +23,20 @@ def pullback(
     for position, rule in enumerate(primitive.vjp):
         like = wanted[position]
         if rule is not None and like is not None:
-            each = rule(grad, out, *operands, **attrs)
+            each = apply_rule(primitive, rule, grad, out, operands, attrs)
             grads[position] = sum_like(each, like) if broadcasts else each
     return grads
+
+
+def apply_rule(
+    primitive: Primitive,
+    rule: Rule,
+    grad: Operand,
+    out: Operand,
+    operands: Sequence[Operand],
+    attrs: Attrs,
+) -> Operand:
+    """The cotangent of z = x + iy is dL/dx + i dL/dy, so it takes the conjugate of a slope."""
+    if primitive.takes_complex and grad.dtype.kind == "c" and not primitive.is_linear:
+        return conj(rule(conj(grad), out, *operands, **attrs))
+    return rule(grad, out, *operands, **attrs)

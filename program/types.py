@@ -21,9 +21,22 @@ BOOL = np.dtype("bool")
 INT64 = np.dtype("int64")
 FLOAT32 = np.dtype("float32")
 FLOAT64 = np.dtype("float64")
+COMPLEX64 = np.dtype("complex64")
+COMPLEX128 = np.dtype("complex128")
+DIFFERENTIABLE = "fc"  # the kinds of dtype that have gradients
 _LONGEST_NAME = 100
-_NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
-DTYPES: dict[str, DType] = {name: np.dtype(name) for name in _NAMES}
+_NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128"
+DTYPES: dict[str, DType] = {name: np.dtype(name) for name in _NAMES.split()}
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The dtype of a complex number's parts. Any other dtype stays."""
+    return dtype if dtype.kind != "c" else FLOAT32 if dtype == COMPLEX64 else FLOAT64
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The narrowest complex dtype that holds this float or complex one."""
+    return COMPLEX128 if real_dtype(dtype) == FLOAT64 else COMPLEX64
 
 
 class TensorType(NamedTuple):

@@ -131,7 +131,9 @@ class _CallOutput(OutputNode):
         """A pass from another result would not come by this node, unless it is grafted now."""
         maker = self.maker
         others = [
-            i for i, y in enumerate(maker.traced.outputs) if y.is_float and i != self.position
+            i
+            for i, y in enumerate(maker.traced.outputs)
+            if y.is_differentiable and i != self.position
         ]
         if self.inner is None and maker.arrays and others and maker.may_feed(self.position, others):
             self._graft()

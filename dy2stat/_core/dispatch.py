@@ -18,7 +18,7 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, stamp_of, wrap
 from dy2stat.program.location import is_library_file
 from dy2stat.program.primitive import Attrs, Primitive, as_array, listed, quiet_context
-from dy2stat.program.types import Array, type_of
+from dy2stat.program.types import DIFFERENTIABLE, Array, type_of
 
 _FAILURES = (ArithmeticError, IndexError, TypeError, ValueError)
 
@@ -28,7 +28,11 @@ def bind(primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
     trace = state.trace
     if trace is not None:
         return trace.bind(primitive, operands, attrs)
-    if len(operands) == 1 and isinstance(operands[0], Tensor):
+    if (
+        len(operands) == 1
+        and isinstance(operands[0], Tensor)
+        and operands[0]._data.dtype.kind != "c"
+    ):
         return run_unary(primitive, operands[0], attrs)
     arrays, tracked = [], 0
     edges: list[Node | None] = []
@@ -42,6 +46,8 @@ def bind(primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
             arrays.append(as_array(operand, operands))
         edges.append(edge)
 
+    if arrays and arrays[0].dtype.kind == "c":
+        _check_complex(primitive, arrays, attrs)
     try:
         array = quiet_context().run(primitive.numpy, *arrays, **attrs)
     except _FAILURES as error:
@@ -52,11 +58,20 @@ def bind(primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
         array = np.asarray(array)
     result = wrap(array)
 
-    if tracked and state.grad_enabled and array.dtype.kind == "f":
+    if tracked and state.grad_enabled and array.dtype.kind in DIFFERENTIABLE:
         needs = needs_of(primitive, len(arrays), tracked)
         if needs is not None:
             record(primitive, attrs, edges, needs, operands, arrays, result)
     return result
+
+
+def _check_complex(primitive: Primitive, arrays: Sequence[Array], attrs: Attrs) -> None:
+    """Numpy would sort complex numbers, or drop their imaginary parts. A program does neither."""
+    try:
+        primitive.check_complex()
+        primitive.infer(*map(type_of, arrays), **attrs)
+    except (TypeError, ValueError) as error:
+        raise named(error) from None
 
 
 def is_eager_float(x: object) -> bool:
@@ -76,7 +91,7 @@ def run_unary(primitive: Primitive, x: Tensor, attrs: Attrs) -> Tensor:
             edges = [None if x._stopped else x._node or edge_to(x)]
             return record_several(primitive, attrs, edges, [x], [data], array)
         array = np.asarray(array)
-    if x._stopped or not state.grad_enabled or array.dtype.kind != "f":
+    if x._stopped or not state.grad_enabled or array.dtype.kind not in DIFFERENTIABLE:
         return wrap(array)
     edge, needs = x._node or edge_to(x), needs_of(primitive, 1, 1)
     if edge is None or needs is None:

@@ -16,7 +16,7 @@ from dy2stat._core.traced import TracedNumber
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import current_builder
 from dy2stat.program.primitive import Primitive
-from dy2stat.program.types import BOOL, FLOAT64, INT64, type_of
+from dy2stat.program.types import BOOL, DIFFERENTIABLE, FLOAT64, INT64, type_of
 
 Binary = Callable[[Any, Any], Tensor]
 
@@ -57,13 +57,13 @@ def power(x: Any, y: Any) -> Tensor:
     """`x ** y`. A whole-number exponent has finite derivatives at 0 to every order."""
     if type(y) is int and abs(y) < _LARGEST_INTEGER_POWER and is_eager_float(x):
         return run_unary(prim.integer_pow, x, {"exponent": y})
-    is_known = is_number(y) and not isinstance(y, Tensor)
+    is_known = is_number(y) and not isinstance(y, Tensor | complex | np.complexfloating)
     if is_known and abs(y) < _LARGEST_INTEGER_POWER and y == int(y):
         if type(x) is not Tensor or x.dtype.kind != "f":
             x, _ = promote(x, int(y) if isinstance(y, bool) else y, floating=y < 0)
         return bind(prim.integer_pow, (x,), {"exponent": int(y)})
     x, y = promote(x, y)
-    if x.dtype.kind == "f":
+    if x.dtype.kind in DIFFERENTIABLE:
         return bind(prim.pow_, (x, y), _NO_ATTRS)
     return _integer_power(x, y)
 
@@ -89,7 +89,7 @@ def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor | boo
         if len(answers) == 1:  # The same on every trip.
             return answers.pop()
     dtype = np.result_type(number_dtype(x), number_dtype(y))
-    if name == "truediv" or (name == "pow" and _looks_negative(y)):
+    if dtype.kind != "c" and (name == "truediv" or (name == "pow" and _looks_negative(y))):
         dtype = FLOAT64
     elif dtype == BOOL and name not in ("and", "or", "xor"):
         dtype = INT64
@@ -100,7 +100,7 @@ def _as_python_would(compute: Binary, x: Any, y: Any, name: str) -> Tensor | boo
         _check_shift(convert(x, dtype), convert(y, dtype), is_left=name == "lshift")
     if dtype == INT64 and _may_overflow(name, x, y):
         _check_overflow(compute(convert(x, FLOAT64), convert(y, FLOAT64)))
-    if name == "pow":
+    if name == "pow" and dtype.kind != "c":
         _check_power(convert(x, dtype), y)
     exponent_is_known = name == "pow" and not isinstance(y, Tensor)
     result = compute(convert(x, dtype), y if exponent_is_known else convert(y, dtype))
@@ -190,7 +190,7 @@ def _define(name: str, how: Primitive | Binary, reflects: bool = True) -> None:
         tensor_method(reflected, f"__r{name}__")
 
 
-_OPERANDS = (Tensor, float, int, np.ndarray, np.number, np.bool_, list, tuple)
+_OPERANDS = (Tensor, float, int, complex, np.ndarray, np.number, np.bool_, list, tuple)
 
 for _name, _primitive in {
     "add": prim.add,
@@ -213,10 +213,17 @@ _define("ge", lambda x, y: binary(prim.le, y, x), reflects=False)
 _define("pow", power)
 
 
+def _modulus(z: Tensor) -> Tensor:
+    """With the derivatives of a norm at 0. The user may write to the copy, which no rule reads."""
+    return bind(prim.copy, prim.norm(prim.real(z), prim.imag(z), axes=())[:1], _NO_ATTRS)
+
+
 def _define_unary(name: str, primitive: Primitive) -> None:
     def operator(x: Tensor) -> Tensor:
         if primitive is not prim.not_ and is_eager_float(x):
             return run_unary(primitive, x, _NO_ATTRS)
+        if primitive is prim.abs_ and x.dtype.kind == "c":
+            return as_number(_modulus(x)) if type(x) is TracedNumber else _modulus(x)
         if type(x) is TracedNumber:
             return as_number(primitive(convert(x, np.result_type(x.dtype, INT64))))
         if state.trace is None:

@@ -10,10 +10,19 @@ from dy2stat._core.tensor import Tensor, as_supported_array
 from dy2stat._core.traced import TracedNumber
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import quiet_context
-from dy2stat.program.types import BOOL, FLOAT64, INT64, DType
+from dy2stat.program.types import (
+    BOOL,
+    COMPLEX128,
+    DIFFERENTIABLE,
+    FLOAT64,
+    INT64,
+    DType,
+    complex_dtype,
+    real_dtype,
+)
 
 _KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
-_SCALARS = (bool, int, float, np.bool_, np.number)
+_SCALARS = (bool, int, float, complex, np.bool_, np.number)
 _NUMBERS = (*_SCALARS, TracedNumber)
 
 
@@ -40,25 +49,35 @@ def number_dtype(x: Any) -> DType:
         return x.dtype
     if isinstance(x, bool | np.bool_):
         return BOOL
+    if isinstance(x, complex | np.complexfloating):
+        return COMPLEX128
     return INT64 if isinstance(x, int | np.integer) else FLOAT64
 
 
 def result_dtype(*operands: Any, floating: bool = False) -> DType:
-    """The highest kind wins. Within it, 0-d tensors yield to larger ones, and numbers to both."""
-    claims = []
+    """The highest kind wins. Within it, 0-d tensors yield to larger ones, and numbers to both.
+
+    A complex operand makes the result complex, and competes as a float for its precision.
+    """
+    claims, is_complex = [], False
     for x in operands:
         dtype = number_dtype(x) if is_number(x) else x.dtype
+        if dtype.kind == "c":
+            dtype, is_complex = real_dtype(dtype), True
         claims.append(((_KIND_RANK[dtype.kind], -1 if is_number(x) else min(x.ndim, 1)), dtype))
     strongest = max(claim for claim, _ in claims)
     dtype = np.result_type(*[dtype for claim, dtype in claims if claim == strongest])
     is_only_numbers = strongest[1] < 0
-    return default_float() if (is_only_numbers if dtype.kind == "f" else floating) else dtype
+    dtype = default_float() if (is_only_numbers if dtype.kind == "f" else floating) else dtype
+    return complex_dtype(dtype) if is_complex else dtype
 
 
 def convert(x: Any, dtype: DType) -> Tensor:
     """A tensor or a number as a tensor of this dtype."""
     if not isinstance(x, Tensor):
-        if dtype.kind == "f":
+        if dtype.kind != "c" and isinstance(x, complex | np.complexfloating):
+            return convert(constant(np.asarray(x)), dtype)  # which refuses to drop a part
+        if dtype.kind in DIFFERENTIABLE:
             return constant(quiet_context().run(np.asarray, x, dtype))
         return constant(np.asarray(x.item() if isinstance(x, np.generic) else x, dtype))
     if x.dtype == dtype and type(x) is not TracedNumber:

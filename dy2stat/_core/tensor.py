@@ -9,7 +9,7 @@ import numpy as np
 from dy2stat._core.dtypes import as_dtype, default_float
 from dy2stat._core.graph.node import Node
 from dy2stat._core.state import state
-from dy2stat.program.types import FLOAT64, Array, DType
+from dy2stat.program.types import COMPLEX128, FLOAT64, Array, DType, complex_dtype
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -177,8 +177,9 @@ def as_supported_array(value: Any) -> Array:
     if isinstance(value, Tensor):
         return value._read("Tensor()")
     array = np.array(value, order="C")
-    if array.dtype == FLOAT64 and not isinstance(value, np.ndarray | np.generic):
-        return array.astype(default_float())
+    if array.dtype in (FLOAT64, COMPLEX128) and not isinstance(value, np.ndarray | np.generic):
+        dtype = default_float()
+        return array.astype(dtype if array.dtype == FLOAT64 else complex_dtype(dtype))
     return array.astype(as_dtype(array.dtype.newbyteorder("=")), copy=False)
 
 

@@ -90,7 +90,7 @@ class Trace:
     ) -> TracedTensor:
         value = self.builder.block.add_param(type, name)
         is_leaf = tensor is None or tensor._node is None or not tensor._node.edges
-        if not value.is_float:
+        if not value.is_differentiable:
             symbol = Symbol(value, stop_gradient)
         elif stop_gradient:
             with self.builder:
@@ -157,10 +157,12 @@ class Trace:
 
     def is_recorded(self, tensor: Tensor) -> bool:
         symbol = self.stand_in(tensor)._symbol
-        return state.grad_enabled and not symbol.stop_gradient and symbol.value.is_float
+        return state.grad_enabled and not symbol.stop_gradient and symbol.value.is_differentiable
 
     def result(self, value: Value, recorded: bool) -> TracedTensor:
-        return TracedTensor(tracked_symbol(value) if recorded and value.is_float else Symbol(value))
+        return TracedTensor(
+            tracked_symbol(value) if recorded and value.is_differentiable else Symbol(value)
+        )
 
     def bind(self, primitive: Primitive, operands: Sequence[Any], attrs: Attrs) -> Tensor:
         values = [self.operand(x) if isinstance(x, Tensor) else x for x in operands]
@@ -260,7 +262,7 @@ class Trace:
         symbol = target._symbol
         if symbol.stop_gradient == stop:
             return
-        if not stop and symbol.is_cut and symbol.value.is_float:
+        if not stop and symbol.is_cut and symbol.value.is_differentiable:
             # A new leaf needs a value of its own, which its earlier uses do not depend on.
             symbol = Symbol(symbol.source or prim.detach(symbol.value), is_cut=False)
             self.leaves[target] = None

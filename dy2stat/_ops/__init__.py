@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from dy2stat._ops import (
     arithmetic,
+    complex_numbers,
     concat_split,
     contraction,
     conversion,
@@ -23,6 +24,7 @@ from dy2stat._ops import (
     subscripts,  # noqa: F401
 )
 from dy2stat._ops.arithmetic import *
+from dy2stat._ops.complex_numbers import *
 from dy2stat._ops.concat_split import *
 from dy2stat._ops.contraction import *
 from dy2stat._ops.conversion import *
@@ -41,6 +43,7 @@ from dy2stat._ops.sorting import *
 
 EXPORTED = [
     *arithmetic.__all__,
+    *complex_numbers.__all__,
     *contraction.__all__,
     *conversion.__all__,
     *creation.__all__,

@@ -14,7 +14,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol, TracedNumber
 from dy2stat._ops.extents import Size, all_same, broadcast_sizes, element_of, known
 from dy2stat.program import primitives as prim
-from dy2stat.program.types import BOOL, INT64, DType, broadcast_shapes, format_shape
+from dy2stat.program.types import BOOL, DIFFERENTIABLE, INT64, DType, broadcast_shapes, format_shape
 
 Axes = int | Sequence[int] | Tensor | None
 ShapeLike = Sequence[int | Tensor] | Tensor | int
@@ -61,6 +61,12 @@ def as_float(x: TensorLike) -> Tensor:
     return x if x.dtype.kind == "f" else convert(x, default_float())
 
 
+def as_inexact(x: TensorLike) -> Tensor:
+    """`as_float`, for a function that takes complex tensors too."""
+    x = as_tensor(x)
+    return x if x.dtype.kind in DIFFERENTIABLE else convert(x, default_float())
+
+
 def alike(x: TensorLike, y: TensorLike) -> Sequence[TensorLike]:
     """Two operands for a primitive: `promote`, with a short cut where that changes nothing."""
     if state.trace is None and isinstance(x, Tensor):
@@ -97,7 +103,7 @@ def as_values(x: TensorLike, dtype: DType) -> Tensor:
     """Anything as a tensor of this dtype. Python floats are not rounded on the way."""
     if isinstance(x, list | tuple):
         x = np.asarray(x)
-    return convert(x if isinstance(x, Tensor | int | float) else as_tensor(x), dtype)
+    return convert(x if isinstance(x, Tensor | int | float | complex) else as_tensor(x), dtype)
 
 
 def dtype_or(dtype: DTypeLike | None, default: DType) -> DType:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,8 +29,16 @@ __all__ = [
 
 @method
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """The elements in another dtype. Floats become integers by dropping their fraction."""
-    return apply(prim.cast, x if isinstance(x, Tensor) else as_tensor(x), dtype=as_dtype(dtype))
+    """The elements in another dtype. Floats become integers by dropping their fraction.
+
+    Complex numbers become real by dropping their imaginary part, with a warning.
+    """
+    x, dtype = x if isinstance(x, Tensor) else as_tensor(x), as_dtype(dtype)
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        message = f"a cast to {dtype} drops the imaginary part; real() says so"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+        x = prim.real(x)
+    return apply(prim.cast, x, dtype=dtype)
 
 
 tensor_method(cast, "astype")
@@ -164,7 +173,7 @@ def lerp(x: TensorLike, y: TensorLike, weight: TensorLike) -> Tensor:
 
 def _rounded(primitive: Primitive, x: Tensor) -> Tensor:
     x = as_tensor(x)
-    return apply(primitive if x.dtype.kind == "f" else prim.copy, x)
+    return apply(prim.copy if x.dtype.kind in "biu" else primitive, x)
 
 
 @method
@@ -183,7 +192,7 @@ def ceil(x: Tensor) -> Tensor:
 def round(x: Tensor, decimals: int = 0) -> Tensor:
     """Rounded to that many decimal places, with halves going to the even neighbour."""
     x = as_tensor(x)
-    if decimals == 0 or (decimals > 0 and x.dtype.kind != "f"):
+    if decimals == 0 or (decimals > 0 and x.dtype.kind in "biu"):
         return _rounded(prim.round_, x)
     if decimals < 0:
         return convert(prim.round_(x / 10.0**-decimals) * 10.0**-decimals, x.dtype)
@@ -259,6 +268,8 @@ def nan_to_num(
 ) -> Tensor:
     """`x` with NaN and infinities replaced, the latter by default with the extreme floats."""
     x = as_tensor(x)
+    if x.dtype.kind == "c":
+        return apply(prim.as_complex, nan_to_num(prim.as_real(x), nan, posinf, neginf))
     if x.dtype.kind != "f":
         return distinct(x, x)
     limit = float(np.finfo(x.dtype).max)

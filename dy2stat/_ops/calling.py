@@ -21,7 +21,7 @@ _ALIASES = {
     "A": ("x",),
     "B": ("y",),
     "ord": ("p",),
-    "dim": ("axis",),
+    "dim": ("axis", "axes"),
     "dims": ("axis", "axes", "perm", "repeat_times"),
     "axis": ("dim",),
     "keepdims": ("keepdim",),

@@ -178,8 +178,13 @@ def __float__(x: Tensor) -> float:
 
 
 @tensor_method
+def __complex__(x: Tensor) -> complex:
+    return complex(_only_element(x, "complex()"))
+
+
+@tensor_method
 def __index__(x: Tensor) -> int:
-    if x.dtype.kind == "f" or any(size != 1 for size in x._read("using it as an int").shape):
+    if x.dtype.kind not in "biu" or any(size != 1 for size in x._read("using it as an int").shape):
         raise TypeError(f"a tensor of {x.dtype}{shown(x)} cannot stand for an int")
     return int(x)
 

@@ -30,7 +30,7 @@ from dy2stat._ops.storage import fitted
 from dy2stat.device import check_cpu
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import quiet_context
-from dy2stat.program.types import BOOL, FLOAT32, FLOAT64, INT64, Array, DType
+from dy2stat.program.types import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, complex_dtype
 
 __all__ = [
     "arange", "assign", "clone", "empty", "empty_like", "eye", "from_dlpack", "from_numpy", "full",
@@ -62,7 +62,7 @@ def _holds_tensors(data: object) -> bool:
     if not isinstance(data, list | tuple):
         return isinstance(data, Tensor)
     kinds = set(map(type, data))
-    return not kinds <= {int, float, bool} and any(map(_holds_tensors, data))
+    return not kinds <= {int, float, bool, complex} and any(map(_holds_tensors, data))
 
 
 def _from_tensors(data: Any, dtype: DType | None) -> Tensor:
@@ -81,8 +81,10 @@ def _as_array(data: Any, dtype: DType | None) -> Array:
         raise invalid("the lists differ in length, so they make no tensor") from None
     except TypeError:
         array = np.asarray(data)
-    if array.dtype.kind not in "biuf":
-        raise invalid(f"needs real numbers, not {reprlib.repr(data)}", TypeError)
+    if array.dtype.kind not in "biufc":
+        raise invalid(f"needs numbers, not {reprlib.repr(data)}", TypeError)
+    if array.dtype.kind == "c" and dtype is not None and dtype.kind not in "cb":
+        raise invalid(f"complex numbers would lose their imaginary part as {dtype}", TypeError)
     converted: Array = quiet_context().run(array.astype, as_dtype(dtype or array.dtype), "C")
     return converted
 
@@ -134,8 +136,9 @@ def filled(shape: tuple[Size, ...], value: Scalar, dtype: DType) -> Tensor:
 
 @public
 def full(shape: ShapeLike, fill_value: Scalar, dtype: DTypeLike | None = None) -> Tensor:
-    """A tensor with one value throughout. Unless that is a bool, the dtype defaults to float."""
-    default = BOOL if number_dtype(fill_value) == BOOL else default_float()
+    """A tensor with one value throughout. An int gives floats, unless `dtype` says otherwise."""
+    kind, floats = number_dtype(fill_value).kind, default_float()
+    default = BOOL if kind == "b" else complex_dtype(floats) if kind == "c" else floats
     return filled(as_shape(shape), fill_value, dtype_or(dtype, default))
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dy2stat._core.dispatch import sizes
+from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.operators import binary
 from dy2stat._core.promotion import as_tensor, convert, promote
 from dy2stat._core.tensor import Tensor
@@ -144,7 +144,12 @@ def isfinite(x: Tensor) -> Tensor:
 
 
 def _magnitude(x: Tensor) -> Tensor:
-    return abs(promote(x, floating=True)[0])
+    """For a complex number, that of its larger part, which cannot overflow. Infinity beats NaN."""
+    (x,) = promote(x, floating=True)
+    if x.dtype.kind != "c":
+        return abs(x)
+    re, im = abs(prim.real(x)), abs(prim.imag(x))
+    return apply(prim.where, (re == math.inf) | (im == math.inf), math.inf, prim.maximum(re, im))
 
 
 @method

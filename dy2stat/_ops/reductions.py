@@ -7,13 +7,22 @@ from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.shortcuts import shortcut_sum
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import Axes, as_axes, as_axis, as_float, as_mask, as_numeric, dtype_or
+from dy2stat._ops.arguments import (
+    Axes,
+    as_axes,
+    as_axis,
+    as_float,
+    as_inexact,
+    as_mask,
+    as_numeric,
+    dtype_or,
+)
 from dy2stat._ops.calling import method
 from dy2stat._ops.extents import Size, greatest, is_exactly, product
 from dy2stat._ops.rearranging import flattened
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Primitive
-from dy2stat.program.types import BOOL, FLOAT32, FLOAT64, INT64
+from dy2stat.program.types import BOOL, DIFFERENTIABLE, FLOAT32, FLOAT64, INT64
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero",
@@ -50,7 +59,7 @@ def widened(x: Tensor, dtype: DTypeLike | None) -> Tensor:
     """`x` in the dtype to add it up in: by default int64, unless it holds floats."""
     x = as_tensor(x)
     if dtype is None:
-        return x if x.dtype.kind == "f" else convert(x, INT64)
+        return x if x.dtype.kind in DIFFERENTIABLE else convert(x, INT64)
     return as_numeric(convert(x, as_dtype(dtype)))
 
 
@@ -82,7 +91,7 @@ def mean(
     """The average, as a float."""
     if dtype is None and (average := shortcut_sum(x, axis, keepdim, is_mean=True)) is not None:
         return average
-    x = as_float(x if dtype is None else widened(x, dtype))
+    x = as_inexact(x if dtype is None else widened(x, dtype))
     if x.dtype.itemsize < FLOAT32.itemsize:  # the sum would overflow
         return convert(mean(x, axis, keepdim, dtype=FLOAT32), x.dtype)
     return _divided(_reduce(prim.sum_, x, axis, keepdim), _count(x, axis))
@@ -92,6 +101,10 @@ def _divided(total: Tensor, count: Size) -> Tensor:
     if isinstance(count, Tensor):
         return total * convert(1 / convert(count, FLOAT64), total.dtype)
     return total * (1 / count if count else math.inf)
+
+
+def _squared_size(x: Tensor) -> Tensor:
+    return prim.real(x) ** 2 + prim.imag(x) ** 2 if x.dtype.kind == "c" else x**2
 
 
 @method
@@ -104,8 +117,8 @@ def var(
     correction: int = 1,
 ) -> Tensor:
     """The variance, with a divisor of the count less `correction`, or less `unbiased` if given."""
-    x = as_float(x)
-    squares = sum((x - mean(x, axis, keepdim=True)).square(), axis, keepdim=keepdim)
+    x = as_inexact(x)
+    squares = sum(_squared_size(x - mean(x, axis, keepdim=True)), axis, keepdim=keepdim)
     lost = correction if unbiased is None else int(unbiased)
     return _divided(squares, greatest(_count(x, axis) - lost, 0) if lost else _count(x, axis))
 
@@ -184,7 +197,7 @@ def nansum(
 @method
 def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
     """The average of the elements that are not NaN."""
-    x = as_float(x)
+    x = as_inexact(x)
     return nansum(x, axis, keepdim=keepdim) / count_nonzero(x == x, axis, keepdim)
 
 

@@ -32,7 +32,7 @@ from dy2stat._ops.rearranging import window, with_axis
 from dy2stat._ops.storage import fitted, update
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitives.random import RANDOM_STRIDE
-from dy2stat.program.types import FLOAT32, FLOAT64, INT64, Array, DType
+from dy2stat.program.types import FLOAT32, FLOAT64, INT64, Array, DType, real_dtype
 
 __all__ = [
     "bernoulli", "get_rng_state", "multinomial", "normal", "rand", "rand_like", "randint",
@@ -130,6 +130,9 @@ def uniform(
 ) -> Tensor:
     """Numbers spread evenly from `min` to `max`. A nonzero `seed` always gives the same ones."""
     wanted = dtype_or(dtype, default_float())
+    if wanted.kind == "c":
+        pairs = uniform((*as_shape(shape), 2), real_dtype(wanted), min, max, seed)
+        return apply(prim.as_complex, pairs)
     return convert(_scaled(_fractions(as_shape(shape), wanted, seed), max - min, min), wanted)
 
 
@@ -144,6 +147,9 @@ def rand(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
 def standard_normal(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """Normal numbers with mean 0 and variance 1."""
     wanted, extent = dtype_or(dtype, default_float()), as_shape(shape)
+    if wanted.kind == "c":  # each part has half of the variance
+        pairs = standard_normal((*extent, 2), real_dtype(wanted))
+        return apply(prim.as_complex, pairs * math.sqrt(0.5))
     radius = prim.sqrt(-2 * prim.log(1 - _fractions(extent, wanted)))  # Box and Muller's method
     return convert(radius * prim.cos(math.tau * _fractions(extent, wanted)), wanted)
 

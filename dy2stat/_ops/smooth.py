@@ -6,7 +6,7 @@ from dy2stat._core.dispatch import apply, apply_several, bind, is_eager_float, r
 from dy2stat._core.operators import binary
 from dy2stat._core.promotion import promote
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import TensorLike, as_float, as_int, common_shape, invalid
+from dy2stat._ops.arguments import TensorLike, as_float, as_inexact, as_int, common_shape, invalid
 from dy2stat._ops.arithmetic import clip
 from dy2stat._ops.calling import method
 from dy2stat._ops.rearranging import stretched
@@ -58,7 +58,7 @@ __all__ = [
 def _smooth(primitive: Primitive, x: Tensor) -> Tensor:
     if is_eager_float(x):
         return run_unary(primitive, x, {})
-    return bind(primitive, (as_float(x),), {})
+    return bind(primitive, (as_inexact(x),), {})
 
 
 @method
@@ -226,7 +226,7 @@ def rsqrt(x: Tensor) -> Tensor:
 @method
 def reciprocal(x: Tensor) -> Tensor:
     """`1 / x`."""
-    return 1 / as_float(x)
+    return 1 / as_inexact(x)
 
 
 @method

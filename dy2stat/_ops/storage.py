@@ -25,7 +25,7 @@ def update(target: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
 
     def _compute(old: Tensor) -> Tensor:
         new = compute(old)
-        if new.dtype.kind == "f" and old.dtype.kind != "f":
+        if new.dtype.kind == "f" and old.dtype.kind in "biu":
             raise invalid(f"a {new.dtype} result cannot be kept in a {old.dtype} tensor", TypeError)
         return fitted(new, old)
 

@@ -270,7 +270,7 @@ def _same_tensors(stack: Value) -> list[Value]:
     found = [stack]
     for value in found:
         if (op := value.producer) and op.primitive.name in ("concat", "reshape", "slice", "put"):
-            found += [x for x in op.operands if x.is_float and x not in found]
+            found += [x for x in op.operands if x.is_differentiable and x not in found]
         elif op and op.regions:
             found += [x for x in op.results if x not in found]
     return found

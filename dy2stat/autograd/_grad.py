@@ -15,7 +15,7 @@ from dy2stat._core.tensor import Tensor, tensor_method, wrap
 from dy2stat._core.traced import TracedTensor
 from dy2stat.program import primitives as prim
 from dy2stat.program.collector import collector_paused
-from dy2stat.program.types import Array, format_shape, may_equal
+from dy2stat.program.types import Array, DType, format_shape, may_equal
 
 Tensors = Tensor | Sequence[Tensor]
 Cotangents = Tensor | Sequence[Tensor | None] | None
@@ -129,7 +129,17 @@ def _seeds(roots: list[Tensor], cotangents: list[Tensor | None]) -> list[tuple[N
     ]
 
 
+def _check_real(dtype: DType) -> None:
+    """A seed of ones would give the gradient of the real part, and drop the rest in silence."""
+    if dtype.kind == "c":
+        raise TypeError(
+            f"a {dtype} output has no gradient unless its cotangent is given: "
+            "differentiate a real loss, or real() and imag() each on its own"
+        )
+
+
 def _ones_like(array: Array) -> Tensor:
+    _check_real(array.dtype)
     return wrap(np.ones(array.shape, array.dtype) if array.ndim else np.asarray(1, array.dtype))
 
 
@@ -158,9 +168,12 @@ def _distinct(given: Any, name: str) -> list[Tensor]:
 def _cotangents(roots: list[Tensor], given: Any, name: str) -> list[Tensor | None]:
     cotangents = list(given) if isinstance(given, list | tuple) else [given]
     if given is None or not cotangents:
-        return [None] * len(roots)
+        cotangents = [None] * len(roots)
     if len(cotangents) != len(roots):
         raise AssertionError(f"{name} has {len(cotangents)} entries for {len(roots)} outputs")
+    for root, cotangent in zip(roots, cotangents):
+        if cotangent is None:
+            _check_real(root.dtype)
     return [
         None if each is None else _fitted(each, root, name) for each, root in zip(cotangents, roots)
     ]

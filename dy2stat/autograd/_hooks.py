@@ -14,7 +14,7 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, tensor_method, wrap
 from dy2stat.program import primitives as prim
 from dy2stat.program.location import ConversionError
-from dy2stat.program.types import Array
+from dy2stat.program.types import DIFFERENTIABLE, Array
 
 
 def _refuse(what: str) -> NoReturn:
@@ -26,7 +26,7 @@ def _refuse(what: str) -> NoReturn:
 @tensor_method
 def register_hook(self: Tensor, hook: Callable[[Tensor], Any]) -> HookHandle:
     """Call `hook(grad)` with this tensor's summed gradient. A tensor it returns replaces that."""
-    if self.stop_gradient or self.dtype.kind != "f":
+    if self.stop_gradient or self.dtype.kind not in DIFFERENTIABLE:
         raise RuntimeError("register_hook: this tensor takes no gradient; set stop_gradient=False")
     if state.trace is not None:
         handle: HookHandle = state.trace.register_hook(self, hook)

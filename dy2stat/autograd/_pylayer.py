@@ -19,6 +19,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value
 from dy2stat.program.location import ConversionError
 from dy2stat.program.regions import custom_vjp
+from dy2stat.program.types import DIFFERENTIABLE
 
 
 class PyLayerContext:
@@ -110,7 +111,7 @@ def _with_tensors(item: Any, tensors: Iterator[Tensor]) -> Any:
 
 
 def _takes_gradient(output: Tensor, context: PyLayerContext) -> bool:
-    return output.dtype.kind == "f" and id(output) not in context._constant_outputs
+    return output.dtype.kind in DIFFERENTIABLE and id(output) not in context._constant_outputs
 
 
 def _one_per_input(layer: type[PyLayer], returned: Any, count: int) -> list[Any]:

@@ -19,7 +19,7 @@ from dy2stat.program.gradients.reverse import before_hooks
 from dy2stat.program.ir import Value, current_builder
 from dy2stat.program.location import ConversionError
 from dy2stat.program.regions import zeros_like
-from dy2stat.program.types import may_equal
+from dy2stat.program.types import DIFFERENTIABLE, may_equal
 
 
 def traced_grad(
@@ -88,7 +88,7 @@ def traced_backward(
 
 
 def _is_tracked(tensor: Tensor) -> bool:
-    return not tensor.stop_gradient and tensor.dtype.kind == "f"
+    return not tensor.stop_gradient and tensor.dtype.kind in DIFFERENTIABLE
 
 
 def _value(trace: Trace, tensor: Tensor) -> Value:

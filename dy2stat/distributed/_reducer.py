@@ -13,7 +13,7 @@ from dy2stat._core.graph.passes import at_end_of_pass
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.distributed._collectives import summable
 from dy2stat.distributed._job import Job
-from dy2stat.program.types import Array
+from dy2stat.program.types import DIFFERENTIABLE, Array
 
 Bucket = list[Tensor]
 
@@ -29,7 +29,7 @@ class Reducer:
         self.job, self.channel = job, job.new_channel()
         self.enabled = True
         self._serial = next(_serials)
-        self._parameters = [each for each in parameters if each.dtype.kind == "f"]
+        self._parameters = [each for each in parameters if each.dtype.kind in DIFFERENTIABLE]
         self._limit, self._last_limit = limit, last_limit
         for parameter in self._parameters:
             # A frozen parameter gets a hook too, in case it is trained later.

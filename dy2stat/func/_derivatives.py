@@ -19,6 +19,7 @@ from dy2stat.func._trees import Tree, aligned, filled, leaves, tensors_in, trans
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import current_builder
+from dy2stat.program.types import DIFFERENTIABLE
 
 ArgNums = int | tuple[int, ...]
 
@@ -121,7 +122,7 @@ class Linearised:
 
     def _variable(self, x: Tensor) -> Tensor:
         """A tensor of its own, so that its gradient leaves out other uses of the argument."""
-        if x.dtype.kind != "f":
+        if x.dtype.kind not in DIFFERENTIABLE:
             raise TypeError(f"cannot differentiate by a tensor of {x.dtype}; make it a float")
         with recording(True):
             copy: Tensor = prim.copy(x)
@@ -135,13 +136,16 @@ class Linearised:
 
     def transposed(self, strict: bool = False) -> Callable[[Sequence[Tensor]], list[Tensor]]:
         """Forward mode: the gradient of a gradient by its seeds, in which that is linear."""
-        floats = [y for y in self.outputs if y.dtype.kind == "f"]
+        floats = [y for y in self.outputs if y.dtype.kind in DIFFERENTIABLE]
         seeds = [self._variable(zeros_like(y)) for y in floats]
         gradients = pulled_back(floats, self.inputs, seeds)
 
         def push_forward(tangents: Sequence[Tensor]) -> list[Tensor]:
             slopes = iter(pulled_back(gradients, seeds, tangents, strict))
-            return [next(slopes) if y.dtype.kind == "f" else zeros_like(y) for y in self.outputs]
+            return [
+                next(slopes) if y.dtype.kind in DIFFERENTIABLE else zeros_like(y)
+                for y in self.outputs
+            ]
 
         return push_forward
 

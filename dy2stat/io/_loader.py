@@ -42,7 +42,7 @@ def _as_tensors(batch: Any) -> Any:
         return {key: _as_tensors(value) for key, value in batch.items()}
     if isinstance(batch, list | tuple):
         return [_as_tensors(value) for value in batch]
-    is_numeric = isinstance(batch, np.ndarray | np.generic) and batch.dtype.kind in "biuf"
+    is_numeric = isinstance(batch, np.ndarray | np.generic) and batch.dtype.kind in "biufc"
     return Tensor(batch) if is_numeric else batch
 
 

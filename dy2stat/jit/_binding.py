@@ -125,7 +125,7 @@ def _as_tensor(argument: Any, expected: TensorType) -> Tensor:
             raise TypeError(type_of(argument))
         return constant(as_supported_array(argument))
     if (
-        isinstance(argument, int | float)
+        isinstance(argument, int | float | complex)
         and np.result_type(expected.dtype, argument) == expected.dtype
     ):
         return constant(np.asarray(argument, expected.dtype))

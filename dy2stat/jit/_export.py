@@ -26,6 +26,7 @@ from dy2stat.program.file.nest import SCALARS, Nest
 from dy2stat.program.ir import Program, Value
 from dy2stat.program.location import ConversionError
 from dy2stat.program.simplify import simplify
+from dy2stat.program.types import DIFFERENTIABLE
 
 
 class Exported(NamedTuple):
@@ -64,7 +65,7 @@ def export(target: Any, input_spec: Sequence[Any] | None = None) -> Exported:
 
 def _unfrozen(frozen: Exported, target: Any, specs: tuple[Any, ...]) -> Exported | None:
     """The same values with gradients for all arguments and parameters, if some had none."""
-    flags = [spec.stop_gradient for spec in frozen.specs if spec.dtype.kind == "f"]
+    flags = [spec.stop_gradient for spec in frozen.specs if spec.dtype.kind in DIFFERENTIABLE]
     if not any([*flags, *(not getattr(x, "trainable", True) for x in frozen.captured)]):
         return None
     try:
@@ -140,7 +141,7 @@ def _export(target: Any, specs: tuple[Any, ...], all_trainable: bool) -> Exporte
     def make(spec: Any) -> Any:
         value = example(spec)
         if all_trainable and isinstance(value, Tensor):
-            value._stopped = value.dtype.kind != "f"
+            value._stopped = value.dtype.kind not in DIFFERENTIABLE
         return value
 
     call = Call(target, map_nest(make, specs), {}, specs)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.tensor import Tensor, wrap
-from dy2stat.program.types import Array, TensorType, is_size_name, type_of
+from dy2stat.program.types import DIFFERENTIABLE, Array, TensorType, is_size_name, type_of
 
 
 class InputSpec:
@@ -95,7 +95,7 @@ def example(spec: Any) -> Any:
     if not isinstance(spec, InputSpec):
         return spec
     tensor = wrap(np.broadcast_to(np.zeros((), spec.dtype), [abs(size) for size in spec.shape]))
-    tensor._stopped = spec.stop_gradient or spec.dtype.kind != "f"
+    tensor._stopped = spec.stop_gradient or spec.dtype.kind not in DIFFERENTIABLE
     return tensor
 
 

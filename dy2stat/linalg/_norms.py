@@ -7,7 +7,7 @@ from dy2stat._core.dispatch import apply, apply_several, sizes
 from dy2stat._core.dtypes import DTypeLike
 from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import Axes, as_axes, as_float, check_ndim, dtype_or, invalid, shown
+from dy2stat._ops.arguments import Axes, as_axes, as_inexact, check_ndim, dtype_or, invalid, shown
 from dy2stat._ops.arithmetic import subtract
 from dy2stat._ops.calling import method, public
 from dy2stat._ops.extents import may_match
@@ -30,11 +30,13 @@ def vector_norm(
     """The `p`-norm of the elements along the axes. For `p=0`, the count of nonzero ones."""
     if isinstance(p, str):
         raise invalid(f"p must be a number here, not {p!r}")
-    x = as_float(x)
+    x = as_inexact(x)
     x = convert(x, dtype_or(dtype, x.dtype))
     result: Tensor
     if p == 2:
         result = _euclidean(x, axis, keepdim)
+    elif x.dtype.kind == "c":
+        result = vector_norm(abs(x), p, axis, keepdim)
     elif p in (0, 1):
         result = abs(x if p else prim.sign(x)).sum(axis, keepdim=keepdim)
     elif math.isinf(p):
@@ -48,7 +50,8 @@ def vector_norm(
 
 def _euclidean(x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
     axes = reduced_axes(x, axis)
-    length = apply_several(prim.norm, x, axes=axes)[0]
+    parts = (prim.real(x), prim.imag(x)) if x.dtype.kind == "c" else (x,)
+    length = apply_several(prim.norm, *parts, axes=axes)[0]
     remaining = [size for each, size in enumerate(sizes(x)) if each not in axes]
     # Never the op's own result: its rule reads that, and users write to theirs.
     return apply(prim.reshape, length, sizes=tuple(sizes(length) if keepdim else remaining))
@@ -71,7 +74,7 @@ def matrix_norm(
     x: Tensor, p: float | str = "fro", axis: Sequence[int] = (-2, -1), keepdim: bool = False
 ) -> Tensor:
     """The norm of the matrices that two axes span: "fro", "nuc", or plus or minus 1, 2 or inf."""
-    x = as_float(x)
+    x = as_inexact(x)
     check_ndim(x, 2)
     pair = as_axes(axis, x.ndim)
     if len(pair) != 2:
@@ -102,7 +105,7 @@ def norm(
     dtype: DTypeLike | None = None,
 ) -> Tensor:
     """A matrix norm if `axis` is a pair, and otherwise a vector norm. The default is Euclidean."""
-    x = as_float(x)
+    x = as_inexact(x)
     x = convert(x, dtype_or(dtype, x.dtype))
     if p is None or p == "fro":
         return vector_norm(x, 2, axis, keepdim)
@@ -122,7 +125,7 @@ def dist(x: Tensor, y: Tensor, p: float = 2) -> Tensor:
 @method
 def cdist(x: Tensor, y: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
     """The `p`-distance from each row of `x` to each row of `y`, always from their differences."""
-    x, y = as_float(x), as_float(y)
+    x, y = as_inexact(x), as_inexact(y)
     if min(x.ndim, y.ndim) < 2 or not may_match(sizes(x)[-1:], sizes(y)[-1:]):
         raise invalid(f"needs rows of one length, not shapes {shown(x)} and {shown(y)}")
     return vector_norm(with_axis(x, -2) - with_axis(y, -3), p, -1)

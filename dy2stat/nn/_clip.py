@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dy2stat import _ops as ops
 from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
+from dy2stat._ops.complex_numbers import from_real_view, real_view
 
 Pairs = list[tuple[Tensor, Tensor]]
 
@@ -14,7 +15,8 @@ class ClipGradBase:
 
     def __call__(self, params_grads: Pairs) -> Pairs:
         chosen = {p: g for p, g in params_grads if g is not None and getattr(p, "need_clip", True)}
-        clipped = dict(zip(chosen, self._clip(list(chosen.values())))) if chosen else {}
+        views = self._clip([*map(real_view, chosen.values())]) if chosen else []
+        clipped = {p: from_real_view(view, g) for (p, g), view in zip(chosen.items(), views)}
         return [(p, clipped.get(p, g)) for p, g in params_grads]
 
     def _clip(self, grads: Sequence[Tensor]) -> list[Tensor]:

@@ -13,6 +13,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import overwrite
 from dy2stat.nn._parameter import AttrLike, Parameter, create_parameter, new_state, unique_name
 from dy2stat.program import primitives as prim
+from dy2stat.program.types import DIFFERENTIABLE, complex_dtype
 
 Member = TypeVar("Member")
 
@@ -319,15 +320,19 @@ class Layer:
         return self if dtype is None else self.astype(dtype)
 
     def astype(self, dtype: DTypeLike) -> Self:
-        """Cast the float parameters and buffers in place, with their gradients."""
+        """Cast the float parameters and buffers in place, with their gradients.
+
+        Complex ones stay complex, in the same precision.
+        """
         dtype = as_dtype(dtype)
         if dtype.kind != "f":
             raise TypeError(f"a layer can be cast only to a float type, not {dtype.name}")
         with new_state("a layer of another dtype"):
             for tensor in [*self.parameters(), *self.buffers()]:
                 for each in (tensor, tensor._grad):
-                    if each is not None and each.dtype.kind == "f":
-                        each._data = each._data.astype(dtype, copy=False)
+                    if each is not None and each.dtype.kind in DIFFERENTIABLE:
+                        wanted = complex_dtype(dtype) if each.is_complex() else dtype
+                        each._data = each._data.astype(wanted, copy=False)
         for layer in self.sublayers(include_self=True):
             layer._dtype = dtype.name
         return self

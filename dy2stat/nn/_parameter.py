@@ -15,6 +15,7 @@ from dy2stat._core.dtypes import DTypeLike, as_dtype, default_float
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor
 from dy2stat.nn.initializer import Constant, Initializer, XavierUniform
+from dy2stat.program.types import DIFFERENTIABLE
 from dy2stat.regularizer import WeightDecayRegularizer
 
 _counters: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
@@ -125,7 +126,7 @@ def create_parameter(
     dtype = default_float() if dtype is None else as_dtype(dtype)
     initialize = attr.initializer or default_initializer
     if initialize is None:
-        initialize = Constant() if is_bias or dtype.kind != "f" else XavierUniform()
+        initialize = Constant() if is_bias or dtype.kind not in DIFFERENTIABLE else XavierUniform()
     with new_state("a parameter"):
         parameter = Parameter(np.zeros(_checked(shape), dtype), attr.trainable, attr.name or name)
         initialize(parameter)

@@ -69,7 +69,7 @@ class Constant(Initializer):
         self._value = value
 
     def _values(self, shape: Shape, dtype: DType) -> Tensor:
-        return as_tensor(np.full(shape, self._value, dtype))
+        return ops.to_tensor(np.full(shape, self._value), dtype)
 
 
 class Assign(Initializer):
@@ -84,7 +84,7 @@ class Assign(Initializer):
                 f"Assign: a value of shape {list(self._value.shape)} does not fit "
                 f"a parameter of shape {list(shape)}"
             )
-        return apply(prim.reshape, self._value.astype(dtype), sizes=shape)
+        return apply(prim.reshape, ops.to_tensor(self._value, dtype), sizes=shape)
 
 
 class Uniform(Initializer):

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dy2stat._core.flat import joined_gradients, pieces
+from dy2stat._core.flat import joined_gradients, pieces, real_array
 from dy2stat._core.promotion import as_tensor
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import wrap
@@ -147,7 +147,8 @@ class LBFGS(Optimizer):
         return loss, joined_gradients(self._parameter_list)
 
     def _point(self) -> Array:
-        return np.concatenate([p._read("LBFGS") for p in self._parameter_list], axis=None)
+        arrays = [real_array(parameter._read("LBFGS")) for parameter in self._parameter_list]
+        return np.concatenate(arrays, axis=None)
 
     def _move_to(self, point: Array) -> None:
         for parameter, piece in zip(self._parameter_list, pieces(point, self._parameter_list)):

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from dy2stat._core.flat import real_array
 from dy2stat._core.promotion import convert
 from dy2stat._core.state import at_once, call_user, recording, state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.writes import overwrite
+from dy2stat._ops.complex_numbers import from_real_view, real_view
 from dy2stat.autograd._hooks import dense_grad, if_it_has_grad
 from dy2stat.nn._clip import ClipGradBase, Pairs
 from dy2stat.nn._layer import load_state
@@ -36,6 +38,7 @@ class Optimizer:
     `parameters` is a list of tensors, or of groups: dicts with the tensors under "params", any
     settings that differ from the optimizer's, and under "learning_rate" a factor on its rate.
     `weight_decay=c` adds `c * w` to each gradient, after `grad_clip` has been applied.
+    A complex parameter counts as its two real parts.
     """
 
     def __init__(
@@ -101,9 +104,8 @@ class Optimizer:
         self._parameter_list += group["params"]
         # All state exists from the start, so a first step under a trace is like any other.
         for each in group["params"]:
-            slots = self._new_slots(
-                each._data.astype(_working(each._data.dtype), copy=False), group
-            )
+            like = real_array(each._data)
+            slots = self._new_slots(like.astype(_working(like.dtype), copy=False), group)
             self._slots[each] = {name: wrap(np.asarray(value)) for name, value in slots.items()}
             self._numbers |= {name for name, value in slots.items() if isinstance(value, float)}
 
@@ -205,19 +207,24 @@ class Optimizer:
             return self._update(w, g if decay is None else decay(w, g), rate, slots, group)
 
         run = self._run_on_arrays if state.trace is None else self._run_on_tensors
-        overwrite(parameter, run(update, parameter, grad))
+        new = run(update, self._slots[parameter], real_view(parameter), real_view(grad))
+        overwrite(parameter, from_real_view(new, parameter))
 
-    def _run_on_arrays(self, update: _Update, parameter: Tensor, grad: Tensor) -> Tensor:
+    def _run_on_arrays(
+        self, update: _Update, held: dict[str, Tensor], parameter: Tensor, grad: Tensor
+    ) -> Tensor:
         """Eager mode's way, since an op on small arrays costs far less than one on tensors."""
-        held, numbers, dtype = self._slots[parameter], self._numbers, _working(parameter.dtype)
+        numbers, dtype = self._numbers, _working(parameter.dtype)
         slots = {k: v._data.item() if k in numbers else v._data for k, v in held.items()}
         new = update(np.asarray(parameter._data, dtype), np.asarray(grad._data, dtype), slots)
         for name, slot in held.items():
             slot._data = np.asarray(slots[name], FLOAT64 if name in numbers else dtype)
         return wrap(np.asarray(new, parameter._data.dtype))
 
-    def _run_on_tensors(self, update: _Update, parameter: Tensor, grad: Tensor) -> Tensor:
-        held, numbers, dtype = self._slots[parameter], self._numbers, _working(parameter.dtype)
+    def _run_on_tensors(
+        self, update: _Update, held: dict[str, Tensor], parameter: Tensor, grad: Tensor
+    ) -> Tensor:
+        numbers, dtype = self._numbers, _working(parameter.dtype)
         slots = {k: read_number(v) if k in numbers else v for k, v in held.items()}
         new = update(convert(parameter, dtype), convert(grad, dtype), slots)
         for name, slot in held.items():

@@ -20,7 +20,8 @@ from dy2stat.program.file.fields import (
     expect,
     field,
 )
-from dy2stat.program.types import Array
+from dy2stat.program.primitives import as_complex, as_real
+from dy2stat.program.types import FLOAT32, FLOAT64, Array
 
 VERSION = 2
 MODEL, CHECKPOINT = "dy2stat.model", "dy2stat.checkpoint"
@@ -30,6 +31,7 @@ STORED_DTYPES = {
     **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    "C64": np.dtype("complex64"),  # as PyTorch writes it
 }
 
 _OTHER_KINDS = {
@@ -61,6 +63,9 @@ def pack(kind: str, document: Json, arrays: Mapping[str, Array]) -> bytes:
     # safetensors reads the memory as it lies, whatever the strides.
     dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     metadata = {"format": kind, "version": str(VERSION), "checksum": checksum(text, dense)}
+    if paired := sorted(name for name, array in dense.items() if array.dtype.kind == "c"):
+        dense |= {name: as_real(dense[name]) for name in paired}  # safetensors lacks complex128
+        metadata["complex"] = json.dumps(paired)
     try:
         return safetensors.numpy.save(dense, metadata | {"document": text})
     except safetensors.SafetensorError as error:
@@ -92,9 +97,17 @@ def unpack_with_version(file: IO[bytes], kind: str) -> tuple[Contents, int]:
         raise InvalidFile(_OTHER_KINDS.get(found, _OTHER_KINDS[None]))
     version = _version(field(metadata, "version", str))
     text, arrays = field(metadata, "document", str), _read_arrays(header, start + file.read())
+    for name in expect(_parse(field(metadata, "complex", str, "[]"), "header"), list, "'complex'"):
+        arrays[name] = _as_complex(arrays.get(expect(name, str, "a name")), name)
     if field(metadata, "checksum", str) != checksum(text, arrays):
         raise InvalidFile("its checksum does not match: it was damaged or altered after saving")
     return Contents(_parse(text, "document"), arrays), version
+
+
+def _as_complex(pairs: Array | None, name: str) -> Array:
+    if pairs is None or pairs.shape[-1:] != (2,) or pairs.dtype not in (FLOAT32, FLOAT64):
+        raise InvalidFile(f"tensor {name[:80]!r} does not hold the parts of complex numbers")
+    return as_complex(pairs)
 
 
 @contextmanager

@@ -18,7 +18,9 @@ def link_companions(outputs: Sequence[Value], target: Value) -> list[Value]:
     if op is None or op.primitive not in (prim.cond, prim.loop):
         return linked
     for result in op.results:
-        is_used = result is not target and result.is_float and ops_between(linked, [result])[1]
+        is_used = (
+            result is not target and result.is_differentiable and ops_between(linked, [result])[1]
+        )
         if is_used and (new := _linked(op, result, target)):
             linked = [new if value is result else value for value in linked]
     return linked

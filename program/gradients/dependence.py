@@ -34,15 +34,17 @@ def operand_masks(op: Op, certain: bool = False) -> list[int]:
         mask = union(1 << i for i in prim.custom_vjp_inputs(op))
     else:
         rule = op.primitive.rule
-        mask = union(1 << i for i, value in enumerate(op.operands) if value.is_float and rule(i))
-    return [mask if result.is_float else 0 for result in op.results]
+        mask = union(
+            1 << i for i, value in enumerate(op.operands) if value.is_differentiable and rule(i)
+        )
+    return [mask if result.is_differentiable else 0 for result in op.results]
 
 
 def sources(op: Op) -> list[tuple[Value, list[Value]]]:
     """Each result, with the operands that its gradient may flow to."""
     if not op.regions:
         flowing = _flowing(op)
-        return [(result, flowing if result.is_float else []) for result in op.results]
+        return [(result, flowing if result.is_differentiable else []) for result in op.results]
     masks = zip(op.results, operand_masks(op))
     return [(result, [op.operands[i] for i in positions(mask)]) for result, mask in masks]
 
@@ -50,17 +52,19 @@ def sources(op: Op) -> list[tuple[Value, list[Value]]]:
 def _flowing(op: Op) -> list[Value]:
     """The operands that an op without regions passes gradients to."""
     rule = op.primitive.rule
-    return [value for i, value in enumerate(op.operands) if value.is_float and rule(i)]
+    return [value for i, value in enumerate(op.operands) if value.is_differentiable and rule(i)]
 
 
 def param_masks(block: Block, certain: bool = False) -> list[int]:
     """For each result of a closed block, the params it depends on."""
-    masks = {param: 1 << i if param.is_float else 0 for i, param in enumerate(block.params)}
+    masks = {
+        param: 1 << i if param.is_differentiable else 0 for i, param in enumerate(block.params)
+    }
     for op in block.ops:
         if not op.regions:
             mask = union([masks[value] for value in _flowing(op)])
             for result in op.results:
-                masks[result] = mask if result.is_float else 0
+                masks[result] = mask if result.is_differentiable else 0
             continue
         for result, mask in zip(op.results, operand_masks(op, certain)):
             masks[result] = union(masks[op.operands[i]] for i in positions(mask))
@@ -70,7 +74,7 @@ def param_masks(block: Block, certain: bool = False) -> list[int]:
 def _loop_masks(op: Op, certain: bool) -> list[int]:
     (body,) = op.regions
     _, following, outputs = prim.loop_outputs(op, param_masks(body, certain))
-    state = [1 << i if param.is_float else 0 for i, param in enumerate(body.params)]
+    state = [1 << i if param.is_differentiable else 0 for i, param in enumerate(body.params)]
 
     def after_trip(masks: Sequence[int]) -> list[int]:
         return [union(state[i] for i in positions(mask)) for mask in masks]

@@ -85,7 +85,7 @@ class _WithReach(regions.Replay):
 
     def _attach(self, values: Sequence[Value], masks: Sequence[Value]) -> None:
         for value, mask in zip(values, masks, strict=True):
-            if value.is_float and value.block is mask.block:
+            if value.is_differentiable and value.block is mask.block:
                 self.reach[value] = _Reach(computed=(mask,))
 
     def op(self, op: Op, operands: list[Value]) -> list[Value]:

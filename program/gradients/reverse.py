@@ -274,7 +274,7 @@ def _op_vjp(
 
 def _keeps_zeros(op: Op) -> bool:
     """Whether the VJP makes zeros of zeros, having no other floats to multiply them with."""
-    floats = [position for position, value in enumerate(op.operands) if value.is_float]
+    floats = [position for position, value in enumerate(op.operands) if value.is_differentiable]
     return len(op.results) == 1 and floats in op.linear_groups
 
 

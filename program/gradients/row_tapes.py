@@ -98,6 +98,6 @@ def _clamped_take(array: Value, index: Value, axis: int) -> Value:
 
 def _is_trivial(op: Op) -> bool:
     """Whether it is arithmetic on integer scalars, which can be done anywhere."""
-    is_scalar = all(not x.shape and not x.is_float for x in (*op.operands, *op.results))
+    is_scalar = all(not x.shape and not x.is_differentiable for x in (*op.operands, *op.results))
     is_scalar = is_scalar and len(op.results) == 1 and not op.regions
     return is_scalar and not op.has_effect and not may_fail(op)

@@ -27,7 +27,7 @@ from dy2stat.program.primitive import (
 )
 from dy2stat.program.sizes import Dim
 from dy2stat.program.sizes.ops import size_value
-from dy2stat.program.types import INT64, Array, DType, Shape, SizeNames, TensorType
+from dy2stat.program.types import DIFFERENTIABLE, INT64, Array, DType, Shape, SizeNames, TensorType
 
 _serials = itertools.count()
 
@@ -80,6 +80,14 @@ class Value:
     @property
     def is_float(self) -> bool:
         return self.type.dtype.kind == "f"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.type.dtype.kind == "c"
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.type.dtype.kind in DIFFERENTIABLE
 
     @property
     def constant(self) -> Array | None:
@@ -187,11 +195,11 @@ class Op:
     def linear_groups(self) -> list[list[int]]:
         """Each set of operand positions in which the op is linear, with the others held fixed."""
         linear = self.primitive.linear
-        if not linear or not self.result.is_float:
+        if not linear or not self.result.is_differentiable:
             return []
         if linear != JOINTLY:
             return [[position] for position in linear]
-        floats = [position for position, value in enumerate(self.operands) if value.is_float]
+        floats = [i for i, value in enumerate(self.operands) if value.is_differentiable]
         return [floats] if floats else []
 
     @property
@@ -223,7 +231,10 @@ class Op:
 
     def infer(self) -> list[TensorType]:
         """The types that the primitive's rule gives the results."""
-        types = self.primitive.infer(*self.regions, *self._operand_types(), **self.attrs)
+        operands = self._operand_types()
+        if not self.primitive.takes_complex and any(x.dtype.kind == "c" for x in operands):
+            self.primitive.check_complex()
+        types = self.primitive.infer(*self.regions, *operands, **self.attrs)
         return types if isinstance(types, list) else [types]
 
     def _operand_types(self) -> list[TensorType]:

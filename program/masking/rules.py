@@ -18,8 +18,8 @@ from dy2stat.program.masking.masks import (
     masked,
     unmasked,
 )
-from dy2stat.program.primitive import JOINTLY, Attrs, Operand, Primitive
-from dy2stat.program.pullback import pullback
+from dy2stat.program.primitive import Attrs, Operand, Primitive
+from dy2stat.program.pullback import apply_rule, pullback
 from dy2stat.program.types import BOOL, TensorType
 
 Gradients = list[Operand | None]
@@ -65,7 +65,7 @@ class _Call:
     def gradient(self, position: int, grad: Operand, operands: Sequence[Operand]) -> Operand:
         """What one operand's rule gives for other arguments, before any broadcast is undone."""
         rule = self.primitive.rule(position)
-        return rule and rule(grad, self.out, *operands, **self.attrs)
+        return rule and apply_rule(self.primitive, rule, grad, self.out, operands, self.attrs)
 
     @property
     def targets(self) -> list[tuple[int, Operand]]:
@@ -88,7 +88,7 @@ def _through(call: _Call, mask: Mask) -> Gradients:
         return _through_reduction(call, mask)
     if primitive is prim.reshape and (by_row := _row_mask(call, mask)):
         return [masked(call.gradients()[0], by_row)]
-    if _keeps_zeros(primitive):
+    if primitive.is_linear:
         reached = replace(call, grad=_nan_if_live(call.grad, mask)).gradients()
         return [masked(grad, _reached(each)) for grad, each in zip(call.gradients(), reached)]
     if primitive is prim.matmul:
@@ -109,12 +109,6 @@ def _through_several(call: _Call, given: Sequence[tuple[Operand, Mask]]) -> Grad
     return [grad if grad is None else Masked(mask.clean(grad), mask) for grad in call.gradients()]
 
 
-def _keeps_zeros(primitive: Primitive) -> bool:
-    """Whether a primitive is jointly linear in all the operands that it has a gradient for."""
-    is_unary = list(primitive.linear) == [0] and not primitive.rule(1)
-    return primitive.linear == JOINTLY or is_unary
-
-
 # Elementwise ops and reductions
 
 
@@ -132,7 +126,7 @@ def _through_elementwise(call: _Call, mask: Mask) -> Gradients:
     grads = {}
     for position, like in call.targets:
         grad = call.gradient(position, call.grad, call.operands)
-        grad = grad if _keeps_zeros(call.primitive) else mask.clean(grad)
+        grad = grad if call.primitive.is_linear else mask.clean(grad)
         if len(call.wanted) == 1:
             return [Masked(grad, mask)]
         grads[position] = Masked(prim.sum_like(grad, like), mask.reduced_to(like))
@@ -144,7 +138,7 @@ def _through_reduction(call: _Call, mask: Mask) -> Gradients:
     for axis in call.attrs["axes"]:
         sizes.insert(axis, 1)
     mask = Mask.of(prim.reshape(mask.flags, sizes=tuple(sizes)), mask.holds)
-    return [Masked(grad if _keeps_zeros(call.primitive) else mask.clean(grad), mask)]
+    return [Masked(grad if call.primitive.is_linear else mask.clean(grad), mask)]
 
 
 def _sizes(mask: Mask, grad: Operand) -> tuple[Operand, ...]:
@@ -176,7 +170,8 @@ def _row_mask(call: _Call, mask: Mask) -> Mask | None:
 
 def _nan_if_live(grad: Operand, mask: Mask) -> Operand:
     """A cotangent with NaN for each live element. A linear rule spreads that to all it reaches."""
-    return prim.where(mask.live, math.nan, prim.full_like(grad, 0))
+    nan = complex(math.nan, math.nan) if grad.dtype.kind == "c" else math.nan
+    return prim.where(mask.live, nan, prim.full_like(grad, 0))
 
 
 def _reached(reach: Operand | None) -> Mask | None:
@@ -208,7 +203,7 @@ def _through_matmul(call: _Call, mask: Mask) -> Gradients:
         if live.shape[across] != 1 and not is_finite_array(b):
             # Zeroing b's dead columns would need all rows of the mask, and so end a tile. Instead
             # what is not finite in b is zeroed, and comes back as NaN in the rows that select it.
-            is_finite = prim.abs_(b) < math.inf
+            is_finite = prim.eq(b - b, 0) if b.dtype.kind == "c" else prim.abs_(b) < math.inf
             is_transposed = call.attrs["transpose_b"]
             is_spoilt = any_along(_transposed(prim.not_(is_finite), is_transposed), [down])
             grad = grad + prim.where(prim.and_(live, is_spoilt), math.nan, prim.full_like(grad, 0))

@@ -8,6 +8,7 @@ except ModuleNotFoundError as error:
 from dy2stat.program.onnx import (  # noqa: F401  (they register their rules)
     convolution,
     elementwise,
+    fourier,
     indexing,
     linalg,
     reductions,

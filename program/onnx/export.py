@@ -3,8 +3,9 @@
 import onnx
 from onnx import helper
 
+from dy2stat.program import primitives as prim
 from dy2stat.program.file.atomic import PathLike, write_atomically
-from dy2stat.program.file.model import Model, Variable, with_suffix
+from dy2stat.program.file.model import Method, Model, Variable, with_suffix
 from dy2stat.program.file.nest import distinct
 from dy2stat.program.ir import Program, Value
 from dy2stat.program.location import ConversionError
@@ -38,6 +39,7 @@ def to_onnx(model: Model, opset: int = OPSET) -> onnx.ModelProto:
     inputs, outputs = method.input_names, list(method.named_outputs)
     if not outputs:
         raise ValueError("an ONNX model needs an output, and this one returns no tensor")
+    _check_real_ports(method)
     program = simplify(method.flattened(), is_lowered=RULES.__contains__)
     _check_stateless(model, program)
 
@@ -63,6 +65,18 @@ def to_onnx(model: Model, opset: int = OPSET) -> onnx.ModelProto:
     )
 
 
+def _check_real_ports(method: Method) -> None:
+    body = method.program.body
+    for value in (*body.params[: len(method.arguments)], *body.results[: len(method.results)]):
+        if value.is_complex:
+            op = value.producer or next((op for op in body.ops if value in op.operands), None)
+            raise ConversionError(
+                "the standard ops of ONNX take no complex tensor as an input or an output",
+                at=op and op.location,
+                hint="take real tensors and call as_complex() inside, and return as_real()",
+            )
+
+
 def _check_stateless(model: Model, program: Program) -> None:
     """A graph forgets its writes, which is harmless only if its outputs never read them."""
     method = model.eval
@@ -84,9 +98,9 @@ def _variable(graph: Graph, variable: Variable, taken: set[str]) -> Wire:
         halves = (draw * 2.0**24).cast(INT64) * graph.lift([2**24, 1])
         key: Wire = halves.to("ReduceSum", keepdims=0)
         return key
-    return graph.initializer(
-        graph.new_name() if variable.name in taken else variable.name, variable.array
-    )
+    name, array = graph.new_name() if variable.name in taken else variable.name, variable.array
+    stored = graph.initializer(name, prim.as_real(array) if array.dtype.kind == "c" else array)
+    return Wire(graph, stored.name, array.dtype, array.shape)
 
 
 def _declarations(

@@ -1,9 +1,11 @@
 """The table of primitives. Every derivative is written in these, so no op lacks an order."""
 
+from dy2stat.program.primitives.complex_parts import *
 from dy2stat.program.primitives.control import *
 from dy2stat.program.primitives.convolution import *
 from dy2stat.program.primitives.effects import *
 from dy2stat.program.primitives.elementwise import *
+from dy2stat.program.primitives.fourier_transform import *
 from dy2stat.program.primitives.host import *
 from dy2stat.program.primitives.indexing import *
 from dy2stat.program.primitives.linalg import *

@@ -1,18 +1,21 @@
 """Checks that the type rules share."""
 
-from dy2stat.program.types import DType, Shape, TensorType, format_shape
+from dy2stat.program.types import DType, Shape, TensorType, format_shape, real_dtype
 
 FLOATS, NUMBERS, INTEGERS, BITS, ANY_KIND = "f", "fiu", "iu", "biu", "fiub"
 _KIND_NAMES = {FLOATS: "float", NUMBERS: "numeric", INTEGERS: "integer", BITS: "bool or integer"}
 
 
 def common_dtype(*types: TensorType, kinds: str = ANY_KIND) -> DType:
-    """The one dtype that all operands must have, since casts are explicit."""
+    """The one dtype that all operands must have, since casts are explicit.
+
+    A complex dtype counts as a float: `Primitive.takes_complex` says where it is allowed.
+    """
     dtype = types[0].dtype
     for other in types:
         if other.dtype != dtype:
             raise TypeError(f"dtypes differ: {', '.join(type.dtype.name for type in types)}")
-    if dtype.kind not in kinds:
+    if real_dtype(dtype).kind not in kinds:
         raise TypeError(f"needs a {_KIND_NAMES[kinds]} dtype, not {dtype.name}")
     return dtype
 

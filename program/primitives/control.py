@@ -35,7 +35,7 @@ def _cond_type(
 
 
 # operands: predicate, *captured. Both regions take the captured values; only one of them runs.
-cond = Primitive("cond", _cond_type, _needs_interpreter)
+cond = Primitive("cond", _cond_type, _needs_interpreter, takes_complex=True)
 
 
 class LoopInputs(NamedTuple, Generic[Item]):
@@ -109,7 +109,9 @@ def _seen_from_outside(item: TensorType, body: Block) -> TensorType:
 # (IndexError if there is none) and makes item k of each stacked output; in a reversed loop it is
 # item `limit - 1 - k`. Outputs that differ in shape are padded with zeros at the end of each axis,
 # and after no trip an unknown dimension is 0.
-loop = Primitive("loop", _loop_type, _needs_interpreter, raises=Raises(IndexError))
+loop = Primitive(
+    "loop", _loop_type, _needs_interpreter, raises=Raises(IndexError), takes_complex=True
+)
 
 
 def _custom_vjp_type(
@@ -132,7 +134,7 @@ def _custom_vjp_type(
 #
 # The derivative is whatever the region says. With `hook` there is one value and one input, and a
 # gradient with respect to the result means that of the input: the one that the region returns.
-custom_vjp = Primitive("custom_vjp", _custom_vjp_type, _needs_interpreter)
+custom_vjp = Primitive("custom_vjp", _custom_vjp_type, _needs_interpreter, takes_complex=True)
 
 
 def custom_vjp_inputs(op: Op) -> range:

@@ -63,7 +63,7 @@ def _print(*values: Array, texts: Any, styles: Any, stderr: bool, flush: bool) -
     print(_message(values, texts, styles), end="", file=stream, flush=flush)
 
 
-print_ = Primitive("print", _print_type, _print, effect=True)
+print_ = Primitive("print", _print_type, _print, effect=True, takes_complex=True)
 
 
 def exception_class(name: str) -> type[Exception] | None:
@@ -99,7 +99,14 @@ def _raise(failed: Array, *values: Array, kind: str, site: str, texts: Any, styl
 # operands: failed, *values of the message, *further values
 # Raises the builtin exception `kind` if `failed`. Its `raised_by` holds `site` and the further
 # values, from which a caller that knows the site can make the user's own exception.
-raise_ = Primitive("raise", _raise_type, _raise, raises=Raises(Exception, operand=0), effect=True)
+raise_ = Primitive(
+    "raise",
+    _raise_type,
+    _raise,
+    raises=Raises(Exception, operand=0),
+    effect=True,
+    takes_complex=True,
+)
 
 
 def raise_attrs(error: Exception) -> Attrs:

@@ -6,11 +6,12 @@ that slope between all the backward passes through an op.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dy2stat.program.primitive import JOINTLY, Operand, Primitive, Raises, Rule, sample
+from dy2stat.program.primitive import JOINTLY, PRIMITIVES, Operand, Primitive, Raises, Rule, sample
 from dy2stat.program.primitives.checks import (
     ANY_KIND,
     BITS,
@@ -60,15 +61,27 @@ def _checked_division(divide: np.ufunc) -> Callable[[Array, Array], Any]:
     return kernel
 
 
+_real_or_complex = partial(elementwise_primitive, takes_complex=True)
+
+
+def _unsigned_zeros(function: np.ufunc) -> Callable[..., Any]:
+    """For a function with a branch cut. Rewrites lose the sign of a zero, so it picks no side."""
+
+    def kernel(x: Array, *others: Array) -> Any:
+        return function(x + 0 if x.dtype.kind == "c" else x, *others)
+
+    return kernel
+
+
 # Arithmetic
 
-add = elementwise_primitive(
+add = _real_or_complex(
     "add", np.add, lambda grad, *_: grad, lambda grad, *_: grad, kinds=NUMBERS, linear=JOINTLY
 )
-sub = elementwise_primitive(
+sub = _real_or_complex(
     "sub", np.subtract, lambda grad, *_: grad, lambda grad, *_: -grad, kinds=NUMBERS, linear=JOINTLY
 )
-mul = elementwise_primitive(
+mul = _real_or_complex(
     "mul",
     np.multiply,
     lambda grad, _, _x, y: grad * y,
@@ -76,7 +89,7 @@ mul = elementwise_primitive(
     kinds=NUMBERS,
     linear=[0, 1],
 )
-div = elementwise_primitive(
+div = _real_or_complex(
     "div",
     np.divide,
     lambda grad, _, _x, y: grad / y,
@@ -84,7 +97,7 @@ div = elementwise_primitive(
     linear=[0],
     domain=_POSITIVE,
 )
-neg = elementwise_primitive("neg", np.negative, lambda grad, *_: -grad, kinds=NUMBERS, linear=[0])
+neg = _real_or_complex("neg", np.negative, lambda grad, *_: -grad, kinds=NUMBERS, linear=[0])
 floor_div = elementwise_primitive(
     "floor_div",
     _checked_division(np.floor_divide),
@@ -108,9 +121,9 @@ def _pow_base_vjp(grad: Operand, _: Operand, x: Operand, y: Operand) -> Operand:
     return grad * (y * pow_(x, where(and_(eq(x, 0), eq(y, 0)), 0, y - 1)))
 
 
-pow_: Primitive = elementwise_primitive(
+pow_: Primitive = _real_or_complex(
     "pow",
-    np.power,
+    _unsigned_zeros(np.power),
     _pow_base_vjp,
     lambda grad, out, x, _y: grad * (out * log(where(eq(x, 0), 1, x))),
     domain=_POSITIVE,
@@ -132,6 +145,7 @@ integer_pow = Primitive(
     lambda x, *, exponent: x**exponent,
     vjp=[_integer_pow_vjp],
     elementwise=True,
+    takes_complex=True,
     samples=[sample((2, 3), exponent=n) for n in (0, 2, 5, -2)],
     domain=_POSITIVE,
 )
@@ -173,42 +187,57 @@ round_ = elementwise_primitive("round", np.rint, lambda grad, *_: _zero(grad))
 
 # Smooth functions
 
-exp: Primitive = elementwise_primitive("exp", np.exp, lambda grad, out, _x: grad * out)
-expm1 = elementwise_primitive("expm1", np.expm1, lambda grad, _, x: grad * exp(x))
-log: Primitive = elementwise_primitive("log", np.log, lambda grad, _, x: grad / x, domain=_POSITIVE)
-log1p = elementwise_primitive(
-    "log1p", np.log1p, lambda grad, _, x: grad / (1 + x), domain=_POSITIVE
+exp: Primitive = _real_or_complex("exp", np.exp, lambda grad, out, _x: grad * out)
+expm1 = _real_or_complex("expm1", np.expm1, lambda grad, _, x: grad * exp(x))
+log: Primitive = _real_or_complex(
+    "log", _unsigned_zeros(np.log), lambda grad, _, x: grad / x, domain=_POSITIVE
 )
-sqrt = elementwise_primitive(
-    "sqrt", np.sqrt, lambda grad, out, _x: grad * (0.5 / out), domain=_POSITIVE
+log1p = _real_or_complex(
+    "log1p", _unsigned_zeros(np.log1p), lambda grad, _, x: grad / (1 + x), domain=_POSITIVE
 )
-sin: Primitive = elementwise_primitive("sin", np.sin, lambda grad, _, x: grad * cos(x))
-cos: Primitive = elementwise_primitive("cos", np.cos, lambda grad, _, x: -(grad * sin(x)))
-tan = elementwise_primitive(
+sqrt = _real_or_complex(
+    "sqrt", _unsigned_zeros(np.sqrt), lambda grad, out, _x: grad * (0.5 / out), domain=_POSITIVE
+)
+sin: Primitive = _real_or_complex("sin", np.sin, lambda grad, _, x: grad * cos(x))
+cos: Primitive = _real_or_complex("cos", np.cos, lambda grad, _, x: -(grad * sin(x)))
+tan = _real_or_complex(
     "tan", np.tan, lambda grad, out, _x: grad * (1 + out * out), domain=_INSIDE_ONE
 )
-asin = elementwise_primitive(
-    "asin", np.arcsin, lambda grad, _, x: grad / sqrt(1 - x * x), domain=_INSIDE_ONE
+asin = _real_or_complex(
+    "asin",
+    _unsigned_zeros(np.arcsin),
+    lambda grad, _, x: grad / sqrt(1 - x * x),
+    domain=_INSIDE_ONE,
 )
-acos = elementwise_primitive(
-    "acos", np.arccos, lambda grad, _, x: -(grad / sqrt(1 - x * x)), domain=_INSIDE_ONE
+acos = _real_or_complex(
+    "acos",
+    _unsigned_zeros(np.arccos),
+    lambda grad, _, x: -(grad / sqrt(1 - x * x)),
+    domain=_INSIDE_ONE,
 )
-atan = elementwise_primitive("atan", np.arctan, lambda grad, _, x: grad / (1 + x * x))
+atan = _real_or_complex("atan", _unsigned_zeros(np.arctan), lambda grad, _, x: grad / (1 + x * x))
 atan2 = elementwise_primitive(
     "atan2",
     np.arctan2,
     lambda grad, _, y, x: grad * (x / (x * x + y * y)),
     lambda grad, _, y, x: -(grad * (y / (x * x + y * y))),
 )
-sinh: Primitive = elementwise_primitive("sinh", np.sinh, lambda grad, _, x: grad * cosh(x))
-cosh: Primitive = elementwise_primitive("cosh", np.cosh, lambda grad, _, x: grad * sinh(x))
-tanh = elementwise_primitive("tanh", np.tanh, lambda grad, out, _x: grad * (1 - out * out))
-asinh = elementwise_primitive("asinh", np.arcsinh, lambda grad, _, x: grad / sqrt(x * x + 1))
-acosh = elementwise_primitive(
-    "acosh", np.arccosh, lambda grad, _, x: grad / sqrt(x * x - 1), domain=(1.3, 3.0)
+
+
+def _acosh_vjp(grad: Operand, _: Operand, x: Operand) -> Operand:
+    """Left of the imaginary axis, the root of the product has the other sign."""
+    return grad / (sqrt(x - 1) * sqrt(x + 1) if x.dtype.kind == "c" else sqrt(x * x - 1))
+
+
+sinh: Primitive = _real_or_complex("sinh", np.sinh, lambda grad, _, x: grad * cosh(x))
+cosh: Primitive = _real_or_complex("cosh", np.cosh, lambda grad, _, x: grad * sinh(x))
+tanh = _real_or_complex("tanh", np.tanh, lambda grad, out, _x: grad * (1 - out * out))
+asinh = _real_or_complex(
+    "asinh", _unsigned_zeros(np.arcsinh), lambda grad, _, x: grad / sqrt(x * x + 1)
 )
-atanh = elementwise_primitive(
-    "atanh", np.arctanh, lambda grad, _, x: grad / (1 - x * x), domain=_INSIDE_ONE
+acosh = _real_or_complex("acosh", _unsigned_zeros(np.arccosh), _acosh_vjp, domain=(1.3, 3.0))
+atanh = _real_or_complex(
+    "atanh", _unsigned_zeros(np.arctanh), lambda grad, _, x: grad / (1 - x * x), domain=_INSIDE_ONE
 )
 
 
@@ -224,8 +253,8 @@ softplus = elementwise_primitive(
 
 # Comparison, logic and selection
 
-eq: Primitive = elementwise_primitive("eq", np.equal, None, None, kinds=ANY_KIND, result=BOOL)
-ne = elementwise_primitive("ne", np.not_equal, None, None, kinds=ANY_KIND, result=BOOL)
+eq: Primitive = _real_or_complex("eq", np.equal, None, None, kinds=ANY_KIND, result=BOOL)
+ne = _real_or_complex("ne", np.not_equal, None, None, kinds=ANY_KIND, result=BOOL)
 lt = elementwise_primitive("lt", np.less, None, None, kinds=ANY_KIND, result=BOOL)
 le = elementwise_primitive("le", np.less_equal, None, None, kinds=ANY_KIND, result=BOOL)
 and_ = elementwise_primitive("and", np.bitwise_and, None, None, kinds=BITS)
@@ -265,6 +294,7 @@ where: Primitive = Primitive(
     ],
     elementwise=True,
     linear=JOINTLY,
+    takes_complex=True,
     samples=[sample(np.array([True, False, True]), (2, 3), (2, 1))],
 )
 
@@ -284,15 +314,26 @@ select: Primitive = replace(
 
 
 def _cast_type(x: TensorType, *, dtype: np.dtype) -> TensorType:
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        raise TypeError(
+            f"a {x.dtype} tensor would lose its imaginary part as {dtype}: "
+            "use real(), imag(), abs() or as_real()"
+        )
     return TensorType(dtype, x.shape)
+
+
+def _cast_vjp(grad: Operand, _: Operand, x_type: Operand, dtype: np.dtype) -> Operand:
+    is_widened = dtype.kind == "c" and x_type.dtype.kind != "c"
+    return cast(PRIMITIVES["real"](grad) if is_widened else grad, dtype=x_type.dtype)
 
 
 cast: Primitive = Primitive(
     "cast",
     _cast_type,
     lambda x, *, dtype: x.astype(dtype, copy=False),
-    vjp=[lambda grad, _, x_type, dtype: cast(grad, dtype=x_type.dtype)],
+    vjp=[_cast_vjp],
     elementwise=True,
+    takes_complex=True,
     linear=JOINTLY,
     samples=[
         sample((2, 3), dtype=INT64),
@@ -302,7 +343,7 @@ cast: Primitive = Primitive(
 )
 
 # The identity, through which no gradient flows.
-detach = elementwise_primitive("detach", lambda x: x, None, kinds=ANY_KIND, linear=[0])
+detach = _real_or_complex("detach", lambda x: x, None, kinds=ANY_KIND, linear=[0])
 
 # The identity. A gradient with respect to the copy counts its uses, not the original's.
-copy = elementwise_primitive("copy", lambda x: x, lambda grad, *_: grad, kinds=ANY_KIND, linear=[0])
+copy = _real_or_complex("copy", lambda x: x, lambda grad, *_: grad, kinds=ANY_KIND, linear=[0])

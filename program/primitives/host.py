@@ -55,8 +55,10 @@ def _recall(ticket: Array, *operands: Array, host: Host) -> tuple[Array, ...]:
 
 # operands: ticket, *operands
 # results:  ticket, *results
-host_call = Primitive("host_call", _host_type, _perform, _host_vjp, effect=True)
-host_recall = Primitive("host_recall", _host_type, _recall, _host_vjp, raises=Raises(LookupError))
+host_call = Primitive("host_call", _host_type, _perform, _host_vjp, effect=True, takes_complex=True)
+host_recall = Primitive(
+    "host_recall", _host_type, _recall, _host_vjp, raises=Raises(LookupError), takes_complex=True
+)
 
 # Host ops hold Python objects, so no file may name them.
 del PRIMITIVES[host_call.name], PRIMITIVES[host_recall.name]

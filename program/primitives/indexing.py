@@ -83,6 +83,7 @@ take: Primitive = Primitive(
     linear=[0],
     rows=before_axis,
     raises=_ON_BAD_INDEX,
+    takes_complex=True,
     samples=[
         sample((3, 2), _INDEX, axis=0),
         sample((2, 3), _INDEX.reshape(2, 2), axis=1),
@@ -120,6 +121,7 @@ scatter_add: Primitive = Primitive(
     linear=[0],
     rows=before_axis,
     raises=_ON_BAD_INDEX,
+    takes_complex=True,
     samples=[
         sample((4, 2), _INDEX, axis=0, sizes=(3,)),
         sample((2, 2, 2), _INDEX.reshape(2, 2), axis=1, sizes=(3,)),
@@ -170,6 +172,7 @@ put: Primitive = Primitive(
     linear=JOINTLY,
     rows=lambda *_, axis: Rows(axis, (0, 2)),
     raises=_ON_BAD_INDEX,
+    takes_complex=True,
     samples=[sample((4, 2), _INDEX, (4, 2), axis=0), sample((2, 3), np.array(-1), (2,), axis=1)],
 )
 

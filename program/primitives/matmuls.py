@@ -61,6 +61,7 @@ matmul = Primitive(
     vjp=[_left_vjp, _right_vjp],
     linear=[0, 1],
     rows=_matmul_rows,
+    takes_complex=True,
     samples=[
         sample((2, 3), (3, 4), transpose_a=False, transpose_b=False),
         sample((3, 2), (3, 4), transpose_a=True, transpose_b=False),

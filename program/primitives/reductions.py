@@ -64,7 +64,15 @@ def _reduction(
 
     samples = [sample((2, 3, 2), axes=axes) for axes in [(1,), (0, 2), (0, 1, 2)]]
     return Primitive(
-        name, infer, numpy, [vjp], decomposition, rows=_before_axes, linear=linear, samples=samples
+        name,
+        infer,
+        numpy,
+        [vjp],
+        decomposition,
+        rows=_before_axes,
+        linear=linear,
+        takes_complex=bool(linear),
+        samples=samples,
     )
 
 
@@ -166,6 +174,7 @@ cumsum: Primitive = Primitive(
     vjp=[lambda grad, _, _x, axis: flip(cumsum(flip(grad, axis), axis=axis), axis)],
     linear=[0],
     rows=before_axis,
+    takes_complex=True,
     samples=[sample((3, 4), axis=0), sample((3, 4), axis=1)],
 )
 

@@ -19,6 +19,7 @@ from dy2stat.program.primitive import (
 from dy2stat.program.primitives.checks import NUMBERS, check_axes, check_sizes, common_dtype
 from dy2stat.program.types import (
     COUNT,
+    DIFFERENTIABLE,
     INT64,
     Array,
     Shape,
@@ -71,6 +72,7 @@ dim = Primitive(
     "dim",
     _dim_type,
     lambda x, *, axis: np.asarray(x.shape[axis], INT64),
+    takes_complex=True,
     samples=[sample((2, 3), axis=1)],
 )
 
@@ -108,6 +110,7 @@ reshape: Primitive = Primitive(
     _reshape,
     vjp=[lambda grad, _, x_type, sizes: reshape(grad, sizes=shape_of(x_type))],
     linear=[0],
+    takes_complex=True,
     samples=[sample((2, 3), sizes=(3, 1, 2))],
 )
 
@@ -134,6 +137,7 @@ broadcast = Primitive(
     _broadcast,
     vjp=[lambda grad, _, x_type, sizes: sum_like(grad, x_type)],
     linear=[0],
+    takes_complex=True,
     samples=[sample((3, 1), sizes=(2, 3, 4))],
 )
 
@@ -157,9 +161,9 @@ def _sum_to(x: Array, *, sizes: tuple[int, ...]) -> Array:
 
 def sum_axes(x: Array, axes: tuple[int, ...]) -> Array:
     # Off the last axis numpy adds one row at a time, which loses digits over many rows.
-    is_long = x.size > _LONGEST_PLAIN_SUM and x.dtype.kind == "f"
+    is_long = x.size > _LONGEST_PLAIN_SUM and x.dtype.kind in DIFFERENTIABLE
     is_long = is_long and any(axis != x.ndim - 1 for axis in axes)
-    total = np.add.reduce(x, axes, np.float64 if is_long else x.dtype)
+    total = np.add.reduce(x, axes, np.promote_types(x.dtype, np.float64) if is_long else x.dtype)
     return np.asarray(total, x.dtype)
 
 
@@ -169,6 +173,7 @@ sum_to = Primitive(
     _sum_to,
     vjp=[lambda grad, _, x_type, sizes: broadcast(grad, sizes=shape_of(x_type))],
     linear=[0],
+    takes_complex=True,
     samples=[sample((2, 3, 4), sizes=(3, 1))],
 )
 
@@ -190,6 +195,7 @@ transpose: Primitive = Primitive(
     vjp=[lambda grad, _, _x, perm: transpose(grad, perm=tuple(map(perm.index, sorted(perm))))],
     linear=[0],
     rows=_unmoved_axes,
+    takes_complex=True,
     samples=[sample((2, 3, 4), perm=(1, 2, 0)), sample((2, 3, 4), perm=(0, 2, 1))],
 )
 
@@ -221,6 +227,7 @@ concat = Primitive(
     vjp=_concat_vjp,
     linear=JOINTLY,
     rows=all_before_axis,
+    takes_complex=True,
     samples=[sample((2, 1), (2, 3), axis=1), sample((1, 2), (3, 2), (2, 2), axis=0)],
 )
 
@@ -261,6 +268,7 @@ slice_: Primitive = Primitive(
     linear=[0],
     rows=before_axis,
     raises=Raises(IndexError),
+    takes_complex=True,
     samples=[
         sample((3, 5), axis=1, step=1, sizes=(1, 3)),
         sample((5, 2), axis=0, step=-2, sizes=(4, 3)),
@@ -280,6 +288,7 @@ unslice: Primitive = Primitive(
     linear=[0],
     rows=before_axis,
     raises=Raises(IndexError),
+    takes_complex=True,
     samples=[
         sample((3, 2), axis=1, step=1, sizes=(1, 5)),
         sample((3, 2), axis=0, step=-2, sizes=(4, 6)),

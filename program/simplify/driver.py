@@ -1,12 +1,12 @@
 """Specialises a Program to the types of its inputs, and simplifies it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import numpy as np
 
+from dy2stat.program import planar, regions
 from dy2stat.program import primitives as prim
-from dy2stat.program import regions
 from dy2stat.program.ir import Op, Program, Value, current_builder, literal
 from dy2stat.program.primitives import LoopOutputs, loop_inputs, loop_outputs
 from dy2stat.program.simplify.dead_code import remove_dead_code
@@ -23,15 +23,25 @@ def simplify(
 
     It has lost `detach`, `copy` and `custom_vjp`, so it must not be differentiated. A target
     says by `is_lowered` which primitives it takes whole; any other is decomposed, if it can be.
+    Complex values are then lowered to pairs of real ones.
     """
     types = types or [value.type for value in program.inputs]
-    return rebuilt(program, types, Rewriter(is_lowered=is_lowered), ForExecution())
+    return rebuilt(program, types, Rewriter, is_lowered, ForExecution())
 
 
 def rebuilt(
-    program: Program, types: Sequence[TensorType], builder: Rewriter, replay: "ForExecution"
+    program: Program,
+    types: Sequence[TensorType],
+    new_builder: Callable[..., Rewriter],
+    is_lowered: IsLowered | None,
+    replay: "ForExecution",
 ) -> Program:
-    with builder:
+    if is_lowered and planar.has_complex(program.body):
+        program = rebuilt(program, types, new_builder, None, replay)
+        for lower in (planar.keep_low_modes, planar.choose_algorithms, planar.split_complex):
+            lower(program.body)
+            remove_dead_code(program.body)
+    with new_builder(is_lowered=is_lowered) as builder:
         block = builder.block
         inputs = [
             block.add_param(type, value.name, value.size_names)

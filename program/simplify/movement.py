@@ -103,6 +103,14 @@ def keep_same_dtype(op: Op) -> Value | None:
     return x if x.dtype == op.result.dtype else None
 
 
+@rewrite(prim.as_real, prim.as_complex)
+def cancel_views(op: Op) -> Value | None:
+    inner = op.operands[0].made_by(
+        prim.as_complex if op.primitive is prim.as_real else prim.as_real
+    )
+    return inner.operands[0] if inner else None
+
+
 @rewrite(prim.reshape, prim.broadcast)
 def merge_reshapes_or_broadcasts(op: Op) -> Value | None:
     inner = op.operands[0].made_by(op.primitive)

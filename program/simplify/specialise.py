@@ -1,6 +1,7 @@
 """Fits a program to the inputs of one call, and to all others that differ only in free sizes."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from dy2stat.program import primitives as prim
@@ -17,7 +18,7 @@ from dy2stat.program.sizes import (
     symbols_in,
     value_of,
 )
-from dy2stat.program.sizes.ops import size_value
+from dy2stat.program.sizes.ops import bind_size, size_value
 from dy2stat.program.types import Array, TensorType
 
 
@@ -74,8 +75,8 @@ def specialise(
             TensorType(dtype, tuple(size and equations.applied(size) for size in shape))
             for dtype, shape in types
         ]
-        rewriter = SizeRewriter(is_lowered=is_lowered, scope=scope, equations=equations)
-        result = rebuilt(program, narrowed, rewriter, _ForSizes())
+        new_rewriter = partial(SizeRewriter, scope=scope, equations=equations)
+        result = rebuilt(program, narrowed, new_rewriter, is_lowered, _ForSizes())
         if equations.solved == solved:
             return result, free
 
@@ -118,7 +119,10 @@ class _ForSizes(ForExecution):
     def op(self, op: Op, operands: list[Value]) -> list[Value]:
         if op.primitive is prim.raise_ and _rewriter().size_of(operands[0]) == 0:
             return []
-        return super().op(op, operands)
+        results = super().op(op, operands)
+        if op.primitive is bind_size:  # in a program that is simplified a second time
+            op.attrs["symbol"].binder = current_builder().block.ops[-1]
+        return results
 
     def cond(self, op: Op, operands: list[Value]) -> list[Value]:
         """A branch on sizes stays a branch, unless its arms need sizes of their own to fit."""

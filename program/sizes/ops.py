@@ -61,7 +61,9 @@ def _with_sizes_type(x: TensorType, *, shape: Shape) -> TensorType:
 
 
 # The same memory under another type, which an earlier op or a guard has shown that it has.
-with_sizes = PlanPrimitive("with_sizes", _with_sizes_type, lambda x, *, shape: x)
+with_sizes = PlanPrimitive(
+    "with_sizes", _with_sizes_type, lambda x, *, shape: x, takes_complex=True
+)
 
 
 def _forget_sizes_type(x: TensorType) -> TensorType:
@@ -69,4 +71,4 @@ def _forget_sizes_type(x: TensorType) -> TensorType:
 
 
 # A copy that keeps its shape beside its data, for a kernel that looks at shapes as it runs.
-forget_sizes = PlanPrimitive("forget_sizes", _forget_sizes_type, lambda x: x)
+forget_sizes = PlanPrimitive("forget_sizes", _forget_sizes_type, lambda x: x, takes_complex=True)

@@ -56,7 +56,9 @@ class Graph:
     def any_dtype(self):
         if self.smooth or self.chance(0.3):
             return self.dtype
-        return self.pick([FLOAT32, FLOAT64, INT64, BOOL, *DTYPES.values()])
+        return self.pick(
+            [FLOAT32, FLOAT64, INT64, BOOL, *(x for x in DTYPES.values() if x.kind != "c")]
+        )
 
     def any_shape(self):
         shape = [self.pick(SIZES) for _ in range(self.pick([0, 1, 1, 2, 2, 2, 2, 3, 3, 4]))]

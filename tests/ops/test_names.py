@@ -73,7 +73,7 @@ def test_pytorchs_order_of_axis_and_index():
         (lambda x: ds.multinomial(-x), ValueError, "multinomial: .*negative"),
         (lambda x: x.astype("int64").add_(x), TypeError, "float32 result .* int64"),
         (lambda x: x[0].add_(x), ValueError, r"\[2, 3\] does not fit .*\[3\]"),
-        (lambda x: x.astype("complex64"), TypeError, "not supported"),
+        (lambda x: x.astype("datetime64"), TypeError, "not supported"),
         (lambda x: x.to("gpu"), ValueError, "CPU alone"),
         (lambda x: ds.zeros([-1]), ValueError, "zeros: .*negative"),
         (lambda x: ds.to_tensor([[1], [1, 2]]), ValueError, "to_tensor: .*differ in length"),

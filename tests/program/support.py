@@ -3,7 +3,7 @@
 import numpy as np
 
 from dy2stat.executor.interpreter import Interpreter
-from dy2stat.executor.run import Executable, run_program
+from dy2stat.executor.run import BACKENDS, Executable, run_program
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
 from dy2stat.program.ir import Builder, Program, literal
@@ -29,12 +29,12 @@ def unknown(array):
     return TensorType(array.dtype, (None,) * array.ndim)
 
 
-def run(program, *arrays):
+def run(program, *arrays, backends=BACKENDS):
     """The program's results, after checking that simplifying and native code change nothing."""
     expected = Interpreter(program)(*arrays)
     verify(simplify(program))
     verify(simplify(program, [type_of(array) for array in arrays]))
-    for backend in ("interpreter", "native"):
+    for backend in backends:
         results = run_program(Executable(program, backend), arrays)
         for result, reference in zip(results, expected, strict=True):
             tolerance = 1e-4 if result.dtype == np.float32 else 1e-9
@@ -48,7 +48,7 @@ def total(x):
     return prim.sum_(x, axes=tuple(range(x.ndim)))
 
 
-def check_derivatives(function, *arrays, order=3, types=None):
+def check_derivatives(function, *arrays, order=3, types=None, backends=BACKENDS):
     """Compare each directional derivative with central differences of the one before."""
     rng = np.random.default_rng(0)
     moves = [rng.normal(size=a.shape) if a.dtype.kind == "f" else None for a in arrays]
@@ -71,4 +71,5 @@ def check_derivatives(function, *arrays, order=3, types=None):
 
     step = 1e-6
     differences = (at(step) - at(-step)) / (2 * step)
-    np.testing.assert_allclose(run(program, *arrays)[1:], differences[:-1], rtol=2e-5, atol=1e-6)
+    results = run(program, *arrays, backends=backends)
+    np.testing.assert_allclose(results[1:], differences[:-1], rtol=2e-5, atol=1e-6)

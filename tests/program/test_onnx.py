@@ -17,7 +17,7 @@ from dy2stat.program.primitive import PRIMITIVES, listed
 from dy2stat.program.types import DTYPES, TensorType
 from tests.program.support import build, total, unknown
 from tests.program.test_file import model_of
-from tests.program.test_primitives import operands
+from tests.program.test_primitives import ON_COMPLEX, operands
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*exported in float32")
 
@@ -42,7 +42,7 @@ SAMPLES = [
     pytest.param(primitive, sample, id=f"{name}-{number}")
     for name, primitive in PRIMITIVES.items()
     for number, sample in enumerate(primitive.samples)
-    if name not in REFUSED and not primitive.effect
+    if name not in REFUSED and not primitive.effect and primitive not in ON_COMPLEX
 ]
 EXTREMES = [0, 1e-30, 1e-9, 0.1, 0.5, 1, 1.5, 3, 40, 1e4, 1e20, np.inf]
 EXTREMES = np.array([*EXTREMES, *np.negative(EXTREMES[1:]), np.nan])
@@ -85,13 +85,14 @@ def test_every_primitive_is_exported_or_known_not_to_be():
         "searchsorted",
     }
     lacking = PRIMITIVES.keys() - {primitive.name for primitive in RULES}
-    assert lacking == REFUSED | ERASED | decomposed
+    split = {primitive.name for primitive in ON_COMPLEX - {prim.as_real}}
+    assert lacking == REFUSED | ERASED | decomposed | split
 
 
 @pytest.mark.parametrize(("primitive", "sample"), SAMPLES)
 def test_each_primitive_in_every_dtype_that_it_takes(primitive, sample):
     floats = operands(primitive, sample)
-    for dtype in DTYPES.values():
+    for dtype in [dtype for dtype in DTYPES.values() if dtype.kind != "c"]:
         scale = 1 if dtype.kind == "f" else 4
         arrays = [
             (x if dtype.kind in "fi" else abs(x)) * scale if x.dtype.kind == "f" else x

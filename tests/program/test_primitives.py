@@ -16,9 +16,20 @@ SAMPLES = [
     for name, primitive in PRIMITIVES.items()
     for number, sample in enumerate(primitive.samples)
 ]
+# These take or give complex numbers, and `test_complex.py` checks their derivatives.
+ON_COMPLEX = {
+    prim.complex_,
+    prim.real,
+    prim.imag,
+    prim.conj,
+    prim.as_real,
+    prim.as_complex,
+    prim.fourier,
+}
 DIFFERENTIABLE = [
     case
     for case in SAMPLES
+    if case.values[0] not in ON_COMPLEX
     if case.values[0].rule(0) or case.values[0].rule(1)
     if case.values[0] is not prim.cast
     if any(np.asarray(x).dtype.kind == "f" or isinstance(x, tuple) for x in case.values[1].operands)

@@ -10,7 +10,7 @@ from dy2stat._core.graph.node import Edges, Gradient, Node
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.program.masking import unmasked
 from dy2stat.program.primitive import quiet_context
-from dy2stat.program.types import Array
+from dy2stat.program.types import DIFFERENTIABLE, Array
 
 
 class AccumulationNode(Node):
@@ -45,6 +45,6 @@ def edge_to(tensor: Tensor) -> Node | None:
     """The node that takes this tensor's gradient, or None if it takes none."""
     if tensor._stopped:
         return None
-    if tensor._node is None and tensor._data.dtype.kind == "f":
+    if tensor._node is None and tensor._data.dtype.kind in DIFFERENTIABLE:
         tensor._node = AccumulationNode(tensor)
     return tensor._node

@@ -16,7 +16,7 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, stamp_of, wrap
 from dy2stat.program.masking import masked_pullback
 from dy2stat.program.primitive import Attrs, Primitive
-from dy2stat.program.types import Array, type_of
+from dy2stat.program.types import DIFFERENTIABLE, Array, type_of
 
 
 class Needs(NamedTuple):
@@ -102,7 +102,7 @@ class SeveralResultsNode(MultiOutputNode):
 
     def result(self, position: int, array: Array) -> Tensor:
         """A result keeps its one node while that lives, so that its hooks see all its gradient."""
-        if array.dtype.kind != "f":
+        if array.dtype.kind not in DIFFERENTIABLE:
             return wrap(array)
         if position in self.result_nodes and (node := self.result_nodes[position]()):
             return wrap(array, node)

@@ -79,7 +79,7 @@ class CallRenderer(Renderer):
         return super()._leaf(form, symbol)
 
     def _tensor(self, form: Leaf, position: int) -> None:
-        if not form.stop_gradient and self.outputs[position].is_float:
+        if not form.stop_gradient and self.outputs[position].is_differentiable:
             self.tracked.append(position)
 
     def _constant(self, value: Any, what: str) -> str:

@@ -185,6 +185,6 @@ def _are_same(args: Sequence[Any], others: Sequence[Any]) -> bool:
             return _are_same(a, b)
         if isinstance(a, Tensor | np.ndarray):
             return np.array_equal(a, b)
-        return isinstance(a, int | float | str | slice | np.generic) and bool(a == b)
+        return isinstance(a, int | float | complex | str | slice | np.generic) and bool(a == b)
 
     return len(args) == len(others) and all(map(is_same, args, others))

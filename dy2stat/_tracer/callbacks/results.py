@@ -11,7 +11,7 @@ import numpy as np
 from dy2stat._core.promotion import number_dtype
 from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.policy import Author, Kind, authors_of_class, classify
-from dy2stat.program.types import DTYPES, DType, TensorType, type_of
+from dy2stat.program.types import DIFFERENTIABLE, DTYPES, DType, TensorType, type_of
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,10 @@ def observe(value: Any, exact: tuple[type, ...] = ()) -> Expected:
     if value is None or isinstance(value, exact):
         return Exactly(kind, value)
     if isinstance(value, Tensor):
-        return AnyTensor(type_of(value._data), not value._stopped and value.dtype.kind == "f")
-    if kind in (bool, float) or (kind is int and -(2**63) <= value < 2**63):
+        return AnyTensor(
+            type_of(value._data), not value._stopped and value.dtype.kind in DIFFERENTIABLE
+        )
+    if kind in (bool, float, complex) or (kind is int and -(2**63) <= value < 2**63):
         return AnyNumber(number_dtype(value))
     is_supported = isinstance(value, np.ndarray | np.generic) and value.dtype in DTYPES.values()
     if is_supported and isinstance(value, np.generic):

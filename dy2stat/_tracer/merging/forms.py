@@ -174,7 +174,11 @@ class Freezer:
             return _leaf(value, value)
         if isinstance(value, Tensor):
             return _leaf(session.original(value), session.stand_in(value)._symbol)
-        if type(value) in (bool, float) or isinstance(value, np.number | np.bool_) or _fits(value):
+        if (
+            type(value) in (bool, float, complex)
+            or isinstance(value, np.number | np.bool_)
+            or _fits(value)
+        ):
             type_ = TensorType(number_dtype(value), ())
             return Leaf(value, type_, is_number=True, numpy_dtype=getattr(value, "dtype", None))
         if isinstance(value, Lost):

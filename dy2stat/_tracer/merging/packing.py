@@ -197,7 +197,7 @@ class Unpacker:
             number = TracedNumber(Symbol(values[0]))
             number._numpy_dtype = form.numpy_dtype
             return number
-        is_cut = form.stop_gradient or not values[0].is_float
+        is_cut = form.stop_gradient or not values[0].is_differentiable
         tensor = TracedTensor(Symbol(values[0], form.stop_gradient, form.is_leaf, is_cut))
         if any(map(self._may_have_grad, form.origins)) or (self._run and not is_cut):
             tensor._grad = UNKNOWN_GRAD

@@ -38,7 +38,7 @@ OPERATORS: list[Any] = [
     *_ORDERINGS,
     operator.abs,
 ]
-_SIMPLE = frozenset({bool, int, float, str, type(None), Text})
+_SIMPLE = frozenset({bool, int, float, complex, str, type(None), Text})
 _BUILTIN_CONTAINERS = frozenset({list, tuple, dict, set, np.ndarray})
 
 
@@ -58,7 +58,7 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
             before, after = operands[:position], operands[position + 1 :]
             return dispatch(operand, lambda x: operate(function, *before, x, *after))  # noqa: B023
     session, first = current(), operands[0]
-    if type(first) in (bool, int, float, TracedNumber) or isinstance(first, np.generic):
+    if type(first) in (bool, int, float, complex, TracedNumber) or isinstance(first, np.generic):
         function = _REBINDING.get(function, function)
     if (result := numpy_ops.arithmetic(function, operands)) is not None:
         return result

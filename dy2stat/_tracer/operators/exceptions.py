@@ -65,8 +65,8 @@ def _failure(op: Op) -> type[Exception] | None:
     fact = op.primitive.raises
     if fact is None or fact.operand is None or op.primitive.effect:
         return None
-    is_decided = all(value.is_float or value.constant is not None for value in op.operands)
-    return None if is_decided and not op.operands[fact.operand].is_float else op.raises
+    is_decided = all(value.is_differentiable or value.constant is not None for value in op.operands)
+    return None if is_decided and not op.operands[fact.operand].is_differentiable else op.raises
 
 
 class manager:

@@ -39,7 +39,7 @@ def size(value: Value) -> Any:
 def position(index: Any) -> Value:
     """A number or a tensor with one integer, as an int64 scalar."""
     value = scalar(index)
-    if value.is_float or value.type.size not in (1, None):
+    if value.is_differentiable or value.type.size not in (1, None):
         raise TypeError(f"expected an integer, not {value.type}")
     value = prim.reshape(value, sizes=()) if value.ndim else value
     return value if value.dtype == INT64 else prim.cast(value, dtype=INT64)
@@ -203,7 +203,7 @@ def as_data(items: Sequence[Any]) -> Tensor:
     if not isinstance(rows.item, Leaf):
         raise rows.refusal()
     (column,) = rows.columns
-    if rows.item.is_number and column.is_float:
+    if rows.item.is_number and column.is_differentiable:
         column = prim.cast(column, dtype=default_float())
     return current().result(prim.detach(column), recorded=False)
 

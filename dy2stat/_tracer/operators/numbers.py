@@ -15,7 +15,7 @@ from dy2stat._tracer.state.session import current
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Value
 from dy2stat.program.primitive import PRIMITIVES
-from dy2stat.program.types import BOOL, FLOAT64, INT64, DType
+from dy2stat.program.types import BOOL, COMPLEX128, FLOAT64, INT64, DType
 
 _SAME_NAME = """acos acosh asin asinh atan atanh cos cosh erf erfc exp expm1 lgamma log1p sin
 sinh sqrt tan tanh"""
@@ -26,8 +26,8 @@ def _single(x: Any, dtype: DType | None = None) -> Value:
     if value.type.size not in (1, None):
         raise ValueError(f"only a tensor of one element is a number, not one of {value.type}")
     if dtype is None:
-        dtype = {"f": FLOAT64, "b": BOOL}.get(value.dtype.kind, INT64)
-    if value.constant is not None:
+        dtype = {"f": FLOAT64, "c": COMPLEX128, "b": BOOL}.get(value.dtype.kind, INT64)
+    if value.constant is not None and not value.is_complex:
         return scalar(value.constant.reshape(()).astype(dtype))
     value = prim.reshape(value, sizes=()) if value.ndim else value
     return value if value.dtype == dtype else prim.cast(value, dtype=dtype)

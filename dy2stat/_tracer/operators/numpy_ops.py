@@ -92,7 +92,7 @@ def _sample(operand: Any) -> Any:
     if type(operand) is TracedNumber:
         sample = np.ones((), operand._numpy_dtype or operand.dtype)[()]
         return sample.item() if operand._numpy_dtype is None else sample
-    if type(operand) in (bool, int, float):
+    if type(operand) in (bool, int, float, complex):
         return operand
     is_real = type(operand) is np.ndarray or isinstance(operand, np.generic)
     array = operand if is_real else tensor_behind(operand)
@@ -100,7 +100,7 @@ def _sample(operand: Any) -> Any:
 
 
 def _operand(value: Any, dtype: np.dtype) -> Any:
-    if type(value) in (bool, int, float):
+    if type(value) in (bool, int, float, complex):
         return value
     if isinstance(value, np.ndarray | np.generic):
         return current().constant(np.array(value, dtype))

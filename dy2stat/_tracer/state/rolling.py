@@ -76,12 +76,12 @@ class Rolling:
 
     def has_filled(self, column: Value) -> bool:
         """Whether some of the floats in a column are items that a rolled loop has appended."""
-        pending = [column] if self.columns and column.is_float else []
+        pending = [column] if self.columns and column.is_differentiable else []
         for value in pending:
             if value in self.columns:
                 return True
             if (op := value.producer) and op.primitive in _REARRANGEMENTS:
-                pending += [x for x in op.operands if x.is_float and x.ndim >= column.ndim]
+                pending += [x for x in op.operands if x.is_differentiable and x.ndim >= column.ndim]
         return False
 
     def forbid(self, what: str) -> None:

@@ -9,6 +9,7 @@ from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import overwrite
+from dy2stat._ops.complex_numbers import from_real_view, real_view
 from dy2stat._ops.rearranging import reshaped, window
 from dy2stat.autograd._hooks import dense_grad
 from dy2stat.nn.functional._arguments import check_shape
@@ -46,7 +47,7 @@ def clip_grad_norm_(
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Keep every element of the gradients between `-clip_value` and `clip_value`, in place."""
     for grad in _gradients(parameters):
-        overwrite(grad, ops.clip(grad, -clip_value, clip_value))
+        overwrite(grad, from_real_view(ops.clip(real_view(grad), -clip_value, clip_value), grad))
 
 
 def parameters_to_vector(parameters: Iterable[Tensor], name: str | None = None) -> Tensor:

@@ -3,6 +3,7 @@
 from dy2stat.executor.native.runtime.sizes import EVALUATE
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep
+from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Primitive
 from dy2stat.program.sizes import ops
 
@@ -54,4 +55,6 @@ STEPS: dict[Primitive, type[OpStep]] = {
     ops.require_sizes: RequireSizes,
     ops.forget_sizes: ForgetSizes,
     ops.with_sizes: WithSizes,
+    prim.as_real: WithSizes,
+    prim.as_complex: WithSizes,
 }

@@ -220,6 +220,8 @@ class Taylor:
         if op.regions or op.primitive.effect or op.primitive.reads_history:
             name = "a PyLayer or a hook" if op.primitive is prim.custom_vjp else op.primitive.name
             raise NeedsReverseMode(f"forward mode does not go through {name}", op.location)
+        if any(x.is_complex for x in (*op.operands, *op.results)):
+            raise NeedsReverseMode("forward mode does not go through complex numbers", op.location)
         for number in positions(targets):
             varying = self._varying(op, 1 << number)
             if varying and not keeps_rows(op, varying, self._targets[number], self._sizes):

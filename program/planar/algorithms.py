@@ -1,0 +1,185 @@
+"""Chooses how each Fourier transform is computed. `fft` itself is fast on many short, smooth lines.
+
+A table is written in primitives, so it is a constant at fixed sizes and is computed at free ones.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dy2stat.program import primitives as prim
+from dy2stat.program import regions
+from dy2stat.program.ir import Block, Op, Value, literal
+from dy2stat.program.planar.editing import blocks_of, replace_ops
+from dy2stat.program.primitive import Operand
+from dy2stat.program.sizes import Dim, is_concrete, typical
+from dy2stat.program.types import FLOAT64, DType, complex_dtype, real_dtype, replace_axis
+
+# A factor p of the length costs p operations a point. Beyond these, a convolution costs less.
+_SMALL_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)
+_PRIME_POWERS = np.array(
+    [(p, p**k) for p in _SMALL_PRIMES for k in range(1, 37) if p**k <= 2**36]
+).T
+_FAST_LENGTHS = np.array([odd << k for odd in (1, 3, 5, 9, 15) for k in range(40)])
+_ENOUGH_LINES = 6  # to be worth a vector
+_SHORTEST_SPLIT = 64  # points
+_LONGEST_WHOLE = 4096  # complex points: a vector of longer lines leaves the cache
+_MATMUL_SPEEDUP = 10  # multiply-adds of a matmul, in the time of one point's level of an FFT
+_LARGEST_MATRIX = 2**20  # elements
+_LINES_PER_MATRIX = 64  # that pay for computing a matrix of free size
+
+
+def choose_algorithms(root: Block) -> None:
+    """Afterwards, no `fourier` has a norm or mirror images."""
+    for block in blocks_of(root):
+        replace_ops(block, _scaled_transform)
+
+
+def _scaled_transform(op: Op, operands: list[Value]) -> Operand | None:
+    if op.primitive is not prim.fourier:
+        return None
+    x, (n, count), attrs = operands[0], op.sizes, op.attrs
+    if op.is_static and 0 in (*x.shape, count):
+        return regions.zeros_like(op.result)
+    transform = _Transform(attrs["axis"], attrs["inverse"], attrs["real"], n, count)
+
+    def scaled(z: Value) -> Value:
+        if not attrs["norm"] and not attrs["mirrored"]:
+            return z
+        factor = prim.pow_(_as_float(n), np.float64(-attrs["norm"]))
+        if attrs["mirrored"]:
+            factor = prim.mul(factor, _as_float(prim.mirror_counts(z, transform.axis, _number(n))))
+        return z * prim.cast(factor, dtype=z.dtype)
+
+    return transform.best(scaled(x)) if transform.real else scaled(transform.best(x))
+
+
+class _Transform(NamedTuple):
+    """A `fourier` without scaling. Each method computes it in another way."""
+
+    axis: int
+    inverse: bool
+    real: bool
+    n: Operand
+    count: Operand
+
+    def best(self, x: Value) -> Value:
+        if not x.type.is_static or Value in map(type, (self.n, self.count)):
+            return self.direct(x)
+        shape = x.static_shape
+        lines = typical(math.prod(replace_axis(shape, self.axis)))
+        inner = typical(math.prod(shape[self.axis + 1 :]))
+        if 1 < inner < _ENOUGH_LINES <= lines:
+            return self.along_last_axis(x)
+        if self.axis == x.ndim - 1 and self._suits_matmul(x, lines):
+            return self.by_matmul(x)
+        if isinstance(self.n, Dim):
+            ways = self.direct, partial(self.in_complex, _Transform.by_convolution)
+            return regions.cond(_is_smooth(self.n), *[lambda f=f: [f(x)] for f in ways])[0]
+        if not _is_smooth(self.n):
+            return self.in_complex(_Transform.by_convolution, x)
+        is_long = self.n > _LONGEST_WHOLE * (1 if x.is_complex and not self.real else 2)
+        if is_long or (lines < _ENOUGH_LINES and self.n >= _SHORTEST_SPLIT):
+            return self.in_complex(_Transform.in_four_steps, x)
+        return self.direct(x)
+
+    def direct(self, x: Operand) -> Operand:
+        kind = {"inverse": self.inverse, "real": self.real, "mirrored": False, "norm": 0.0}
+        return prim.fourier(x, axis=self.axis, sizes=(self.n, self.count), **kind)
+
+    def along_last_axis(self, x: Value) -> Value:
+        perm = (*replace_axis(range(x.ndim), self.axis), self.axis)
+        y = self._replace(axis=x.ndim - 1).best(prim.transpose(x, perm=perm))
+        return prim.transpose(y, perm=tuple(map(perm.index, range(x.ndim))))
+
+    def in_complex(self, method: Operand, x: Value) -> Value:
+        y = method(self._replace(real=False), prim.cast(x, dtype=complex_dtype(x.dtype)))
+        return prim.real(y) if self.real else y
+
+    def _suits_matmul(self, x: Value, lines: int) -> bool:
+        sizes = (self.n, x.static_shape[-1], self.count)
+        n, length, count = map(typical, sizes)
+        is_cheaper = length * count * 2 <= _MATMUL_SPEEDUP * n * math.log2(max(n, 2)) / 2
+        is_shared = lines >= (_ENOUGH_LINES if is_concrete(sizes) else _LINES_PER_MATRIX)
+        return is_cheaper and is_shared and length * count <= _LARGEST_MATRIX
+
+    def by_matmul(self, x: Value) -> Value:
+        """For few modes. With a real side, one real matmul takes or gives both parts."""
+        *batch, length = x.static_shape
+        turns = prim.mul(_positions(length, 1), _positions(self.count, 0))
+        matrix = self._phasors(turns, self.n, x.dtype)
+        rows = prim.reshape(x, sizes=(math.prod(batch), length))
+        times = partial(prim.matmul, transpose_a=False, transpose_b=False)
+        if self.real:
+            both = prim.concat(prim.real(matrix), -prim.imag(matrix), axis=0)
+            y = times(prim.concat(prim.real(rows), prim.imag(rows), axis=1), both)
+        elif x.is_complex:
+            y = times(rows, matrix)
+        else:
+            both = times(rows, prim.concat(prim.real(matrix), prim.imag(matrix), axis=1))
+            windows = (0, self.count), (self.count, self.count)
+            y = prim.complex_(*[prim.slice_(both, axis=1, step=1, sizes=each) for each in windows])
+        return prim.reshape(y, sizes=(*batch, self.count))
+
+    def in_four_steps(self, x: Value) -> Value:
+        """One long line as a grid of short ones: columns, twiddles, a transpose, columns again."""
+        axis, n, shape = self.axis, self.n, x.static_shape
+        rows = max(d for d in range(1, math.isqrt(n) + 1) if n % d == 0)
+        columns, trailing = n // rows, x.ndim - 1 - axis
+        grid = prim.unslice(x, axis=axis, step=1, sizes=(0, n))
+        grid = prim.reshape(grid, sizes=replace_axis(shape, axis, rows, columns))
+        grid = self._replace(n=rows, count=rows).direct(grid)
+        turns = _positions(rows, trailing + 1) * _positions(columns, trailing)
+        perm = (*range(axis), axis + 1, axis, *range(axis + 2, x.ndim + 1))
+        grid = prim.transpose(grid * self._phasors(turns, n, x.dtype), perm=perm)
+        grid = self._replace(n=columns, count=columns).direct(grid)
+        line = prim.reshape(grid, sizes=replace_axis(shape, axis, n))
+        return prim.slice_(line, axis=axis, step=1, sizes=(0, self.count))
+
+    def by_convolution(self, x: Value) -> Value:
+        """Bluestein's method: 2 j k = j * j + k * k - (k - j) ** 2, at any longer length."""
+        length, count, trailing = x.static_shape[self.axis], self.count, x.ndim - 1 - self.axis
+        is_enough = prim.le(_number(length + count - 1), _FAST_LENGTHS)
+        padded = prim.min_(prim.where(is_enough, _FAST_LENGTHS, _FAST_LENGTHS.max()), axes=(0,))
+        padded = padded if type(padded) is Value else int(padded)
+
+        def chirp(places: Operand) -> Operand:
+            return self._phasors(places * places, 2 * self.n, x.dtype)
+
+        places = _positions(padded, trailing)
+        lags = prim.where(prim.lt(places, _as_float(count)), places, places - _as_float(padded))
+        forward = _Transform(self.axis, False, False, padded, padded)
+        response = forward._replace(axis=0).direct(prim.conj(chirp(lags)))
+        response = prim.div(response, prim.cast(_as_float(padded), dtype=x.dtype))
+        spectrum = forward.best(x * chirp(_positions(length, trailing))) * response
+        y = forward._replace(inverse=True, count=count).best(spectrum)
+        return y * chirp(_positions(count, trailing))
+
+    def _phasors(self, turns: Operand, n: Operand, dtype: DType) -> Operand:
+        """The nth root of unity to these powers, which are whole numbers in float64."""
+        period = _as_float(n)
+        rest = prim.sub(turns, prim.mul(prim.floor(prim.div(turns, period)), period))
+        angle = prim.mul(rest, (math.tau if self.inverse else -math.tau) / period)
+        parts = prim.cos(angle), prim.sin(angle)
+        return prim.complex_(*[prim.cast(part, dtype=real_dtype(dtype)) for part in parts])
+
+
+def _number(size: Operand) -> Operand:
+    return np.int64(size) if type(size) is int else literal(size) if type(size) is Dim else size
+
+
+def _as_float(x: Operand) -> Operand:
+    return prim.cast(_number(x), dtype=FLOAT64)
+
+
+def _positions(count: Operand, trailing: int) -> Operand:
+    return prim.reshape(_as_float(prim.iota(sizes=(count,))), sizes=(count, *[1] * trailing))
+
+
+def _is_smooth(n: int) -> Operand:
+    """Whether the length is a product of small primes."""
+    primes, powers = _PRIME_POWERS
+    factors = prim.where(prim.eq(prim.mod(_number(n), powers), 0), primes, 1)
+    return prim.eq(prim.prod(factors, axes=(0,)), _number(n))
