@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 
 from dy2stat.executor.native import linalg, ops, tiling
 from dy2stat.executor.native.fallback import Interpreted
+from dy2stat.executor.native.fourier import Fft
 from dy2stat.executor.native.fusion import fuse
 from dy2stat.executor.native.merged_matmuls import merge_matmuls
 from dy2stat.executor.native.preparation import prepare
 from dy2stat.executor.native.region_steps import Cond, LoopStep
 from dy2stat.executor.native.side_by_side import SideBySide
 from dy2stat.executor.native.step import Node, Schedule, Step, inputs_of
+from dy2stat.program import planar
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
 from dy2stat.program.loops.row_split import side_by_side
@@ -32,6 +34,8 @@ def schedule(block: Block, threads: int) -> Schedule:
     def lower(op: Op) -> Step:
         if not op.regions:
             try:
+                if op.primitive is planar.fft and op.is_static:
+                    return Fft(op, threads)
                 return linalg.lower(op, threads, read.__contains__) or ops.lower(op, threads)
             except UndecidedSize:
                 return Interpreted(op, "its kernel needs a size that data decides")

@@ -1,4 +1,4 @@
-"""Chooses how each Fourier transform is computed. `fft` itself is fast on many short, smooth lines.
+"""Chooses how each Fourier transform is computed. `fft` itself is fast on many short lines.
 
 A table is written in primitives, so it is a constant at fixed sizes and is computed at free ones.
 """
@@ -17,14 +17,7 @@ from dy2stat.program.primitive import Operand
 from dy2stat.program.sizes import Dim, is_concrete, typical
 from dy2stat.program.types import FLOAT64, DType, complex_dtype, real_dtype, replace_axis
 
-# A factor p of the length costs p operations a point. Beyond these, a convolution costs less.
-_SMALL_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)
-_PRIME_POWERS = np.array(
-    [(p, p**k) for p in _SMALL_PRIMES for k in range(1, 37) if p**k <= 2**36]
-).T
-_FAST_LENGTHS = np.array([odd << k for odd in (1, 3, 5, 9, 15) for k in range(40)])
 _ENOUGH_LINES = 6  # to be worth a vector
-_SHORTEST_SPLIT = 64  # points
 _LONGEST_WHOLE = 4096  # complex points: a vector of longer lines leaves the cache
 _MATMUL_SPEEDUP = 10  # multiply-adds of a matmul, in the time of one point's level of an FFT
 _LARGEST_MATRIX = 2**20  # elements
@@ -76,13 +69,14 @@ class _Transform(NamedTuple):
         if self.axis == x.ndim - 1 and self._suits_matmul(x, lines):
             return self.by_matmul(x)
         if isinstance(self.n, Dim):
-            ways = self.direct, partial(self.in_complex, _Transform.by_convolution)
-            return regions.cond(_is_smooth(self.n), *[lambda f=f: [f(x)] for f in ways])[0]
-        if not _is_smooth(self.n):
-            return self.in_complex(_Transform.by_convolution, x)
+            return self.direct(x)
         is_long = self.n > _LONGEST_WHOLE * (1 if x.is_complex and not self.real else 2)
-        if is_long or (lines < _ENOUGH_LINES and self.n >= _SHORTEST_SPLIT):
-            return self.in_complex(_Transform.in_four_steps, x)
+        rows = max(d for d in range(1, math.isqrt(self.n) + 1) if self.n % d == 0)
+        if rows >= _ENOUGH_LINES and (is_long or lines < _ENOUGH_LINES):
+            y = self._replace(real=False).in_four_steps(
+                prim.cast(x, dtype=complex_dtype(x.dtype)), rows
+            )
+            return prim.real(y) if self.real else y
         return self.direct(x)
 
     def direct(self, x: Operand) -> Operand:
@@ -93,10 +87,6 @@ class _Transform(NamedTuple):
         perm = (*replace_axis(range(x.ndim), self.axis), self.axis)
         y = self._replace(axis=x.ndim - 1).best(prim.transpose(x, perm=perm))
         return prim.transpose(y, perm=tuple(map(perm.index, range(x.ndim))))
-
-    def in_complex(self, method: Operand, x: Value) -> Value:
-        y = method(self._replace(real=False), prim.cast(x, dtype=complex_dtype(x.dtype)))
-        return prim.real(y) if self.real else y
 
     def _suits_matmul(self, x: Value, lines: int) -> bool:
         sizes = (self.n, x.static_shape[-1], self.count)
@@ -123,10 +113,9 @@ class _Transform(NamedTuple):
             y = prim.complex_(*[prim.slice_(both, axis=1, step=1, sizes=each) for each in windows])
         return prim.reshape(y, sizes=(*batch, self.count))
 
-    def in_four_steps(self, x: Value) -> Value:
+    def in_four_steps(self, x: Value, rows: int) -> Value:
         """One long line as a grid of short ones: columns, twiddles, a transpose, columns again."""
         axis, n, shape = self.axis, self.n, x.static_shape
-        rows = max(d for d in range(1, math.isqrt(n) + 1) if n % d == 0)
         columns, trailing = n // rows, x.ndim - 1 - axis
         grid = prim.unslice(x, axis=axis, step=1, sizes=(0, n))
         grid = prim.reshape(grid, sizes=replace_axis(shape, axis, rows, columns))
@@ -137,25 +126,6 @@ class _Transform(NamedTuple):
         grid = self._replace(n=columns, count=columns).direct(grid)
         line = prim.reshape(grid, sizes=replace_axis(shape, axis, n))
         return prim.slice_(line, axis=axis, step=1, sizes=(0, self.count))
-
-    def by_convolution(self, x: Value) -> Value:
-        """Bluestein's method: 2 j k = j * j + k * k - (k - j) ** 2, at any longer length."""
-        length, count, trailing = x.static_shape[self.axis], self.count, x.ndim - 1 - self.axis
-        is_enough = prim.le(_number(length + count - 1), _FAST_LENGTHS)
-        padded = prim.min_(prim.where(is_enough, _FAST_LENGTHS, _FAST_LENGTHS.max()), axes=(0,))
-        padded = padded if type(padded) is Value else int(padded)
-
-        def chirp(places: Operand) -> Operand:
-            return self._phasors(places * places, 2 * self.n, x.dtype)
-
-        places = _positions(padded, trailing)
-        lags = prim.where(prim.lt(places, _as_float(count)), places, places - _as_float(padded))
-        forward = _Transform(self.axis, False, False, padded, padded)
-        response = forward._replace(axis=0).direct(prim.conj(chirp(lags)))
-        response = prim.div(response, prim.cast(_as_float(padded), dtype=x.dtype))
-        spectrum = forward.best(x * chirp(_positions(length, trailing))) * response
-        y = forward._replace(inverse=True, count=count).best(spectrum)
-        return y * chirp(_positions(count, trailing))
 
     def _phasors(self, turns: Operand, n: Operand, dtype: DType) -> Operand:
         """The nth root of unity to these powers, which are whole numbers in float64."""
@@ -176,10 +146,3 @@ def _as_float(x: Operand) -> Operand:
 
 def _positions(count: Operand, trailing: int) -> Operand:
     return prim.reshape(_as_float(prim.iota(sizes=(count,))), sizes=(count, *[1] * trailing))
-
-
-def _is_smooth(n: int) -> Operand:
-    """Whether the length is a product of small primes."""
-    primes, powers = _PRIME_POWERS
-    factors = prim.where(prim.eq(prim.mod(_number(n), powers), 0), primes, 1)
-    return prim.eq(prim.prod(factors, axes=(0,)), _number(n))

@@ -8,6 +8,7 @@ does `int()`. Code that has never heard of a `Dim` is thus right, if only for fe
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -24,6 +25,7 @@ else:
     _Integer = object
 
 _SMALL = 16  # the largest size that a lopsided guard turns away
+_FEW_MODES = 128  # the same for half of a size, so that `spectrum[:32]` has a fixed length
 _DEEPEST_PROOF = 3
 _OUTGROWN = 4
 
@@ -298,12 +300,19 @@ def assume(size: int) -> None:
 
 
 def _grows(size: Dim) -> bool:
-    """Whether it is a sum of products of symbols, less a small number."""
-    return size.terms.get((), 0) >= -_SMALL and all(
-        c > 0 and all(isinstance(x, SizeSymbol) for x in term)
+    """Whether it is a sum of products of symbols and of their halves, less a small number."""
+    has_half = any(map(_is_half, itertools.chain(*size.terms)))
+    return size.terms.get((), 0) >= -(_FEW_MODES if has_half else _SMALL) and all(
+        c > 0 and all(isinstance(x, SizeSymbol) or _is_half(x) for x in term)
         for term, c in size.terms.items()
         if term
     )
+
+
+def _is_half(x: Factor) -> bool:
+    """As the number of modes of a real signal is."""
+    is_halved = isinstance(x, Derived) and x.operation == "div" and x.operands[1] == 2
+    return is_halved and isinstance(whole := x.operands[0], Dim) and _grows(whole)
 
 
 def _is_not_negative(size: int) -> bool:

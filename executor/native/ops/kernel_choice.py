@@ -4,10 +4,19 @@ from collections.abc import Callable
 
 from dy2stat.executor.native import dense, math
 from dy2stat.executor.native.fallback import Assertion, Interpreted
-from dy2stat.executor.native.ops import free_sizes, indexing, scans, sorting, unsized, windows
+from dy2stat.executor.native.ops import (
+    free_sizes,
+    indexing,
+    interleaving,
+    scans,
+    sorting,
+    unsized,
+    windows,
+)
 from dy2stat.executor.native.ops.small_matmul import SmallMatmul
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep, Step
+from dy2stat.program import planar
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
 from dy2stat.program.loops.in_place import add_at
@@ -36,6 +45,8 @@ _KERNELS: dict[Primitive, Kernel] = {
     prim.argsort: sorting.argsort,
     prim.argtopk: sorting.argsort,
     prim.searchsorted: sorting.searchsorted,
+    planar.interleave: interleaving.interleave,
+    planar.deinterleave: interleaving.deinterleave,
     prim.broadcast: unsized.broadcast,
     prim.transpose: unsized.transpose,
     prim.sum_to: unsized.sum_to,

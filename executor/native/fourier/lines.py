@@ -1,0 +1,57 @@
+"""Complex numbers in emitted code, and arrays of them. Each lane belongs to another line."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dy2stat.executor.native.dense.matrix import Index
+from dy2stat.executor.native.llvm import Numeric, Pointer
+
+
+@dataclass(frozen=True)
+class Complex:
+    re: Numeric
+    im: Numeric
+
+    def __add__(self, other: Complex) -> Complex:
+        return Complex(self.re + other.re, self.im + other.im)
+
+    def __sub__(self, other: Complex) -> Complex:
+        return Complex(self.re - other.re, self.im - other.im)
+
+    def __mul__(self, other: Complex) -> Complex:
+        return Complex(
+            self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re
+        )
+
+    def scaled(self, factor: Numeric | float) -> Complex:
+        return Complex(self.re * factor, self.im * factor)
+
+    def conj(self) -> Complex:
+        return Complex(self.re, -self.im)
+
+    def times_minus_i(self) -> Complex:
+        return Complex(self.im, -self.re)
+
+
+@dataclass(frozen=True)
+class Points:
+    """An array in which a vector of real parts and one of imaginary parts take turns."""
+
+    data: Pointer
+    lanes: int = 1
+
+    def at(self, position: Index) -> Pointer:
+        return self.data + position * (2 * self.lanes)
+
+    def __add__(self, offset: Index) -> Points:
+        return Points(self.at(offset), self.lanes)
+
+    def __getitem__(self, position: Index) -> Complex:
+        place = self.at(position)
+        return Complex(place.load(self.lanes), (place + self.lanes).load(self.lanes))
+
+    def __setitem__(self, position: Index, z: Complex) -> None:
+        place = self.at(position)
+        place.store(z.re.splat(self.lanes))
+        (place + self.lanes).store(z.im.splat(self.lanes))
