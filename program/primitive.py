@@ -75,6 +75,7 @@ class History(Protocol):
 
 
 JOINTLY: Final = "jointly"
+COMPLEX_REFUSAL = "complex tensors are not supported here: use real(), imag(), abs() or as_real()"
 
 
 @dataclass(eq=False, repr=False)
@@ -152,9 +153,7 @@ class Primitive:
     def check_complex(self) -> None:
         """Called where an operand is complex."""
         if not self.takes_complex:
-            raise TypeError(
-                "complex tensors are not supported here: use real(), imag(), abs() or as_real()"
-            )
+            raise TypeError(COMPLEX_REFUSAL)
 
 
 def listed(results: Operand) -> list[Operand]:

@@ -70,10 +70,10 @@ def _read(path: str) -> dict[str, Array]:
 
 def _converted(name: str, array: Array, expected: TensorType) -> Array:
     """numpy makes float64 and int64 unasked, so other widths are accepted where the values fit."""
-    if array.dtype.kind in ("iuf" if expected.dtype.kind != "b" else "b"):
+    if array.dtype.kind in {"b": "b", "c": "iufc"}.get(expected.dtype.kind, "iuf"):
         with np.errstate(all="ignore"):
             converted = array.astype(expected.dtype)
-        if expected.dtype.kind == "f":
+        if expected.dtype.kind in "fc":
             fits = np.array_equal(np.isfinite(converted), np.isfinite(array))
         else:
             fits = array.dtype.kind != "f" and np.array_equal(converted, array)

@@ -14,6 +14,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import Symbol, TracedNumber
 from dy2stat._ops.extents import Size, all_same, broadcast_sizes, element_of, known
 from dy2stat.program import primitives as prim
+from dy2stat.program.primitive import COMPLEX_REFUSAL
 from dy2stat.program.types import BOOL, DIFFERENTIABLE, INT64, DType, broadcast_shapes, format_shape
 
 Axes = int | Sequence[int] | Tensor | None
@@ -58,6 +59,8 @@ def as_float(x: TensorLike) -> Tensor:
     if is_eager_float(x):
         return x
     x = as_tensor(x)
+    if x.dtype.kind == "c":
+        raise invalid(COMPLEX_REFUSAL, TypeError)
     return x if x.dtype.kind == "f" else convert(x, default_float())
 
 

@@ -28,6 +28,12 @@ from dy2stat.program.ir import Value
 _MOST_SINGLE_ROWS = 4
 
 
+def check_real(tensors: Sequence[Tensor]) -> None:
+    """Unless a function is holomorphic, no one complex matrix holds its derivatives."""
+    if any(x.dtype.kind == "c" for x in tensors):
+        raise invalid("needs real tensors on both sides, not complex: use as_real()", TypeError)
+
+
 class Jacobian:
     """The derivatives of `ys` by `xs`. Index it like a tensor; `[:]` gives the whole.
 
@@ -41,6 +47,7 @@ class Jacobian:
         self._axis = int(is_batched)
         for each in (ys, xs):
             check_ndim(each, self._axis)
+        check_real([ys, xs])
         if not may_match(sizes(ys)[: self._axis], sizes(xs)[: self._axis]):
             raise invalid(f"shapes {shown(ys)} and {shown(xs)} differ in their batch size")
         with recording(True):

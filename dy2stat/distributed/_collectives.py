@@ -11,7 +11,7 @@ from dy2stat._core.writes import overwrite
 from dy2stat.distributed._job import Job, check_group, current_job, get_world_size
 from dy2stat.program import primitives as prim
 from dy2stat.program.location import ConversionError
-from dy2stat.program.types import FLOAT32, INT64, Array, DType
+from dy2stat.program.types import DIFFERENTIABLE, FLOAT32, INT64, Array, DType
 
 
 class ReduceOp(enum.IntEnum):
@@ -74,8 +74,10 @@ def all_reduce(
 ) -> Task:
     """Replace `tensor`, on every rank, by the elementwise sum (or other `op`) of all of them."""
     op = ReduceOp(op)
-    if op is ReduceOp.AVG and tensor.dtype.kind != "f":
+    if op is ReduceOp.AVG and tensor.dtype.kind not in DIFFERENTIABLE:
         raise TypeError(f"all_reduce: cannot keep a mean in a tensor of {tensor.dtype.name}")
+    if op in (ReduceOp.MAX, ReduceOp.MIN) and tensor.dtype.kind == "c":
+        raise TypeError(f"all_reduce: complex numbers have no {op.name}")
     if job := _begin(f"all_reduce({op.name})", group, tensor):
         total = np.array(tensor._data, summable(tensor.dtype), order="C")
         combine = job.mpi.SUM if op is ReduceOp.AVG else getattr(job.mpi, op.name)

@@ -11,6 +11,7 @@ from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.extents import product
 from dy2stat._ops.rearranging import permuted, positions, reshaped, window
+from dy2stat.autograd._jacobian import check_real
 from dy2stat.func._derivatives import ArgNums, Linearised, pulled_back
 from dy2stat.func._trees import Tree, filled, transformed
 from dy2stat.func._vmap import vmap
@@ -62,6 +63,7 @@ def _jacobian(
 ) -> Tree:
     call = Linearised.of_arguments(func, argnums, has_aux, args, kwargs)
     xs, ys = call.inputs, call.outputs
+    check_real([*xs, *ys])
     with recording(True):
         if is_forward:
             columns = _on_unit_vectors(call.transposed(), xs, None)

@@ -46,7 +46,15 @@ def of_real(x: Value) -> Parts:
 
 def _product(multiply: Primitive, a: Parts, b: Parts, **attrs: Any) -> Parts:
     """A factor that is known to be real or imaginary takes two multiplications, not four."""
-    times = partial(multiply, **attrs)
+
+    def times(x: Value, y: Value) -> Value:
+        """A sign goes outside, so that conjugating the operand of a matmul costs no pass."""
+        if negation := x.made_by(prim.neg):
+            return -times(negation.operands[0], y)
+        if negation := y.made_by(prim.neg):
+            return -times(x, negation.operands[0])
+        return multiply(x, y, **attrs)
+
     if is_zero(a.im):
         if is_zero(b.re):
             return of_real(times(a.re, b.im)).swapped()

@@ -68,7 +68,7 @@ def _unsigned_zeros(function: np.ufunc) -> Callable[..., Any]:
     """For a function with a branch cut. Rewrites lose the sign of a zero, so it picks no side."""
 
     def kernel(x: Array, *others: Array) -> Any:
-        return function(x + 0 if x.dtype.kind == "c" else x, *others)
+        return function(x + 0 if np.asarray(x).dtype.kind == "c" else x, *others)
 
     return kernel
 

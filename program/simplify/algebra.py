@@ -55,8 +55,9 @@ def choose_known_side(op: Op) -> Value | None:
     condition, x, y = op.operands
     if x is y:
         return _as_result(x, op)
-    if _equals(condition, 1) or _equals(condition, 0):
-        return _as_result(x if _equals(condition, 1) else y, op)
+    flags = condition.constant
+    if flags is not None and flags.size and (flags.all() or not flags.any()):
+        return _as_result(x if flags.all() else y, op)
     return None
 
 

@@ -212,6 +212,19 @@ def take_known_position(op: Op) -> Value | None:
     return prim.reshape(row, sizes=replace_axis(x.shape, axis))
 
 
+@rewrite(prim.take, erases=True)
+def take_what_was_put(op: Op) -> Value | None:
+    """At known, ascending places, as when the gradient of `x[2:5] = y` looks for repeats."""
+    (x, index), axis = op.operands, op.attrs["axis"]
+    put, places = x.made_by(prim.put), index.constant
+    if not put or put.operands[1] is not index or put.attrs != op.attrs or not op.is_static:
+        return None
+    if places is None or places.ndim != 1 or not places.size or np.any(np.diff(places) <= 0):
+        return None
+    is_inside = places[0] >= 0 and at_most(int(places[-1]) + 1, x.static_shape[axis])
+    return put.operands[2] if is_inside else None
+
+
 @rewrite(prim.scatter_add)
 def scatter_to_known_position(op: Op) -> Value | None:
     if not op.is_static or op.size_operands:

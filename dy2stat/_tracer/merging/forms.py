@@ -249,7 +249,7 @@ def rebuild(form: Form, tensors: Iterator[Tensor], log: CallLog | None = None) -
 def describe(form: Form) -> str:
     """A form in the words of an error message."""
     if isinstance(form, Leaf):
-        kind = {"b": "bool", "i": "int", "f": "float"}.get(form.type.dtype.kind)
+        kind = {"b": "bool", "i": "int", "f": "float", "c": "complex"}.get(form.type.dtype.kind)
         if form.numpy_dtype is not None:
             return f"a numpy {form.numpy_dtype}"
         return f"a Python {kind}" if form.is_number else f"a tensor of {form.type}"

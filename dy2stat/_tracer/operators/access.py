@@ -17,7 +17,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedNumber
 from dy2stat._tracer.merging.live import Live
 from dy2stat._tracer.merging.values import Choice, Unusable, is_dynamic, is_traced, number, scalar
-from dy2stat._tracer.operators import lists, numpy_ops, opaque, polyfills
+from dy2stat._tracer.operators import lists, numbers, numpy_ops, opaque, polyfills
 from dy2stat._tracer.operators.arithmetic import Updated
 from dy2stat._tracer.operators.branches import defined, dispatch
 from dy2stat._tracer.operators.counted import has_unknown_length
@@ -70,6 +70,8 @@ def find_attribute(owner: Any, name: str) -> Any:
         raise owner.refusal()
     if type(owner) is TracedNumber and name in _NUMBER_METHODS:  # A tensor's would differ.
         return opaque.OpaqueMethod(owner, name)
+    if type(owner) is TracedNumber and name in ("real", "imag"):
+        return numbers.part(owner, name)
     if isinstance(owner, Tensor) and hasattr(Tensor, name):
         value = getattr(owner, name)
         guard_tensor_property(session, owner, name)

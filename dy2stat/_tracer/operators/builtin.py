@@ -27,7 +27,7 @@ from dy2stat._tracer.operators.numbers import NUMERIC
 from dy2stat._tracer.state.places import MISSING
 from dy2stat._tracer.state.session import current
 
-_NUMBER_CLASSES = {"b": bool, "i": int, "f": float}
+_NUMBER_CLASSES = {"b": bool, "i": int, "f": float, "c": complex}
 
 
 def _len(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """`int`, `float`, `round` and `math` on values that are known only at run time."""
 
+import cmath
 import math
 from collections.abc import Callable
 from typing import Any
@@ -39,6 +40,26 @@ def item(x: Any) -> Any:
 
 def float_(x: Any) -> Any:
     return number(_single(x, FLOAT64))
+
+
+def complex_(real: Any, imag: Any = 0) -> Any:
+    return number(_single(real, COMPLEX128) + _single(imag, COMPLEX128) * 1j)
+
+
+def part(x: Any, name: str) -> Any:
+    """The attribute `real` or `imag` of a number. A tensor has methods of those names."""
+    return number(scalar(getattr(x, name)()))
+
+
+def _complex_exp(x: Any) -> Any:
+    z = _single(x, COMPLEX128)
+    size = prim.exp(prim.real(z))
+    defer(
+        current(),
+        OverflowError("math range error"),
+        _is_finite(prim.real(z)) & prim.eq(size, np.inf),
+    )
+    return number(prim.exp(z))
 
 
 def _integer(rounding: Callable[[Value], Value]) -> Callable[[Any], Any]:
@@ -95,6 +116,8 @@ def _test(compute: Callable[[Value], Value]) -> Callable[[Any], Any]:
 NUMERIC: dict[Any, Callable[..., Any]] = {
     int: _integer(lambda value: value),
     float: float_,
+    complex: complex_,
+    cmath.exp: _complex_exp,
     round: round_,
     divmod: lambda a, b: (a // b, a % b),
     math.floor: _integer(prim.floor),

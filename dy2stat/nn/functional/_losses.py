@@ -6,7 +6,7 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import as_tensor, convert, promote
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import as_axis, as_float, as_index, invalid
+from dy2stat._ops.arguments import as_axis, as_float, as_index, as_inexact, invalid
 from dy2stat._ops.probabilities import log_softmax
 from dy2stat._ops.rearranging import positions, reshaped, with_axis
 from dy2stat.nn.functional._arguments import along, check_shape, one_of
@@ -19,6 +19,7 @@ _LEAST_LOG = -100.0
 def _reduce(loss: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
     """`weights` says how much each item counts towards a mean. The mean of nothing is then 0."""
     one_of("reduction", reduction, "mean", "sum", "none")
+    loss = as_float(loss)  # which refuses a complex one
     if reduction == "none":
         return loss
     if reduction == "sum":
@@ -44,7 +45,7 @@ def l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """`abs(input - label)`."""
-    return _reduce(abs(as_float(input) - label), reduction)
+    return _reduce(abs(as_inexact(input) - label), reduction)
 
 
 def smooth_l1_loss(
