@@ -79,7 +79,7 @@ def _check_free(g, program):
     free = free_sizes.choose_free(g)
     executable = Executable(free_sizes.freed(program, free), "native")
     compared = 0
-    with _any_machine(g):
+    with any_machine(g):
         for sizes in free_sizes.other_sizes(g, free):
             if (arrays := free_sizes.resized(g.arrays, sizes)) is None:
                 continue
@@ -201,7 +201,7 @@ def _check_simplified(program, arrays):
 def _check_native(g, program):
     reference, simplified = _check_simplified(program, g.arrays)
     inputs = [laid_out(g.random, array) for array in g.arrays]
-    with _any_machine(g):
+    with any_machine(g):
         runner = NativeRunner(simplified)
         for _ in range(2):  # the second call finds the first one's leavings in its scratch memory
             reference.check("native code", outcome(runner, *inputs))
@@ -210,7 +210,7 @@ def _check_native(g, program):
 
 
 @contextmanager
-def _any_machine(g):
+def any_machine(g):
     with ExitStack() as stack:
         stack.callback(set_num_threads, get_num_threads())
         set_num_threads(g.pick([1, 2, 2, 3]))

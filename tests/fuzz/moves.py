@@ -1,4 +1,4 @@
-"""The moves that grow a graph. Between them they use every primitive."""
+"""The moves that grow a graph. Between them they use every primitive on real numbers."""
 
 import math
 from functools import partial
@@ -14,6 +14,7 @@ from dy2stat.program.primitives.convolution import ConvGeometry
 from dy2stat.program.types import BOOL, FLOAT64, INT64, replace_axis
 from tests.fuzz.graphs import DEEPEST, MOST_ELEMENTS, SIZES
 from tests.program.support import total
+from tests.program.test_primitives import ON_COMPLEX
 
 MOVES = []
 
@@ -29,6 +30,7 @@ def move(weight):
 def _elementwise(arity):
     """Those without attrs, from the table, so that a new one is fuzzed unasked."""
     candidates = [p for p in PRIMITIVES.values() if p.elementwise and p.samples]
+    candidates = [p for p in candidates if p not in ON_COMPLEX]  # `spectra.py` has those
     return [p for p in candidates if len(p.vjp) == arity and not p.samples[0].attrs]
 
 

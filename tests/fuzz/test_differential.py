@@ -13,7 +13,16 @@ from hypothesis import strategies as st
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import PRIMITIVES
-from tests.fuzz import free_programs, graph_checks, lanes, long_loops, outside_state, program_checks
+from tests.fuzz import (
+    free_programs,
+    graph_checks,
+    lanes,
+    long_loops,
+    outside_state,
+    program_checks,
+    spectra,
+)
+from tests.program.test_primitives import ON_COMPLEX
 
 EXAMPLES = int(os.environ.get("DY2STAT_FUZZ_EXAMPLES", 0))
 
@@ -30,6 +39,7 @@ FUZZERS = {
     graph_checks.check_derivatives: (6, 120, 0.15),
     free_programs.check_free_program: (6, 12, 0.2),
     program_checks.check_program: (10, 25, 0.04),
+    spectra.check_spectra: (8, 10, 0),
     lanes.check_lanes: (5, 15, 0.2),
     long_loops.check_long_loops: (5, 15, 0.07),
     outside_state.check_outside_state: (8, 25, 0.2),
@@ -59,6 +69,6 @@ def test_nothing_disagrees(check, tmp_path):
 
 
 def test_the_graphs_use_every_primitive():
-    programs = [graph_checks.generate(seed, 20)[1] for seed in range(150)]
+    programs = [graph_checks.generate(seed, 20)[1] for seed in range(250)]
     used = {op.primitive for program in programs for op in program.body.walk()}
-    assert set(PRIMITIVES.values()) - used == {prim.print_}
+    assert set(PRIMITIVES.values()) - used == {prim.print_, *ON_COMPLEX}
