@@ -2,6 +2,7 @@
 
 from dy2stat.program.simplify import (  # noqa: F401  (they register their rules)
     algebra,
+    convolutions,
     image_tiles,
     linalg,
     movement,

@@ -18,6 +18,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Builder
 from dy2stat.program.primitives.convolution import ConvGeometry
 from dy2stat.program.types import type_of
+from tests.executor.native.support import agree, randoms
 
 
 def plan(primitive, arrays, attrs, threads=2):
@@ -132,3 +133,13 @@ def test_every_target(name, dtype):
     with use_target(name):
         check_matmul(67, 90, 77, False, True, dtype=dtype)
         check_convolutions((2, 3, 11, 13), (5, 3, 3, 3), dtype, stride=(1, 2), padding=(1, 1, 1, 1))
+
+
+def test_an_input_gradient_with_a_stride_of_1_is_a_convolution():
+    settings = {"stride": (1, 1), "padding": (0, 2, 3, 1), "dilation": (1, 2), "groups": 2}
+
+    def f(y, w):
+        return [prim.conv_input(y, w, sizes=(2, 6, 24, 25), **settings)]
+
+    runner = agree(f, *randoms((2, 4, 24, 23), (4, 3, 3, 4)))
+    assert "conv_input" not in runner.explain()
