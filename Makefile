@@ -18,6 +18,7 @@ fuzz: .venv-dev/installed
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/run.py $(ARGS)
+	.venv-bench/bin/python benchmarks/peak.py
 	.venv-bench/bin/python benchmarks/overheads.py
 	.venv-bench/bin/python benchmarks/sizes.py
 	.venv-bench/bin/python benchmarks/stencils.py
