@@ -20,7 +20,19 @@ from dy2stat.linalg import inv as inverse
 from dy2stat.program.loops.budget import get_tape_budget, set_tape_budget
 
 if _typing.TYPE_CHECKING:
-    from dy2stat import fft, func, incubate, io, jit, nn, onnx, optimizer, regularizer, static
+    from dy2stat import (
+        fft,
+        func,
+        incubate,
+        io,
+        jit,
+        nn,
+        onnx,
+        optimizer,
+        regularizer,
+        static,
+        utils,
+    )
     from dy2stat._checkpoint import load, save
     from dy2stat.distributed._data_parallel import DataParallel
     from dy2stat.jit import to_static
@@ -29,7 +41,19 @@ if _typing.TYPE_CHECKING:
 
 _lazy.defer(
     __name__,
-    ("fft", "func", "incubate", "io", "jit", "nn", "onnx", "optimizer", "regularizer", "static"),
+    (
+        "fft",
+        "func",
+        "incubate",
+        "io",
+        "jit",
+        "nn",
+        "onnx",
+        "optimizer",
+        "regularizer",
+        "static",
+        "utils",
+    ),
     load="_checkpoint",
     save="_checkpoint",
     DataParallel="distributed._data_parallel",
@@ -124,5 +148,6 @@ __all__ = [
     "static",
     "to_static",
     "uint8",
+    "utils",
 ]
 __all__ += _ops.EXPORTED

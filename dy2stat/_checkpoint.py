@@ -1,6 +1,7 @@
-"""`save` and `load`: nested state dicts in one safetensors file. Nothing is ever pickled."""
+"""`save` and `load`: nested state dicts in one safetensors file. No file can run code."""
 
 import contextlib
+import io
 import os
 from collections.abc import Mapping
 from typing import IO, Any
@@ -12,16 +13,22 @@ from dy2stat.program.file import container
 from dy2stat.program.file.atomic import PathLike, write_atomically
 from dy2stat.program.file.fields import MAX_DEPTH, InvalidFile, Json, check_limit, expect
 from dy2stat.program.file.nest import SCALARS, Nest, distinct, rebuild
+from dy2stat.program.file.paddle import read_paddle_file
 from dy2stat.program.types import DTYPES, Array
 
 
 def save(
-    obj: Any, path: PathLike | IO[bytes], protocol: int = 4, *, use_binary_format: bool = False
+    obj: Any,
+    path: PathLike | IO[bytes],
+    protocol: int = 4,
+    *,
+    use_binary_format: bool = False,
+    safetensors: bool = True,
 ) -> None:
     """Write tensors, arrays, numbers, strings and None, in any nest of dicts, lists and tuples.
 
     `path` is a file name, whose folders are created, or an open binary file. An earlier file of
-    that name stays whole until the new one is complete. The last two arguments have no effect.
+    that name stays whole until the new one is complete. The other arguments have no effect.
     """
     with container.blaming("save", path):
         writer = _Writer()
@@ -32,21 +39,36 @@ def save(
         path.write(data)
 
 
-def load(path: PathLike | IO[bytes], return_numpy: bool = False) -> Any:
-    """Read what `save` wrote, or any safetensors file as a dict of tensors.
+def load(
+    path: PathLike | IO[bytes], return_numpy: bool = False, *, safetensors: bool = True
+) -> Any:
+    """Read what `save` or `paddle.save` wrote, or any safetensors file as a dict of tensors.
 
-    With `return_numpy`, tensors come back as arrays. A missing, damaged or foreign file is a
-    ValueError. From an open file, each call reads the next object.
+    The contents tell the format, whatever `safetensors` says. Bfloat16 becomes float32. With
+    `return_numpy`, tensors come back as arrays. A missing, damaged or foreign file is a ValueError.
+    From an open file, each call reads the next object.
     """
     with container.blaming("load", path), contextlib.ExitStack() as stack:
+        is_named = isinstance(path, str | os.PathLike)
         if isinstance(path, str | os.PathLike):
             path = stack.enter_context(container.open_file(path))
-        else:
-            path = container.next_in(path)
-        nest, arrays = container.unpack(path, container.CHECKPOINT)
+        start = path.read(container.START_BYTES)
+        if container.is_pickle(start):
+            return _load_pickle(path, start, return_numpy)
+        if not is_named:
+            path, start = container.next_in(path, start), b""
+        nest, arrays = container.unpack(path, container.CHECKPOINT, start)
         if nest is None:
             nest = {"dict": [[name, {"tensor": name}] for name in sorted(arrays)]}
         return rebuild(nest, lambda tag, name: _leaf(tag, name, arrays, return_numpy))
+
+
+def _load_pickle(file: IO[bytes], start: bytes, return_numpy: bool) -> Any:
+    contents = io.BytesIO(start + file.read())  # in memory, an overstated length allocates nothing
+    value = read_paddle_file(contents, lambda array: _tensor(array, return_numpy))
+    if unread := len(contents.read()):
+        file.seek(-unread, os.SEEK_CUR)
+    return value
 
 
 def _leaf(tag: str, name: Json, arrays: dict[str, Array], return_numpy: bool) -> Any:
@@ -55,9 +77,11 @@ def _leaf(tag: str, name: Json, arrays: dict[str, Array], return_numpy: bool) ->
     array = arrays[name]
     if tag == "scalar":
         return array[()]
-    if tag == "array" or return_numpy or array.dtype.name not in DTYPES:
-        return array.copy()
-    return wrap(array)
+    return _tensor(array, return_numpy or tag == "array")
+
+
+def _tensor(array: Array, as_array: bool) -> Tensor | Array:
+    return array.copy() if as_array or array.dtype.name not in DTYPES else wrap(array)
 
 
 class _Writer:

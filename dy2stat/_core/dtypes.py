@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat.program.types import DTYPES, FLOAT32, DType
+from dy2stat.program.types import DTYPES, FLOAT32, Array, DType
 
 DTypeLike = DType | str | type
 
@@ -19,6 +19,18 @@ def as_dtype(dtype: Any) -> DType:
     except (KeyError, TypeError):
         pass
     raise TypeError(f"dtype {dtype!r} is not supported: use one of {', '.join(DTYPES)}")
+
+
+def dtype_of(array: Array) -> DType:
+    """The dtype of a tensor with this array's elements."""
+    dtype = array.dtype.newbyteorder("=")
+    if dtype.kind == "u" and dtype not in _SUPPORTED:
+        wider = "int32" if dtype.itemsize < 4 else "int64"
+        raise TypeError(
+            f"no tensor holds {dtype.name}: give a dtype to convert to, as in "
+            f"to_tensor(array, dtype={wider!r})"
+        )
+    return as_dtype(dtype)
 
 
 def default_float() -> DType:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from dy2stat._core.dtypes import as_dtype, default_float
+from dy2stat._core.dtypes import default_float, dtype_of
 from dy2stat._core.graph.node import Node
 from dy2stat._core.state import state
 from dy2stat.program.types import COMPLEX128, FLOAT64, Array, DType, complex_dtype
@@ -180,7 +180,7 @@ def as_supported_array(value: Any) -> Array:
     if array.dtype in (FLOAT64, COMPLEX128) and not isinstance(value, np.ndarray | np.generic):
         dtype = default_float()
         return array.astype(dtype if array.dtype == FLOAT64 else complex_dtype(dtype))
-    return array.astype(as_dtype(array.dtype.newbyteorder("=")), copy=False)
+    return array.astype(dtype_of(array), copy=False)
 
 
 def tensor_method(function: Function, name: str = "") -> Function:

@@ -11,6 +11,7 @@ from dy2stat._ops import (
     creation,
     gathering,
     inplace,  # noqa: F401
+    interchange,
     logic,
     matrices,
     products,
@@ -30,6 +31,7 @@ from dy2stat._ops.contraction import *
 from dy2stat._ops.conversion import *
 from dy2stat._ops.creation import *
 from dy2stat._ops.gathering import *
+from dy2stat._ops.interchange import *
 from dy2stat._ops.logic import *
 from dy2stat._ops.matrices import *
 from dy2stat._ops.products import *
@@ -49,6 +51,7 @@ EXPORTED = [
     *creation.__all__,
     *gathering.__all__,
     *concat_split.__all__,
+    *interchange.__all__,
     *logic.__all__,
     *matrices.__all__,
     *products.__all__,

@@ -96,17 +96,24 @@ def as_mask(x: TensorLike) -> Tensor:
 
 
 def as_index(x: TensorLike) -> Tensor:
-    index = as_tensor(x)
+    index = as_tensor(signed(x))
     if index.dtype.kind not in "iu" and 0 not in known(sizes(index)):
         raise invalid(f"an index must hold integers, not {index.dtype}", TypeError)
     return convert(index, INT64)
+
+
+def signed(x: TensorLike) -> TensorLike:
+    """A uint16 or uint32 array as int64, for an argument that is converted in any case."""
+    is_unsigned = isinstance(x, np.ndarray) and x.dtype.kind == "u" and x.itemsize in (2, 4)
+    return np.asarray(x, INT64) if is_unsigned else x
 
 
 def as_values(x: TensorLike, dtype: DType) -> Tensor:
     """Anything as a tensor of this dtype. Python floats are not rounded on the way."""
     if isinstance(x, list | tuple):
         x = np.asarray(x)
-    return convert(x if isinstance(x, Tensor | int | float | complex) else as_tensor(x), dtype)
+    is_ready = isinstance(x, Tensor | int | float | complex)
+    return convert(x if is_ready else as_tensor(signed(x)), dtype)
 
 
 def dtype_or(dtype: DTypeLike | None, default: DType) -> DType:

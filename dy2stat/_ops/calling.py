@@ -24,6 +24,7 @@ _ALIASES = {
     "dim": ("axis", "axes"),
     "dims": ("axis", "axes", "perm", "repeat_times"),
     "axis": ("dim",),
+    "ddof": ("correction",),
     "keepdims": ("keepdim",),
     "size": ("shape",),
     "source": ("value",),

@@ -1,6 +1,7 @@
-"""What a tensor tells about itself, and its ways out: to Python, numpy, DLPack and pickle."""
+"""What a tensor tells about itself, and its ways out: to Python, numpy and pickle."""
 
 import copy
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from dy2stat._core.dispatch import constant, sizes
 from dy2stat._core.dtypes import as_dtype
 from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.state import at_once, state
+from dy2stat._core.subscript_site import may_index_an_array
 from dy2stat._core.tensor import Shape, Tensor, tensor_method
 from dy2stat._core.traced import TracedNumber
 from dy2stat._ops.arguments import TensorLike, as_axis, as_values, invalid, shown
@@ -21,11 +23,10 @@ from dy2stat._ops.extents import product
 from dy2stat._ops.storage import fitted
 from dy2stat.device import CPUPlace, check_cpu
 from dy2stat.program.primitives import format_tensor
-from dy2stat.program.types import DTYPES, INT64, Array, DType
+from dy2stat.program.types import DTYPES, INT64, Array
 
 __all__ = ["is_floating_point", "is_integer", "is_tensor", "numel", "rank", "shape", "tolist"]
 
-_DLPACK_CPU = (1, 0)
 # What ties a tensor to others, and so is no part of a copy.
 _LINKS = frozenset({"_grad", "_view", "_views"})
 
@@ -186,27 +187,11 @@ def __complex__(x: Tensor) -> complex:
 def __index__(x: Tensor) -> int:
     if x.dtype.kind not in "biu" or any(size != 1 for size in x._read("using it as an int").shape):
         raise TypeError(f"a tensor of {x.dtype}{shown(x)} cannot stand for an int")
+    if (x.ndim or x.dtype.kind == "b") and may_index_an_array(sys._getframe(1)):
+        raise TypeError(
+            f"a tensor of {x.dtype}{shown(x)} is no position here: write int() around it"
+        )
     return int(x)
-
-
-@tensor_method
-def __array__(x: Tensor, dtype: DType | None = None, copy: bool | None = None) -> Array:
-    array = x._read("converting to a numpy array")
-    if copy is False:
-        raise ValueError("a tensor does not share its elements with numpy; allow a copy")
-    return np.array(array, dtype, order="C")
-
-
-@tensor_method
-def __dlpack__(x: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
-    if copy is False:
-        raise BufferError("a tensor does not share its elements through DLPack; allow a copy")
-    return np.array(x._read("DLPack"), order="C").__dlpack__(**options)
-
-
-@tensor_method
-def __dlpack_device__(x: Tensor) -> tuple[int, int]:
-    return _DLPACK_CPU
 
 
 @tensor_method

@@ -8,7 +8,7 @@ import numpy as np
 
 from dy2stat._core import writes
 from dy2stat._core.dispatch import bind, constant, sizes
-from dy2stat._core.dtypes import DTypeLike, as_dtype, default_float
+from dy2stat._core.dtypes import DTypeLike, as_dtype, default_float, dtype_of
 from dy2stat._core.promotion import as_tensor, convert, is_number, number_dtype, promote
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, as_supported_array, tensor_method
@@ -33,7 +33,7 @@ from dy2stat.program.primitive import quiet_context
 from dy2stat.program.types import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, complex_dtype
 
 __all__ = [
-    "arange", "assign", "clone", "empty", "empty_like", "eye", "from_dlpack", "from_numpy", "full",
+    "arange", "assign", "clone", "empty", "empty_like", "eye", "from_numpy", "full",
     "full_like", "linspace", "logspace", "ones", "ones_like", "tensor", "to_tensor", "zeros",
     "zeros_like",
 ]  # fmt: skip
@@ -85,7 +85,7 @@ def _as_array(data: Any, dtype: DType | None) -> Array:
         raise invalid(f"needs numbers, not {reprlib.repr(data)}", TypeError)
     if array.dtype.kind == "c" and dtype is not None and dtype.kind not in "cb":
         raise invalid(f"complex numbers would lose their imaginary part as {dtype}", TypeError)
-    converted: Array = quiet_context().run(array.astype, as_dtype(dtype or array.dtype), "C")
+    converted: Array = quiet_context().run(array.astype, dtype or dtype_of(array), "C")
     return converted
 
 
@@ -99,12 +99,6 @@ def tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
 def from_numpy(ndarray: Array) -> Tensor:
     """A tensor with a copy of an array's data."""
     return to_tensor(ndarray)
-
-
-@public
-def from_dlpack(dlpack: Any) -> Tensor:
-    """A tensor with a copy of the data of any object that has `__dlpack__`."""
-    return to_tensor(np.from_dlpack(dlpack))
 
 
 @method

@@ -115,18 +115,27 @@ def var(
     keepdim: bool = False,
     *,
     correction: int = 1,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The variance, with a divisor of the count less `correction`, or less `unbiased` if given."""
-    x = as_inexact(x)
+    x = as_inexact(x if dtype is None else widened(x, dtype))
     squares = sum(_squared_size(x - mean(x, axis, keepdim=True)), axis, keepdim=keepdim)
     lost = correction if unbiased is None else int(unbiased)
     return _divided(squares, greatest(_count(x, axis) - lost, 0) if lost else _count(x, axis))
 
 
 @method
-def std(x: Tensor, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Tensor:
+def std(
+    x: Tensor,
+    axis: Axes = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: int = 1,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
     """The standard deviation: the square root of `var`."""
-    return apply(prim.sqrt, var(x, axis, unbiased, keepdim))
+    return apply(prim.sqrt, var(x, axis, unbiased, keepdim, correction=correction, dtype=dtype))
 
 
 @method

@@ -22,6 +22,7 @@ from dy2stat._ops.arguments import (
     invalid,
     is_integer,
     shown,
+    signed,
 )
 from dy2stat._ops.creation import to_tensor
 from dy2stat._ops.extents import (
@@ -136,7 +137,7 @@ def _entry(entry: object) -> Any:
         return as_size(entry)
     if not isinstance(entry, Tensor | np.ndarray | list | tuple | range | bool | np.bool_):
         raise invalid(f"cannot index with a {type(entry).__name__}", IndexError)
-    array = to_tensor(entry) if isinstance(entry, list | tuple) else as_tensor(entry)
+    array = to_tensor(entry) if isinstance(entry, list | tuple) else as_tensor(signed(entry))
     return Picker(array if array.dtype == BOOL else as_index(array))
 
 

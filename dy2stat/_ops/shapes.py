@@ -155,9 +155,10 @@ def unsqueeze(x: Tensor, axis: Axes) -> Tensor:
 
 
 @method
-def transpose(x: Tensor, perm: Sequence[int] | int, axis: int | None = None) -> Tensor:
-    """The axes in the order `perm`. Given two integers instead, it swaps those axes."""
+def transpose(x: Tensor, perm: Sequence[int] | int | None, axis: int | None = None) -> Tensor:
+    """The axes in the order `perm`, or reversed for None. Given two integers, it swaps those."""
     x = as_tensor(x)
+    perm = list(range(x.ndim))[::-1] if perm is None else perm
     if axis is not None:
         first, second = as_axis(perm, x.ndim), as_axis(axis, x.ndim)
         return _permuted_view(x, swapped_perm(x.ndim, first, second) if x.ndim else ())

@@ -1,6 +1,7 @@
 """The base class of models."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -11,6 +12,7 @@ from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.state import at_once, call_user
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import overwrite
+from dy2stat.nn._misfits import describe_missing, describe_wrong_shapes
 from dy2stat.nn._parameter import AttrLike, Parameter, create_parameter, new_state, unique_name
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import DIFFERENTIABLE, complex_dtype
@@ -296,13 +298,15 @@ class Layer:
     ) -> tuple[list[str], list[str]]:
         """Copy tensors or arrays into place, and return the keys (missing, unexpected).
 
-        If any shape differs, nothing is changed.
+        If any shape differs, nothing is changed. A warning names missing keys and likely matches.
         """
         own = self.state_dict()
         if not use_structured_name:
             own = {tensor.name: tensor for tensor in own.values()}
         load_state(own, state_dict)
-        return [k for k in own if k not in state_dict], [k for k in state_dict if k not in own]
+        if missing := [key for key in own if key not in state_dict]:
+            warnings.warn(describe_missing(own, state_dict, missing), stacklevel=2)
+        return missing, [k for k in state_dict if k not in own]
 
     set_dict = load_dict = set_state_dict
 
@@ -361,12 +365,8 @@ class Layer:
 def load_state(targets: Mapping[str, Tensor], values: Mapping[str, Any]) -> None:
     """Copy each value into the tensor with the same key, once all are known to fit."""
     given = {key: as_tensor(values[key]) for key in targets if key in values}
-    for key, value in given.items():
-        if value.shape != targets[key].shape:
-            raise ValueError(
-                f"set_state_dict: `{key}` has shape {targets[key].shape}, "
-                f"but the value given for it has shape {value.shape}"
-            )
+    if misfits := {key: x for key, x in given.items() if x.shape != targets[key].shape}:
+        raise ValueError(describe_wrong_shapes(targets, misfits))
     # Copies first, since a value may itself be one of the targets.
     copies = {key: convert(prim.detach(value), targets[key].dtype) for key, value in given.items()}
     for key, value in copies.items():

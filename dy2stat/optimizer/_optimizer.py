@@ -17,6 +17,7 @@ from dy2stat.autograd._hooks import dense_grad, if_it_has_grad
 from dy2stat.nn._clip import ClipGradBase, Pairs
 from dy2stat.nn._layer import load_state
 from dy2stat.nn._parameter import check_new_state
+from dy2stat.optimizer._paddle_state import from_paddle
 from dy2stat.optimizer.lr import LRScheduler, read_number, write_number
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Operand
@@ -254,10 +255,11 @@ class Optimizer:
         return saved
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go back to what `state_dict` returned, here or in a like optimizer.
+        """Go back to what `state_dict` returned, here or in a like optimizer, Paddle's included.
 
         The state of another kind of optimizer is ignored, with a warning.
         """
+        state_dict = from_paddle(state_dict, self._slots, self._param_groups)
         own, given = self._state_tensors(), state_dict.keys() - {"LR_Scheduler"}
         if (own or given) and given.isdisjoint(own):
             return self._ignore_state()

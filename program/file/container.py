@@ -20,6 +20,7 @@ from dy2stat.program.file.fields import (
     expect,
     field,
 )
+from dy2stat.program.file.pickles import TORCH_REMEDY
 from dy2stat.program.primitives import as_complex, as_real
 from dy2stat.program.types import FLOAT32, FLOAT64, Array
 
@@ -34,16 +35,24 @@ STORED_DTYPES = {
     "C64": np.dtype("complex64"),  # as PyTorch writes it
 }
 
+START_BYTES = 32  # enough to tell the kinds of file apart
+_PICKLE_START = b"\x80"
+_BFLOAT16 = "BF16"
+
 _OTHER_KINDS = {
     MODEL: "it is a model: read it with jit.load",
     CHECKPOINT: "it is a checkpoint and holds no program: read it with dy2stat.load",
     None: "it is a safetensors file that holds no dy2stat program",
 }
 _FOREIGN_STARTS = {
-    b"\x80": "a pickle, as paddle.save writes, and reading one could run code",
-    b"PK": "a zip archive, as torch.save and numpy.savez write",
-    b"\x93NUMPY": "a numpy array",
+    _PICKLE_START: "a pickle, as paddle.save writes: read its weights with dy2stat.load",
+    b"PK": f"a zip archive, as torch.save and numpy.savez write: {TORCH_REMEDY}, or use numpy.load",
+    b"\x93NUMPY": "a numpy array: read it with numpy.load",
+    b"\x89HDF": "an HDF5 file, as Keras writes",
+    b"\x1f\x8b": "a gzip archive: unpack it first",
+    b"<": "a web page, perhaps saved in place of a download",
     b'{"base_code"': "a PaddlePaddle model",
+    b"{": "JSON, perhaps the index of a model in several files: load each of those",
     b"\x08": "a protocol buffer, perhaps an ONNX model",
     b"\n": "text or a protocol buffer, perhaps a PaddlePaddle model",
     b"version https://git-lfs": "a Git LFS pointer (fetch the real file with `git lfs pull`)",
@@ -80,14 +89,17 @@ def checksum(text: str, arrays: Mapping[str, Array]) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def unpack(file: IO[bytes], kind: str) -> Contents:
+def unpack(file: IO[bytes], kind: str, start: bytes = b"") -> Contents:
     """The contents alone, for a document that means the same in every version."""
-    return unpack_with_version(file, kind)[0]
+    return unpack_with_version(file, kind, start)[0]
 
 
-def unpack_with_version(file: IO[bytes], kind: str) -> tuple[Contents, int]:
-    """A plain safetensors file counts as a checkpoint, with None for its document."""
-    start, header = _read_header(file)
+def unpack_with_version(file: IO[bytes], kind: str, start: bytes = b"") -> tuple[Contents, int]:
+    """A plain safetensors file counts as a checkpoint, with None for its document.
+
+    `start` is what has been read of the file already.
+    """
+    start, header = _read_header(file, start or file.read(START_BYTES))
     metadata = field(header, "__metadata__", dict, {})
     found = field(metadata, "format", str, "")
     is_plain = found not in _OTHER_KINDS and not {"checksum", "document"} <= metadata.keys()
@@ -125,11 +137,24 @@ def open_file(path: PathLike) -> IO[bytes]:
     return open(path, "rb")
 
 
-def _read_header(file: IO[bytes]) -> tuple[bytes, Json]:
+def is_pickle(start: bytes) -> bool:
+    return start.startswith(_PICKLE_START) and not _is_safetensors(start)
+
+
+def _is_safetensors(start: bytes) -> bool:
+    """The header's length, which is below 2**32, and then its JSON."""
+    return start[4:9] == b"\0\0\0\0{"
+
+
+def widen_bfloat16(bits: Array) -> Array:
+    """A bfloat16 is the upper half of the float32 of the same value."""
+    return np.asarray(bits.astype(np.uint32) << np.uint32(16)).view(np.float32)
+
+
+def _read_header(file: IO[bytes], start: bytes) -> tuple[bytes, Json]:
     """The bytes up to the end of the header, and the header. A foreign file is not read further."""
-    start = file.read(32)
     length = int.from_bytes(start[:8], "little")
-    if start[8:9] != b"{" or length >= 2**32:
+    if not _is_safetensors(start):
         for magic, description in _FOREIGN_STARTS.items():
             if start.startswith(magic):
                 raise InvalidFile(f"it is not a dy2stat file but {description}")
@@ -141,9 +166,9 @@ def _read_header(file: IO[bytes]) -> tuple[bytes, Json]:
     return start, _parse(start[8 : 8 + length], "header")
 
 
-def next_in(stream: IO[bytes]) -> IO[bytes]:
+def next_in(stream: IO[bytes], start: bytes) -> IO[bytes]:
     """The first of the files that were written to a stream one after another."""
-    start, header = _read_header(stream)
+    start, header = _read_header(stream, start)
     entries = [header[name] for name in header.keys() - {"__metadata__"}]
     ends = [end for entry in entries for end in field(entry, "data_offsets", list)]
     left = max((expect(end, int, "an offset") for end in ends), default=0)
@@ -177,7 +202,7 @@ def _read_arrays(header: Json, data: bytes) -> dict[str, Array]:
 
     for name in header.keys() - {"__metadata__"}:
         check_shape(field(header[name], "shape", list))
-        if (code := field(header[name], "dtype", str)) not in STORED_DTYPES:
+        if (code := field(header[name], "dtype", str)) not in (*STORED_DTYPES, _BFLOAT16):
             raise InvalidFile(f"tensor {name!r} has the unsupported dtype {code!r}")
     try:
         entries = safetensors.deserialize(data)
@@ -185,7 +210,10 @@ def _read_arrays(header: Json, data: bytes) -> dict[str, Array]:
         raise InvalidFile(f"it is truncated or damaged ({error})") from None
     arrays = {}
     for name, entry in entries:
-        array = np.frombuffer(entry["data"], STORED_DTYPES[entry["dtype"]])
+        if entry["dtype"] == _BFLOAT16:
+            array = widen_bfloat16(np.frombuffer(entry["data"], np.uint16))
+        else:
+            array = np.frombuffer(entry["data"], STORED_DTYPES[entry["dtype"]])
         if array.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
             raise InvalidFile(f"tensor {name!r} is damaged: a bool must be 0 or 1")
         arrays[name] = array.reshape(entry["shape"])

@@ -81,7 +81,7 @@ def test_missing_altered_and_pickled_files_are_value_errors(tmp_path):
     for damaged, cause in [
         (data[:-1] + b"\1", "checksum"),
         (data[:-1], "truncated"),
-        (pickle.dumps({"w": 1}), "pickle"),
+        (pickle.dumps({"w": range(1)}), "pickle"),
     ]:
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=cause):

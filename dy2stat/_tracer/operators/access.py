@@ -202,6 +202,11 @@ def get_item(container: Any, key: Any) -> Any:
         return container[opaque.as_tensors(key)]
     if isinstance(container, type):
         return container[key]  # type: ignore[index]
+    if type(container) is np.ndarray and is_traced(key) and not session.is_opaque(container):
+        session.guards.open(container)
+        if (picked := numpy_ops.picked_by(container, key)) is not None:
+            return picked
+    key = opaque.as_key_of(container, key)
     if session.is_opaque(container):
         return opaque.get_item(container, key)
     if type(key) is Live and isinstance(container, np.ndarray | dict | list | tuple):
@@ -215,10 +220,6 @@ def get_item(container: Any, key: Any) -> Any:
     if type(container) is np.ndarray and session.rolling.open and _has_number(key):
         session.guards.open(container)
         return numpy_ops.part_of(container, key)
-    if isinstance(container, np.ndarray) and is_traced(key):
-        session.guards.open(container)
-        picked = session.constant(container.copy())[key]
-        return number(picked._symbol.value) if picked.ndim == 0 else picked
     if is_ours(container) and is_traced(key) and not is_users(method):
         return _get_element(list(container), key)
     return container[key] if method is MISSING else session.call(method, container, key)
@@ -281,6 +282,7 @@ def set_item(container: Any, key: Any, value: Any = MISSING) -> None:
     session = current()
     name, arguments = ("__delitem__", ()) if value is MISSING else ("__setitem__", (value,))
     method = lookup(type(container).__mro__, name)
+    key = opaque.as_key_of(container, key)
     if type(container) is Choice:
         dispatch(container, lambda option: set_item(option, key, value))
     elif session.is_opaque(container):

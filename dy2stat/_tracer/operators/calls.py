@@ -209,6 +209,8 @@ def _library(callee: Any) -> Callable[..., Any]:
 
 def _ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = getattr(function, "__name__", "")
+    if function is _ops.from_dlpack and opaque.holds_opaque([*args, *kwargs.values()]):
+        return opaque.call_python(function, args, kwargs)
     if _takes_tensors(function, args):
         if name == "to_tensor" and args:
             args = _as_data(args[0], args[1] if args[1:] else kwargs.get("dtype")), *args[1:]

@@ -60,6 +60,11 @@ def part_of(array: np.ndarray, key: Any) -> Any:
     return _as_numpys(session.constant(array.copy())[key], "indexing")
 
 
+def picked_by(array: np.ndarray, key: Tensor) -> Any:
+    """`array[key]`, or None if only Python can do that."""
+    return part_of(array, key) if array.dtype in DTYPES.values() else None
+
+
 def _as_numpys(result: Tensor, maker: str) -> Any:
     if not result.ndim:
         return numpy_scalar(result)

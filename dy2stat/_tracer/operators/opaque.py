@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2stat._core.tensor import Tensor
-from dy2stat._core.traced import TracedTensor
+from dy2stat._core.traced import TracedNumber, TracedTensor
 from dy2stat._tracer.callbacks.calling import call_method
 from dy2stat._tracer.callbacks.objects import Advancing
 from dy2stat._tracer.callbacks.request import Request
@@ -100,6 +100,16 @@ def get_item(container: Any, key: Any) -> Any:
     if (element := numpy_ops.element(container, key)) is not None:
         return element
     return call_python(operator.getitem, [container, key], is_read=type(container) is not Live)
+
+
+def as_key_of(container: Any, key: Any) -> Any:
+    """The key, with arrays in place of its tensors if the container is a numpy array."""
+    if not issubclass(kind_of(container) or object, np.ndarray):
+        return key
+    if type(key) is tuple:
+        return tuple(as_key_of(container, part) for part in key)
+    is_array = isinstance(key, Tensor) and type(key) is not TracedNumber
+    return key.numpy() if is_array and (key.ndim or key.dtype.kind == "b") else key
 
 
 def set_item(container: Any, key: Any, *value: Any) -> None:

@@ -32,7 +32,14 @@ MAKERS = {
     "randint": lambda f, x: f(0, 5, [3]),
     "randperm": lambda f, x: f(5),
 }
-NO_COMPUTATION = {"seed", "get_rng_state", "set_rng_state", "from_dlpack", "from_numpy"}
+NO_COMPUTATION = {
+    "seed",
+    "get_rng_state",
+    "set_rng_state",
+    "from_dlpack",
+    "to_dlpack",
+    "from_numpy",
+}
 
 
 @pytest.fixture(autouse=True)
