@@ -13,6 +13,7 @@ from dy2stat.program.onnx import (  # noqa: F401  (they register their rules)
     linalg,
     reductions,
     shapes,
+    special,
     subgraphs,
 )
 from dy2stat.program.onnx.export import OPSET, to_onnx, write_onnx

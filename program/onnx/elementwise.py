@@ -11,7 +11,7 @@ import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.onnx.graph import Graph, Wire
-from dy2stat.program.onnx.lowering import AS_IS, FLOAT32_ONLY, NARROW, NARROW_NUMBERS, lowers
+from dy2stat.program.onnx.lowering import AS_IS, NARROW, NARROW_NUMBERS, lowers
 from dy2stat.program.primitive import Primitive
 from dy2stat.program.types import BOOL, FLOAT32, INT64, DType
 
@@ -51,7 +51,6 @@ for _primitive, _kind in _COMPARISONS.items():
     lowers(_primitive)(_one_node(_kind, BOOL))
 for _primitive, _kind in _LOGIC.items():
     lowers(_primitive, AS_IS)(_logic(_kind))
-lowers(prim.erf, FLOAT32_ONLY)(_one_node("Erf"))
 lowers(prim.ne)(lambda _, x, y: ~x.equals(y))
 
 
@@ -66,7 +65,7 @@ def _where(_: Graph, condition: Wire, x: Wire, y: Wire) -> Wire:
 
 
 @lowers(prim.maximum)
-def _maximum(_: Graph, x: Wire, y: Wire) -> Wire:
+def maximum(_: Graph, x: Wire, y: Wire) -> Wire:
     return x.to("Max", y) if x.dtype.kind == "f" else (x < y).where(y, x)
 
 

@@ -1,5 +1,6 @@
 """A builder of ONNX nodes, on which a rule reads much like its numpy kernel."""
 
+import functools
 import itertools
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from dy2stat.program.types import BOOL, INT64, Array, DType, Shape
+from dy2stat.program.types import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, Shape
 
 Size = Any  # an int, or a Wire that holds an int64 scalar
+
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 
 
 def _operator(
@@ -121,6 +124,9 @@ class Graph:
         self.initializers: list[onnx.TensorProto] = []
         self.depth = 0
         self._constants: dict[Hashable, Wire] = {}
+        self._outermost = self.nodes
+        # What a runtime may work out while it loads the model, with the value if we know it.
+        self._foldable: dict[str, Array | None] = {}
         self._names = (name for n in itertools.count() if (name := f"v{n}") not in reserved)
 
     def new_name(self) -> str:
@@ -131,6 +137,7 @@ class Graph:
 
     def initializer(self, name: str, array: Array) -> Wire:
         self.initializers.append(numpy_helper.from_array(array, name))
+        self._foldable[name] = array
         return Wire(self, name, array.dtype, array.shape)
 
     def constant(self, value: Any, dtype: DType | None = None) -> Wire:
@@ -152,6 +159,8 @@ class Graph:
     def node(self, kind: str, *inputs: Any, dtype: DType | None = None, **attrs: Any) -> Wire:
         """A node with one result, which has the dtype of the first input unless told."""
         wires = [self.lift(each) for each in inputs]
+        if kind in _ARITHMETIC:
+            wires = [self._always.where(x, x) if self._may_be_dropped(x) else x for x in wires]
         result = self.wire(wires[0].dtype if dtype is None else dtype)
         self.append(kind, wires, [result], **attrs)
         return result
@@ -161,6 +170,30 @@ class Graph:
     ) -> None:
         names = [self.lift(each).name for each in inputs]
         self.nodes.append(helper.make_node(kind, names, [wire.name for wire in outputs], **attrs))
+        if kind == "Shape" or all(name in self._foldable for name in names):
+            self._foldable |= dict.fromkeys(wire.name for wire in outputs)
+
+    def _may_be_dropped(self, operand: Wire) -> bool:
+        """onnxruntime drops `x + 0` and `x * 1`, but rounds a float64 constant to float32 to tell.
+
+        So an operand like 1e-60 or 1 + 1e-9 must look as if only a run could give it.
+        """
+        if operand.dtype != FLOAT64 or operand.name not in self._foldable:
+            return False
+        value = self._foldable[operand.name]
+        if value is None:
+            return all(size in (1, None) for size in operand.shape)
+        number = value.item() if value.size == 1 else 0
+        return abs(number) < 2 and number not in (0, 1) and np.float32(number) in (0, 1)
+
+    @functools.cached_property
+    def _always(self) -> Wire:
+        """True, but no optimizer may fold a random draw."""
+        inner, self.nodes = self.nodes, self._outermost
+        draw = self.node("RandomUniformLike", self.constant(0, FLOAT32))
+        del self._foldable[draw.name]
+        always, self.nodes = draw < 2, inner
+        return always
 
     def subgraph(
         self, params: Sequence[Wire], build: Callable[[], Sequence[Wire]]

@@ -69,6 +69,9 @@ def _lower_op(graph: Graph, op: Op, operands: list[Wire]) -> Sequence[Wire]:
     rule, widening = RULES[op.primitive]
     if op.regions or op.primitive.effect:
         return list(rule(graph, op, *operands))
+    if all(value.type.size == 0 for value in op.results):
+        # onnxruntime's optimizer drops an Expand from size 1 to size 0.
+        return [graph.constant(np.zeros(value.static_shape, value.dtype)) for value in op.results]
     if "float64" in widening and any(wire.dtype == FLOAT64 for wire in operands):
         message = f"`{op.primitive.name}` is exported in float32: onnxruntime has no float64 kernel"
         warnings.warn_explicit(message, UserWarning, op.location.file, op.location.line)

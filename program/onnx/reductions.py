@@ -1,15 +1,18 @@
 """ONNX rules for the primitives that combine elements: reductions, scans and matmul."""
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from dy2stat.program import primitives as prim
+from dy2stat.program.onnx.elementwise import maximum
 from dy2stat.program.onnx.graph import Graph, Size, Wire
 from dy2stat.program.onnx.lowering import lowers
 from dy2stat.program.onnx.shapes import pad_axis
 from dy2stat.program.onnx.subgraphs import repeat
-from dy2stat.program.types import INT64
+from dy2stat.program.types import INT64, replace_axis
 
 Axes = tuple[int, ...]
 
@@ -20,9 +23,38 @@ def _reduce(kind: str, x: Wire, axes: Axes | Wire, keep: bool = False) -> Wire:
     return x.to(kind, axes, keepdims=int(keep), noop_with_empty_axes=1)
 
 
-lowers(prim.sum_)(lambda _, x, axes: _reduce("ReduceSum", x, axes))
-lowers(prim.prod)(lambda _, x, axes: _reduce("ReduceProd", x, axes))
+def _scan(x: Wire, axis: int, combine: Callable[[Wire, Wire], Wire]) -> Wire:
+    """The running results along an axis, by a loop in which each trip reaches twice as far back."""
+    graph, length = x.graph, x.graph.lift(x.size(axis))
+    places = graph.arange(length)
+
+    def double_reach(_: Wire, carries: list[Wire]) -> list[Wire]:
+        reach, totals = carries
+        is_complete = (places < reach).to("Reshape", replace_axis((1,) * x.ndim, axis, -1))
+        earlier = totals.to("Gather", places - reach, axis=axis)
+        return [2 * reach < length, 2 * reach, is_complete.where(totals, combine(earlier, totals))]
+
+    return repeat(graph, length, length > 1, [graph.lift(np.int64(1)), x], double_reach)[1]
+
+
+def _total(kind: str, start: int, scan: Callable[[Wire, int], Wire]) -> Callable[..., Wire]:
+    """onnxruntime reduces integers in float64, which rounds above 2**53. A scan is exact."""
+
+    def rule(_: Graph, x: Wire, *, axes: Axes) -> Wire:
+        if x.dtype.kind == "f":
+            return _reduce(kind, x, axes)
+        for axis in sorted(axes, reverse=True):
+            padded = x.to("Pad", [1, 0], x.like(start), [axis]).shaped((None,) * x.ndim)
+            x = scan(padded, axis).to("Gather", -1, axis=axis).shaped(padded.shape[1:])
+        return x
+
+    return rule
+
+
+lowers(prim.sum_)(_total("ReduceSum", 0, lambda x, axis: x.to("CumSum", axis)))
+lowers(prim.prod)(_total("ReduceProd", 1, lambda x, axis: _scan(x, axis, operator.mul)))
 lowers(prim.cumsum)(lambda _, x, axis: x.to("CumSum", axis))
+lowers(prim.cummax)(lambda graph, x, axis: _scan(x, axis, partial(maximum, graph)))
 
 
 @lowers(prim.sum_to)

@@ -22,13 +22,6 @@ from tests.program.test_primitives import ON_COMPLEX, operands
 pytestmark = pytest.mark.filterwarnings("ignore:.*exported in float32")
 
 REFUSED = {
-    "lgamma",
-    "polygamma",
-    "erfc",
-    "erfinv",
-    "bessel_i",
-    "bessel_ie",
-    "cummax",
     "eigh",
     "qr",
     "svd",
@@ -37,7 +30,7 @@ REFUSED = {
     "pinv",
 }
 ERASED = {"detach", "copy", "custom_vjp"}
-FLOAT32_ONLY = {prim.erf, prim.conv, prim.conv_input, prim.conv_weight}
+FLOAT32_ONLY = {prim.conv, prim.conv_input, prim.conv_weight}
 SAMPLES = [
     pytest.param(primitive, sample, id=f"{name}-{number}")
     for name, primitive in PRIMITIVES.items()
@@ -132,13 +125,15 @@ def test_two_derivatives_of_each_primitive_with_unknown_dimensions(primitive, sa
     [
         p
         for p in PRIMITIVES.values()
-        if p.elementwise and p in RULES and p is not prim.erf
+        if p.elementwise and p in RULES
         if not p.samples[0].attrs and all(type(x) is tuple for x in p.samples[0].operands)
     ],
     ids=str,
 )
 def test_tiny_huge_infinite_and_nan_operands(primitive, dtype):
     values = EXTREMES.astype(dtype)
+    if primitive is prim.lgamma:
+        values = values[values != 1]  # its error there is small only beside 1
     if primitive in (prim.sin, prim.cos, prim.tan, prim.floor_div):
         values = values[abs(values) != np.asarray(1e20, dtype)]
     arrays = [values[:, None], values][: len(primitive.samples[0].operands)]
@@ -151,7 +146,8 @@ def test_orderings_treat_nan_and_infinity_as_numpy_does():
 
     def orderings(x):
         reduced = [p(x, axes=(1,)) for p in (prim.max_, prim.min_, prim.logsumexp)]
-        return [*reduced, *[p(x, axis=1) for p in (prim.argmax, prim.argmin, prim.argsort)]]
+        along = (prim.argmax, prim.argmin, prim.argsort, prim.cummax)
+        return [*reduced, *[p(x, axis=1) for p in along]]
 
     check(build(orderings, x), [x])
 
@@ -161,6 +157,51 @@ def test_large_integers_stay_exact():
     binary = (prim.floor_div, prim.mod, prim.maximum, prim.minimum)
     program = build(lambda x, y: [*[p(x, y) for p in binary], prim.sign(x)], x, y)
     np.testing.assert_array_equal(exported(program)(x, y), Interpreter(program)(x, y))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_sums_and_products_of_integers_are_exact_and_wrap(dtype):
+    def totals(x):
+        return [p(x, axes=axes) for p in (prim.sum_, prim.prod) for axes in ((0,), (1,), (0, 1))]
+
+    x = np.random.default_rng(0).integers(-np.iinfo(dtype).max, np.iinfo(dtype).max, (5, 3), dtype)
+    run = exported(program := build(totals, unknown(x)))
+    for rows in (x | 1, x[:1], x[:0]):
+        for result, expected in zip(run(rows), Interpreter(program)(rows), strict=True):
+            np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3,)], ids=str)
+def test_float64_numbers_near_0_and_1_survive_the_optimizer(shape):
+    def uses(x, tiny, near_one):
+        zero = prim.floor(x)
+        inside = regions.cond(total(x) > 0.0, lambda: [prim.sqrt(zero + 3e-60)], lambda: [x])
+        sums = [zero + 1e-60, 2e-60 + zero, zero - 4e-60, zero + tiny, zero + tiny * tiny]
+        products = [x * (1 + 1e-9), x / (1 - 2e-9), (1 + 3e-9) / x * prim.cos(x), x * near_one]
+        return [*inside, *map(prim.sin, [*sums, *products, x * prim.sqrt(near_one)])]
+
+    arrays = np.full(shape, 0.3), np.array(1e-60), np.array(1 + 4e-9)
+    program = build(uses, *arrays)
+    runtime = session(to_onnx(model_of(program, *arrays[1:])).SerializeToString())
+    results = runtime.run(None, {runtime.get_inputs()[0].name: arrays[0]})
+    np.testing.assert_allclose(results, Interpreter(program)(*arrays), rtol=1e-12)
+
+
+def test_a_broadcast_to_no_elements_survives_the_optimizer():
+    x = np.ones((3, 1))
+    check(build(lambda x: prim.exp(prim.broadcast(prim.sin(x), sizes=(3, 0))), x), [x])
+
+
+def test_special_functions_over_their_range():
+    def functions(x):
+        families = (prim.polygamma, prim.bessel_i, prim.bessel_ie)
+        members = [family(x, order=order) for family in families for order in (0, 1, 2, 5)]
+        return [prim.erf(x), prim.erfc(x), *members]
+
+    x = np.concatenate([np.geomspace(1e-8, 600, 300), -np.geomspace(1e-3, 20.3, 50), [0, np.nan]])
+    check(build(functions, x), [x], rtol=1e-10, atol=1e-300)
+    check(build(prim.erfinv, x), [np.tanh(x)], atol=0)
+    check(build(prim.lgamma, x), [x], rtol=1e-13)
 
 
 def test_a_batch_of_any_size_even_0_or_1():
@@ -232,8 +273,8 @@ def test_a_bad_index_or_divisor_fails_in_the_runtime_too(function):
 
 
 def test_an_op_that_onnx_lacks_is_named_with_its_line():
-    with pytest.raises(ConversionError, match=r"(?s)`lgamma`.*test_onnx.py.*prim.lgamma\(x\)"):
-        exported(build(lambda x: prim.lgamma(x), np.ones(2)))
+    with pytest.raises(ConversionError, match=r"(?s)`eigh`.*test_onnx.py.*prim.eigh\(x, "):
+        exported(build(lambda x: prim.eigh(x, **prim.eigh.samples[0].attrs), np.eye(2)))
 
 
 def test_branches_nested_too_deeply_for_the_format_are_refused():

@@ -105,7 +105,7 @@ def test_a_mistake_gets_one_line(capsys, command, cause):
     np.save("objects.npy", np.array([{}]))
     np.save("huge.npy", 2**40)
     np.save("many.npy", 100)
-    ds.jit.save(lambda x: ds.lgamma(x), "gamma", input_spec=[InputSpec([1])])
+    ds.jit.save(lambda x: ds.linalg.eigvalsh(ds.diag(x)), "gamma", input_spec=[InputSpec([1])])
     assert main(command.split()) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("dy2stat: error: ")

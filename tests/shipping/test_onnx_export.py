@@ -132,9 +132,12 @@ def test_each_run_draws_anew_and_a_gradient_sees_the_same_draw(export):
 
 
 def test_a_missing_float64_kernel_is_announced(export):
-    with pytest.warns(UserWarning, match="`erf` is exported in float32"):
-        runtime = export(lambda x: ds.erf(x), InputSpec([2], "float64"))
-    check(runtime, ds.erf, uniform(2, dtype="float64"))
+    def smooth(x):
+        return ds.nn.functional.conv1d(x, ds.ones([1, 1, 2], "float64"))
+
+    with pytest.warns(UserWarning, match="`conv` is exported in float32"):
+        runtime = export(smooth, InputSpec([1, 1, 4], "float64"))
+    check(runtime, smooth, uniform(1, 1, 4, dtype="float64"))
 
 
 def test_an_op_that_onnx_lacks_is_refused_at_its_line(export, tmp_path):
