@@ -41,7 +41,9 @@ class DataParallel(Layer):
         if job is None:
             return
         tensors = list(dict.fromkeys(layers.state_dict().values()))
-        if not agree(job, str([(x.dtype, x.shape, x.stop_gradient) for x in tensors])):
+        if not agree(
+            job, "DataParallel", str([(x.dtype, x.shape, x.stop_gradient) for x in tensors])
+        ):
             raise RuntimeError(
                 "DataParallel: the ranks' models differ in the number, shapes or dtypes of their "
                 "parameters, or in which are trainable"

@@ -3,25 +3,50 @@
 import atexit
 import functools
 import os
-import signal
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple
 
+from dy2stat.distributed._launch import become_rank, is_child_of_rank, launched_ranks
 from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
 from dy2stat.program.system import usable_cores
 
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # of MPICH's and Open MPI's launchers
 _EAGER_SECONDS, _NAP_SECONDS = 0.05, 1e-4
-_LAST_WORDS_SECONDS = 0.2
+_STALL_SECONDS = 0.5
+_SAME_CALLS = "every rank must make the same backward passes and collective calls, in one order"
+
+
+class Channel(NamedTuple):
+    """A communicator, whose operations need not keep in order with those on others."""
+
+    number: int
+    communicator: Any
+
+
+class Ticket(NamedTuple):
+    """A collective operation: the `turn`th on its channel."""
+
+    channel: int
+    turn: int
+    purpose: str
+
+
+class _Standstill(NamedTuple):
+    """How many operations a rank has started on each channel, and which it waits for."""
+
+    started: Counter[int]
+    awaited: Ticket | None  # None once the rank has exited
+
+    def waits_for(self, other: "_Standstill") -> bool:
+        return self.awaited is not None and other.started[self.awaited.channel] < self.awaited.turn
 
 
 class Job:
     """The ranks of an MPI job.
 
-    A rank that raises aborts the job. One that just exits first tells the others how many
-    collective operations it took part in, so whoever waits for a later one knows to give up.
+    A rank that raises aborts the job. One that exits, or has waited long, tells the others where it
+    stands. So they can tell a slow rank, which is never an error, from one that will never come.
     """
 
     def __init__(self, mpi: Any) -> None:
@@ -29,56 +54,81 @@ class Job:
         self.world = mpi.COMM_WORLD.Dup()  # apart from any messages of the user's own
         self.rank: int = self.world.Get_rank()
         self.size: int = self.world.Get_size()
-        self._started = 0
-        self._gone: dict[int, int] = {}
-        self._in_flight: dict[int, Any] = {}  # a request keeps its buffers alive
-        _end_job_on_error(f"rank {self.rank} of {self.size}", lambda: mpi.COMM_WORLD.Abort(1))
+        self._channels = 1  # `world` is number 0
+        self._started: Counter[int] = Counter()
+        self._others: dict[int, _Standstill] = {}
+        self._in_flight: dict[Ticket, Any] = {}  # a request keeps its buffers alive
+        self._notices: list[Any] = []
+        become_rank(f"rank {self.rank} of {self.size}", lambda: mpi.COMM_WORLD.Abort(1))
         atexit.register(self._leave)
         self._share_cores()
 
-    def start(self, request: Any) -> int:
-        """Take charge of a nonblocking collective operation. Returns a ticket for `wait`."""
-        self._started += 1
-        self._in_flight[self._started] = request
-        return self._started
+    def start(self, request: Any, purpose: str, channel: int = 0) -> Ticket:
+        """Take charge of a nonblocking collective operation."""
+        self._started[channel] += 1
+        ticket = Ticket(channel, self._started[channel], purpose)
+        self._in_flight[ticket] = request
+        return ticket
 
-    def wait(self, ticket: int) -> None:
-        patience = time.monotonic() + _EAGER_SECONDS
+    def wait(self, ticket: Ticket) -> None:
+        began, has_told = time.monotonic(), False
         while not self._in_flight[ticket].Test():
-            self._hear_farewells()
-            for rank, started in self._gone.items():
-                if started < self._started:
-                    raise RuntimeError(
-                        f"rank {rank} has exited while rank {self.rank} waits for it; every rank "
-                        "must make the same number of backward passes and collective calls"
-                    )
-            if time.monotonic() > patience:
+            waited = time.monotonic() - began
+            if waited > _STALL_SECONDS and not has_told:
+                self._tell_others(ticket)
+                has_told = True
+            self._hear_others()
+            if has_told:
+                self._check_can_finish(ticket)
+            if waited > _EAGER_SECONDS:
                 time.sleep(_NAP_SECONDS)
         del self._in_flight[ticket]
 
-    def run(self, request: Any) -> None:
-        self.wait(self.start(request))
+    def run(self, request: Any, purpose: str) -> None:
+        self.wait(self.start(request, purpose))
 
-    def new_channel(self) -> Any:
-        """A communicator whose operations need not keep in order with those on others."""
-        channel, request = self.world.Idup()
-        self.run(request)
-        return channel
+    def new_channel(self) -> Channel:
+        communicator, request = self.world.Idup()
+        self.run(request, "DataParallel")
+        self._channels += 1
+        return Channel(self._channels - 1, communicator)
 
-    def _hear_farewells(self) -> None:
+    def _check_can_finish(self, ticket: Ticket) -> None:
+        """A notice may be old, but a rank that waits for a stuck one is still where it said."""
+        own = _Standstill(self._started, ticket)
+        unseen, stuck = dict(self._others), [own]
+        for blocker in stuck:  # which grows
+            for rank, other in list(unseen.items()):
+                if other.awaited is None or other.waits_for(blocker):
+                    if own.waits_for(other):
+                        raise RuntimeError(f"{self._describe(ticket, rank, other)}; {_SAME_CALLS}")
+                    stuck.append(unseen.pop(rank))
+
+    def _describe(self, ticket: Ticket, rank: int, other: _Standstill) -> str:
+        waiting = f"rank {self.rank} waits for it in {ticket.purpose}"
+        if other.awaited is None:
+            return f"rank {rank} has exited while {waiting}"
+        return f"rank {rank} is in {other.awaited.purpose} while {waiting}"
+
+    def _tell_others(self, awaited: Ticket | None) -> None:
+        own, others = _Standstill(self._started, awaited), set(range(self.size)) - {self.rank}
+        self._notices = [request for request in self._notices if not request.Test()]
+        self._notices += [self.world.isend(own, rank) for rank in others]
+
+    def _hear_others(self) -> None:
         status = self.mpi.Status()
         while self.world.Iprobe(status=status):
-            self._gone[status.source] = self.world.recv(source=status.source)
+            self._others[status.source] = self.world.recv(source=status.source)
 
     def _leave(self) -> None:
-        if self.mpi.Is_finalized():
+        if self.mpi.Is_finalized() or is_child_of_rank():
             return
-        others = [rank for rank in range(self.size) if rank != self.rank]
-        farewells = [self.world.isend(self._started, rank) for rank in others]
-        while len(self._gone) < len(others):  # MPI's own shutdown would wait too, but spinning
+        self._tell_others(None)
+        # MPI's own shutdown would wait too, but spinning.
+        while sum(other.awaited is None for other in self._others.values()) < self.size - 1:
             time.sleep(10 * _NAP_SECONDS)
-            self._hear_farewells()
-        self.mpi.Request.Waitall(farewells)
+            self._hear_others()
+        self.mpi.Request.Waitall(self._notices)
 
     def _share_cores(self) -> None:
         cores = usable_cores()
@@ -89,38 +139,14 @@ class Job:
             set_num_threads(max(len(cores) // sharers, 1))
 
 
-def _end_job_on_error(who: str, end: Callable[[], None]) -> None:
-    report = getattr(sys.excepthook, "__wrapped__", sys.excepthook)
-
-    @functools.wraps(report)
-    def hook(*error: Any) -> None:
-        try:
-            print(f"dy2stat: {who} failed", file=sys.stderr)
-            report(*error)
-            sys.stdout.flush()
-            sys.stderr.flush()
-            time.sleep(_LAST_WORDS_SECONDS)  # the launcher drops output that it has not yet read
-        finally:
-            end()
-
-    sys.excepthook = hook
-
-
-def _launched_ranks() -> int:
-    counts = [os.environ.get(name, "") for name in _SIZE_VARIABLES]
-    return max([int(count) for count in counts if count.isdecimal()], default=1)
-
-
-if _launched_ranks() > 1:
-    # MPICH's launcher overlooks an exit before MPI has started, and leaves the other ranks
-    # waiting to join. It does notice a death by signal.
-    _end_job_on_error("a rank that had not joined yet", lambda: signal.raise_signal(signal.SIGTERM))
+def current_job() -> Job | None:
+    """The job, joined on first use. None if this process is on its own, as a rank's child is."""
+    return None if is_child_of_rank() else _join()
 
 
 @functools.cache
-def current_job() -> Job | None:
-    """The job, joined on first use. None if this process is on its own."""
-    launched = _launched_ranks()
+def _join() -> Job | None:
+    launched = launched_ranks()
     if launched == 1 and "PMIX_RANK" not in os.environ and "mpi4py.MPI" not in sys.modules:
         return None
     try:

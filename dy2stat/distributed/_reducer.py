@@ -11,12 +11,13 @@ import numpy as np
 from dy2stat._core.flat import joined_gradients, pieces
 from dy2stat._core.graph.passes import at_end_of_pass
 from dy2stat._core.tensor import Tensor, wrap
-from dy2stat.distributed._collectives import summable
-from dy2stat.distributed._job import Job
+from dy2stat.distributed._collectives import Comparison, begin, summable
+from dy2stat.distributed._job import Job, Ticket, current_job
 from dy2stat.program.types import DIFFERENTIABLE, Array
 
 Bucket = list[Tensor]
 
+_PURPOSE = "a backward pass"
 _serials = itertools.count()
 
 
@@ -39,11 +40,14 @@ class Reducer:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Reducer":
         """A copied model gets a reducer of its own, so every rank must make the copy."""
+        if current_job() is None:  # in a rank's child, where it does nothing
+            return self
+        begin("deepcopy of a DataParallel", None)
         parameters = copy.deepcopy(self._parameters, memo)
         return Reducer(self.job, parameters, self._limit, self._last_limit)
 
     def _on_gradient(self, parameter: Tensor) -> None:
-        if self.enabled:
+        if self.enabled and current_job() is not None:
             at_end_of_pass(self._serial, lambda: _Round(self)).mark_ready(parameter)
 
     def buckets(self) -> list[Bucket]:
@@ -64,7 +68,7 @@ class Reducer:
 
 
 class _Transfer(NamedTuple):
-    ticket: int
+    ticket: Ticket
     mean: Array
     grads: list[Tensor | None]  # as they were when sent
 
@@ -77,6 +81,8 @@ class _Round:
         self._buckets = reducer.buckets()
         self._unready = [set(bucket) for bucket in self._buckets]
         self._sent: list[_Transfer] = []
+        sizes = str([[parameter.size for parameter in bucket] for bucket in self._buckets])
+        self._layout = Comparison(self._job, self._channel, _PURPOSE, sizes)
 
     def mark_ready(self, parameter: Tensor) -> None:
         for unready in self._unready:
@@ -86,6 +92,8 @@ class _Round:
 
     def __call__(self) -> None:
         """Once the pass is over: send what waited for an unused parameter, and take the means."""
+        if not self._layout.agrees():
+            raise RuntimeError("DataParallel: the ranks differ in which parameters are trainable")
         self._sent += map(self._send, self._buckets[len(self._sent) :])
         parameters = [parameter for bucket in self._buckets for parameter in bucket]
         # A nested pass, as in a PyLayer that recomputes, may add to a gradient that has left.
@@ -106,10 +114,13 @@ class _Round:
     def _send(self, bucket: Bucket) -> _Transfer:
         mean = joined_gradients(bucket).astype(summable(bucket[0].dtype), copy=False)
         mean /= self._job.size
-        request = self._channel.Iallreduce(self._job.mpi.IN_PLACE, mean)
-        return _Transfer(self._job.start(request), mean, [parameter.grad for parameter in bucket])
+        return _Transfer(self._start_sum(mean), mean, [parameter.grad for parameter in bucket])
+
+    def _start_sum(self, array: Array) -> Ticket:
+        request = self._channel.communicator.Iallreduce(self._job.mpi.IN_PLACE, array)
+        return self._job.start(request, _PURPOSE, self._channel.number)
 
     def _on_any_rank(self, flags: list[bool]) -> list[bool]:
         counts = np.array(flags, np.int32)
-        self._job.run(self._channel.Iallreduce(self._job.mpi.IN_PLACE, counts))
+        self._job.wait(self._start_sum(counts))
         return [count > 0 for count in counts.tolist()]

@@ -3,6 +3,9 @@
 import contextlib
 import copy
 import os
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
@@ -239,6 +242,32 @@ def collectives_are_not_compiled():
 
     with pytest.raises(ConversionError, match="all_reduce"):
         ds.jit.to_static(total, full_graph=True)(ds.ones([2]))
+
+
+@scenario
+def a_slow_rank_is_waited_for():
+    net, alone = wrapped_and_alone()
+    time.sleep(0.7 * dist.get_rank())  # long enough for the other to say that it waits
+    train(net, share())
+    train(alone, X)
+    time.sleep(0.7 * (1 - dist.get_rank()))  # that notice is out of date by now
+    dist.barrier()
+    assert_alike(net, alone)
+
+
+@scenario
+def a_child_process_is_no_rank():
+    script = "import dy2stat as ds; raise KeyError(ds.distributed.get_world_size())"
+    child = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (child.returncode, child.stderr.splitlines()[-1]) == (1, "KeyError: 1")
+    net, _ = wrapped_and_alone()
+    if dist.get_rank() == 0:
+        if not (process := os.fork()):
+            train(net, X)
+            sys.excepthook(KeyError, KeyError("only the child's"), None)
+            os._exit(6 + dist.get_world_size())
+        assert os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]) == 7
+    dist.barrier()
 
 
 if __name__ == "__main__":

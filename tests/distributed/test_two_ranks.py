@@ -1,6 +1,7 @@
 """Runs the scenarios of `ranks.py` under a real mpiexec."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -64,6 +65,31 @@ print("went on alone")
     assert result.returncode != 0
     assert message in result.stderr
     assert "went on alone" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("on_rank_1", "message"),
+    [
+        (
+            "step()",
+            r"is in (a backward pass .* all_reduce|all_reduce.* a backward pass); every rank",
+        ),
+        ("net._layers.bias.stop_gradient = True", "differ in which parameters are trainable"),
+    ],
+)
+def test_ranks_that_do_different_things_end_the_job(on_rank_1, message):
+    script = f"""
+import dy2stat as ds
+net = ds.DataParallel(ds.nn.Linear(2, 1), last_comm_buffer_size=0)
+step = lambda: net(ds.ones([1, 2])).sum().backward()
+if ds.distributed.get_rank() == 1:
+    {on_rank_1}
+step()
+ds.distributed.all_reduce(ds.ones([1]))
+"""
+    result = launch("-c", script)
+    assert result.returncode != 0
+    assert re.search(message, result.stderr), result.stderr
 
 
 def test_the_example_in_the_docs(tmp_path):
