@@ -18,8 +18,9 @@ from dy2stat.executor.native.runtime.shared_code import Binding, Boundary
 from dy2stat.executor.native.schedule import schedule
 from dy2stat.executor.native.side_by_side import SideBySide
 from dy2stat.executor.native.site import Site, Unit
-from dy2stat.executor.native.step import Schedule
+from dy2stat.executor.native.step import Schedule, Step
 from dy2stat.executor.native.thread_count import thread_limit
+from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Program
 from dy2stat.program.location import UNKNOWN, Location, locate
 from dy2stat.program.loops.driver import optimise_loops
@@ -57,7 +58,9 @@ class NativeRunner:
     def explain(self) -> str:
         compiled, ops = self._compiled, sum(1 for _ in self.program.body.walk())
         steps = list(compiled.schedule.walk())
-        interpreted = sum(isinstance(step, Interpreted) for step in steps)
+        interpreted = sum(
+            isinstance(step, Interpreted) for step in _without_raising(compiled.schedule)
+        )
         return "\n".join(
             [
                 f"{ops} ops in {len(steps)} steps of native code for {compiled.target}, "
@@ -170,6 +173,19 @@ def _largest_result(program: Program) -> tuple[int, Location]:
     return max(sizes, default=(0, UNKNOWN))
 
 
+def _always_raises(schedule: Schedule) -> bool:
+    return any(op.primitive is prim.raise_ and op.operands[0].constant for op in schedule.block.ops)
+
+
+def _without_raising(schedule: Schedule) -> Iterator[Step]:
+    """The steps that a call can run and still return."""
+    for step in schedule.steps:
+        yield step
+        for region in step.regions:
+            if not _always_raises(region):
+                yield from _without_raising(region)
+
+
 def _outline(schedule: Schedule, indent: str) -> Iterator[str]:
     """A line for each kind of step, in order of first appearance."""
     counts = Counter(step if step.regions else step.describe() for step in schedule.steps)
@@ -179,4 +195,7 @@ def _outline(schedule: Schedule, indent: str) -> Iterator[str]:
         else:
             yield indent + entry.describe()
             for region in entry.regions[: 1 if isinstance(entry, SideBySide) else None]:
-                yield from _outline(region, indent + "  ")
+                if _always_raises(region):
+                    yield f"{indent}  a path that raises"
+                else:
+                    yield from _outline(region, indent + "  ")

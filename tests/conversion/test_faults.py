@@ -136,3 +136,17 @@ def test_the_cycle_collector_is_left_as_it_was(switch):
         assert gc.isenabled() == (switch is gc.enable)
     finally:
         gc.enable()
+
+
+def test_explain_counts_no_work_on_a_path_that_raises():
+    def checked(x):
+        assert x.max() < 9, f"too large: {x}"
+        if x.sum() < 0:
+            print("giving up")
+            raise ValueError(f"negative: {x.half().sum()}")
+        return 2 * x
+
+    compiled = static(checked, backend="native")
+    compiled(ds.ones([3]))
+    assert "none interpreted" in compiled.explain()
+    assert compiled.explain().count("interpreted") == 1

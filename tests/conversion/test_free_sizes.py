@@ -150,7 +150,7 @@ def test_plain_code_needs_few_plans(function, counts):
     for n in range(24, 8, -1):
         assert_same(compiled(tensor(rows(n))), function(tensor(rows(n))))
     assert counts["plans"] == 1
-    assert not re.search(r"^ +interpreted (?!raise)", compiled.explain(), re.MULTILINE)
+    assert not re.search(r"^ +interpreted ", compiled.explain(), re.MULTILINE)
     for n in (3, 1, 0):
         assert_same(compiled(tensor(rows(n))), function(tensor(rows(n))))
 
