@@ -322,6 +322,12 @@ def _cast_type(x: TensorType, *, dtype: np.dtype) -> TensorType:
     return TensorType(dtype, x.shape)
 
 
+def _cast(x: Array, *, dtype: np.dtype) -> Array:
+    if x.dtype.kind == "f" and dtype.kind == "u":
+        x = x.astype(np.int32)  # or else a negative number wraps on x86-64, and gives 0 on aarch64
+    return x.astype(dtype, copy=False)
+
+
 def _cast_vjp(grad: Operand, _: Operand, x_type: Operand, dtype: np.dtype) -> Operand:
     is_widened = dtype.kind == "c" and x_type.dtype.kind != "c"
     return cast(PRIMITIVES["real"](grad) if is_widened else grad, dtype=x_type.dtype)
@@ -330,7 +336,7 @@ def _cast_vjp(grad: Operand, _: Operand, x_type: Operand, dtype: np.dtype) -> Op
 cast: Primitive = Primitive(
     "cast",
     _cast_type,
-    lambda x, *, dtype: x.astype(dtype, copy=False),
+    _cast,
     vjp=[_cast_vjp],
     elementwise=True,
     takes_complex=True,

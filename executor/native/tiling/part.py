@@ -21,7 +21,7 @@ from dy2stat.executor.native.tiling.scratch import Scratch
 from dy2stat.program import ir
 from dy2stat.program.types import DType
 
-_TILES_PER_DRAIN = 128  # short sums keep their digits, however many rows there are
+_ROWS_PER_DRAIN = 8192  # short sums keep their digits, however many rows there are
 
 _EMITTERS: dict[type[nodes.TileNode], Callable[..., None]] = {
     nodes.Load: transfers.emit_load,
@@ -85,10 +85,10 @@ class PartEmitter:
             f.zero(own.total(value), own.number(("size", value), value.static_size))
         tiles = ceil_div(rows, height)
         begin, end = tiles * part // parts, tiles * (part + 1) // parts
-        run_tile = self._tile(tasks)
-        with f.loop(end, start=begin, step=_TILES_PER_DRAIN) as batch:
+        run_tile, per_drain = self._tile(tasks), max(_ROWS_PER_DRAIN // height, 1)
+        with f.loop(end, start=begin, step=per_drain) as batch:
             f.zero(own.memory + layout.sums, layout.size - layout.sums)
-            with f.loop(f.minimum(batch.index + _TILES_PER_DRAIN, end), start=batch.index) as tile:
+            with f.loop(f.minimum(batch.index + per_drain, end), start=batch.index) as tile:
                 first = tile.index * height
                 f.call(run_tile, words, own.memory, part, first, f.minimum(rows - first, height))
             for value, accumulator in layout.accumulators.items():

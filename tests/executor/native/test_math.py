@@ -189,7 +189,9 @@ def test_casts(source):
     x = np.array([0, 1, 2.7, -2.7, 100, -100]).astype(source)
     for goal in ["bool", "uint8", "int16", "int64", *FLOATS]:
         actual, _ = run("cast", x, lanes=2, dtype=goal)
-        np.testing.assert_array_equal(actual, x.astype(goal), strict=True)
+        whole = x.astype("int64") if "int" in goal else x  # which wraps on every processor
+        np.testing.assert_array_equal(actual, whole.astype(goal), strict=True)
+        np.testing.assert_array_equal(actual, prim.cast(x, dtype=np.dtype(goal)), strict=True)
 
 
 def test_a_primitive_may_bring_its_own_native_form():

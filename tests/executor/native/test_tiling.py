@@ -121,10 +121,12 @@ def test_scratch_does_not_grow_with_the_rows():
     assert small[0].scratch_bytes == large[0].scratch_bytes
 
 
-def test_a_long_sum_keeps_its_digits():
+@pytest.mark.parametrize("target", [name for name, each in TARGETS.items() if each.runs_here])
+def test_a_long_sum_keeps_its_digits(target):
     set_num_threads(1)
     x, w = np.full((2_000_000, 2), 0.1, "float32"), np.ones((2, 2), "float32")
-    (result,) = compiled(lambda x, w: dot(x, dot(x, w), transpose_a=True), x, w)(x, w)
+    with use_target(target):
+        (result,) = compiled(lambda x, w: dot(x, dot(x, w), transpose_a=True), x, w)(x, w)
     np.testing.assert_allclose(result, 40_000, rtol=1e-5)
 
 
