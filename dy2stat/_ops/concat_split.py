@@ -28,6 +28,8 @@ from dy2stat.program.types import INT64
 
 __all__ = ["cat", "chunk", "concat", "hstack", "split", "stack", "unbind", "unstack", "vstack"]
 
+_FEW_ITEMS = 8
+
 
 def _pieces(x: Sequence[Tensor]) -> list[Tensor]:
     pieces = [as_tensor(piece) for piece in x]
@@ -156,6 +158,10 @@ def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     if num is not None:
         x = _checked_length(x, axis, as_int(num))
     count = known_length(x, axis, "making a list of tensors")
+    if count > _FEW_ITEMS and state.trace is None and state.grad_enabled and not x.stop_gradient:
+        # By halves, since the gradient of each item is as large as what it was taken from.
+        halves = window(x, axis, 0, count // 2), window(x, axis, count // 2, count - count // 2)
+        return [item for half in halves for item in unstack(half, axis)]
     return [apply(prim.take, x, np.asarray(i, INT64), axis=axis) for i in range(count)]
 
 

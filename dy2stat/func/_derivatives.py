@@ -12,10 +12,10 @@ from dy2stat._core.promotion import convert
 from dy2stat._core.state import call_user, recording, state
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedTensor
+from dy2stat._core.trees import Tree, aligned, filled, leaves, tensors_in, transformed
 from dy2stat._ops.arguments import shown
 from dy2stat._ops.creation import zeros_like
 from dy2stat._ops.extents import may_match
-from dy2stat.func._trees import Tree, aligned, filled, leaves, tensors_in, transformed
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import current_builder

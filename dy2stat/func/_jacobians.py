@@ -9,11 +9,11 @@ from dy2stat._core.lanes import noted_jacobian
 from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
+from dy2stat._core.trees import Tree, filled, transformed
 from dy2stat._ops.extents import product
 from dy2stat._ops.rearranging import permuted, positions, reshaped, window
 from dy2stat.autograd._jacobian import check_real
 from dy2stat.func._derivatives import ArgNums, Linearised, pulled_back
-from dy2stat.func._trees import Tree, filled, transformed
 from dy2stat.func._vmap import vmap
 
 Linear = Callable[[Sequence[Tensor]], list[Tensor]]

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from dy2stat._core.state import call_user
 from dy2stat._core.tensor import Tensor
+from dy2stat._core.trees import tensors_in
 from dy2stat._ops.concat_split import stack
-from dy2stat.func._trees import tensors_in
 
 if TYPE_CHECKING:  # `vmap` and `grad` need not load the layers.
     from dy2stat.nn._layer import Layer

@@ -9,10 +9,10 @@ from dy2stat._core.lanes import map_lanes
 from dy2stat._core.promotion import as_tensor, is_number
 from dy2stat._core.state import call_user, eagerly, state
 from dy2stat._core.tensor import Tensor
+from dy2stat._core.trees import Tree, aligned, filled, leaves, transformed
 from dy2stat._ops.extents import are_same
 from dy2stat._ops.sampling import generator_key
 from dy2stat._ops.shapes import moveaxis
-from dy2stat.func._trees import Tree, aligned, filled, leaves, transformed
 from dy2stat.jit._function import Options, StaticFunction
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import current_builder

@@ -28,9 +28,18 @@ from dy2stat.nn._layers.activations import (
     Tanh,
     Tanhshrink,
 )
+from dy2stat.nn._layers.attention import MultiHeadAttention
+from dy2stat.nn._layers.cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from dy2stat.nn._layers.containers import LayerDict, LayerList, ParameterList, Sequential
-from dy2stat.nn._layers.convolution import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose
-from dy2stat.nn._layers.dropout import Dropout, Dropout2D
+from dy2stat.nn._layers.convolution import (
+    Conv1D,
+    Conv1DTranspose,
+    Conv2D,
+    Conv2DTranspose,
+    Conv3D,
+    Conv3DTranspose,
+)
+from dy2stat.nn._layers.dropout import Dropout, Dropout2D, Dropout3D
 from dy2stat.nn._layers.linear import Bilinear, Embedding, Identity, Linear
 from dy2stat.nn._layers.losses import (
     BCELoss,
@@ -50,17 +59,32 @@ from dy2stat.nn._layers.normalization import (
     GroupNorm,
     InstanceNorm1D,
     InstanceNorm2D,
+    InstanceNorm3D,
     LayerNorm,
 )
 from dy2stat.nn._layers.pooling import (
     AdaptiveAvgPool1D,
     AdaptiveAvgPool2D,
+    AdaptiveAvgPool3D,
+    AdaptiveMaxPool1D,
+    AdaptiveMaxPool2D,
+    AdaptiveMaxPool3D,
     AvgPool1D,
     AvgPool2D,
+    AvgPool3D,
     MaxPool1D,
     MaxPool2D,
+    MaxPool3D,
 )
-from dy2stat.nn._layers.shapes import Flatten, Pad1D, Pad2D, PixelShuffle, Upsample
+from dy2stat.nn._layers.recurrent import GRU, LSTM, RNN, BiRNN, SimpleRNN
+from dy2stat.nn._layers.shapes import Flatten, Pad1D, Pad2D, Pad3D, PixelShuffle, Upsample
+from dy2stat.nn._layers.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from dy2stat.nn._parameter import Parameter
 
 __all__ = [
@@ -68,16 +92,25 @@ __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1D",
     "AdaptiveAvgPool2D",
+    "AdaptiveAvgPool3D",
+    "AdaptiveMaxPool1D",
+    "AdaptiveMaxPool2D",
+    "AdaptiveMaxPool3D",
     "AvgPool1D",
     "AvgPool2D",
+    "AvgPool3D",
     "BCELoss",
     "BCEWithLogitsLoss",
     "BatchNorm1D",
     "BatchNorm2D",
     "BatchNorm3D",
+    "BiRNN",
     "Bilinear",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
@@ -86,12 +119,16 @@ __all__ = [
     "Conv1DTranspose",
     "Conv2D",
     "Conv2DTranspose",
+    "Conv3D",
+    "Conv3DTranspose",
     "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
     "Dropout2D",
+    "Dropout3D",
     "Embedding",
     "Flatten",
+    "GRUCell",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
@@ -99,8 +136,10 @@ __all__ = [
     "Identity",
     "InstanceNorm1D",
     "InstanceNorm2D",
+    "InstanceNorm3D",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "Layer",
     "LayerDict",
     "LayerList",
@@ -112,19 +151,25 @@ __all__ = [
     "MSELoss",
     "MaxPool1D",
     "MaxPool2D",
+    "MaxPool3D",
     "Mish",
+    "MultiHeadAttention",
     "NLLLoss",
     "PReLU",
     "Pad1D",
     "Pad2D",
+    "Pad3D",
     "Parameter",
     "ParameterList",
     "PixelShuffle",
+    "RNNCellBase",
     "ReLU",
     "ReLU6",
     "Sequential",
     "Sigmoid",
     "Silu",
+    "SimpleRNN",
+    "SimpleRNNCell",
     "SmoothL1Loss",
     "Softmax",
     "Softplus",
@@ -132,6 +177,11 @@ __all__ = [
     "Swish",
     "Tanh",
     "Tanhshrink",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Upsample",
     "functional",
     "initializer",

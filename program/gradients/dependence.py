@@ -79,12 +79,23 @@ def _loop_masks(op: Op, certain: bool) -> list[int]:
     def after_trip(masks: Sequence[int]) -> list[int]:
         return [union(state[i] for i in positions(mask)) for mask in masks]
 
+    first_outputs = [0] * len(outputs)
+    if certain and _makes_a_trip(op):
+        first_outputs, state[: len(following)] = after_trip(outputs), after_trip(following)
     while True:
         pairs = zip(state, after_trip(following))
         carries = [old & new if certain else old | new for old, new in pairs]
         if carries == state[: len(carries)]:
-            return [0, *carries, *([0] * len(outputs) if certain else after_trip(outputs))]
+            return [0, *carries, *(first_outputs if certain else after_trip(outputs))]
         state[: len(carries)] = carries
+
+
+def _makes_a_trip(loop: Op) -> bool:
+    limit, proceed = loop.operands[:2]
+    if proceed.constant and (counted := limit.made_by(prim.loop)) and limit is counted.results[0]:
+        return _makes_a_trip(counted)
+    bounds = floor.operands if (floor := limit.made_by(prim.maximum)) else [limit]
+    return bool(proceed.constant) and any(x.constant is not None and x.constant > 0 for x in bounds)
 
 
 def ops_between(

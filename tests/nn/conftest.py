@@ -1,1 +1,1 @@
-from tests.ops.conftest import interpreted_unless_asked  # noqa: F401
+from tests.ops.conftest import interpreted_unless_asked, mode  # noqa: F401

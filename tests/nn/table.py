@@ -79,9 +79,9 @@ def padded(x, *margins, **options):
 
 
 def spread(x, step):
-    """Zeros between the items of the last two axes."""
+    """Zeros between the items of the spatial axes."""
     result = np.zeros((*x.shape[:2], *[(n - 1) * step + 1 for n in x.shape[2:]]))
-    result[..., ::step, ::step] = x
+    result[(..., *[slice(None, None, step)] * (x.ndim - 2))] = x
     return result
 
 
@@ -417,4 +417,93 @@ LOSSES = [
     ),
 ]
 
+VOLUME = (1, 2, 5, 2, 3)
+
+
+def largest_thirds(x):
+    return np.stack([x[:, :, a:b].max(2) for a, b in [(0, 2), (1, 4), (3, 5)]], 2)
+
+
+def largest_of_all(x):
+    flat = x.reshape(*x.shape[:2], 1, 1, -1)
+    return flat.max(-1), flat.argmax(-1).astype("int32")
+
+
+VOLUMES = [
+    convolution(
+        "conv3d",
+        lambda x, w: correlate(padded(x, (1, 1), (0, 0), (1, 1)), spread(w, 2), 2)[:, :, ::2],
+        VOLUME,
+        (2, 1, 2, 1, 2),
+        stride=[2, 1, 1],
+        padding=[1, 0, 1],
+        dilation=2,
+        groups=2,
+        known=[2],
+    ),
+    convolution(
+        "conv3d_transpose",
+        lambda x, w: convolve(spread(x, 2), w)[..., 1:, 1:, 1:],
+        VOLUME,
+        (2, 2, 3, 2, 2),
+        stride=2,
+        padding=1,
+        output_padding=1,
+        known=[2],
+    ),
+    like("max_pool3d", lambda x: windows(x, 2, 2, *[(0, 0)] * 3).max(-1), VOLUME, kernel_size=2),
+    like("avg_pool3d", lambda x: windows(x, 2, 2, *[(0, 0)] * 3).mean(-1), VOLUME, kernel_size=2),
+    like("adaptive_avg_pool3d", thirds, VOLUME, output_size=[3, None, None]),
+    like("adaptive_max_pool1d", largest_thirds, SEQUENCES, output_size=3),
+    like("adaptive_max_pool2d", largest_of_all, IMAGES, output_size=1, return_mask=True),
+    like("adaptive_max_pool3d", largest_thirds, VOLUME, output_size=[3, None, None]),
+    like("dropout3d", lambda x: x, VOLUME, training=False),
+]
+
+
+def warped(x, grid, order, mode, align_corners):
+    """By scipy, whose places count in cells and list the last axis last."""
+    size = np.array(x.shape[2:])
+    unit = (grid[..., ::-1] + 1) / 2
+    places = np.moveaxis(unit * (size - 1) if align_corners else unit * size - 0.5, -1, 1)
+    read = scipy.ndimage.map_coordinates
+    return np.array(
+        [[read(c, at, order=order, mode=mode) for c in im] for im, at in zip(x, places)]
+    )
+
+
+def affine_places(theta):
+    y, x = np.meshgrid([-0.5, 0.5], [-2 / 3, 0, 2 / 3], indexing="ij")
+    return np.einsum("nij,jhw->nhwi", theta, [x, y, 1 + 0 * x])
+
+
+def causal_attention(q, k, v, bias):
+    scores = np.einsum("nqhd,nkhd->nhqk", q, k.repeat(2, 2)) / np.sqrt(q.shape[-1]) + bias
+    weights = sp.softmax(np.where(np.tri(*bias.shape), scores, -np.inf), -1)
+    return np.einsum("nhqk,nkhd->nqhd", weights, v.repeat(2, 2))
+
+
+WARPS_AND_ATTENTION = [
+    like(
+        "grid_sample",
+        lambda x, grid: warped(x, grid, 1, "grid-constant", True),
+        IMAGES,
+        (2, 2, 3, 2),
+        domain=(-1.3, 1.3),
+        known=[3],
+    ),
+    like("affine_grid", affine_places, (2, 2, 3), out_shape=[2, 1, 2, 3], align_corners=False),
+    like("sequence_mask", lambda n: 1 * (np.arange(2) < n[:, None]), LABELS),
+    like(
+        "scaled_dot_product_attention",
+        causal_attention,
+        (2, 3, 4, 2),
+        (2, 3, 2, 2),
+        (2, 3, 2, 1),
+        (3, 3),
+        is_causal=True,
+    ),
+]
+
 CASES = ACTIVATIONS + PRODUCTS + CONVOLUTIONS + POOLS + RESHAPES + NORMS + LOSSES
+CASES += VOLUMES + WARPS_AND_ATTENTION

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dy2stat as ds
 from dy2stat.nn import functional as F
-from tests.nn.table import CASES
+from tests.nn.table import CASES, warped
 from tests.ops.harness import check_compiled, check_eager, check_saved
 
 each_case = pytest.mark.parametrize("case", CASES, ids=repr)
@@ -97,6 +97,32 @@ def test_the_first_of_equal_maxima_takes_the_gradient_and_nan_wins():
     assert_array_equal(slope[0, 0, :, :2], [[0, 1], [0, 0]])
 
 
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_grid_sample_in_every_mode(rank, align_corners):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2, 2, 4, 5, 3)[: 2 + rank])
+    grid = rng.uniform(-3, 3, (2, *[4] * rank, rank))
+    reflection = "mirror" if align_corners else "reflect"
+    paddings = {"zeros": "grid-constant", "border": "nearest", "reflection": reflection}
+    for padding, in_scipy in paddings.items():
+        for order, mode in enumerate(["nearest", "bilinear"]):
+            result = F.grid_sample(x, grid, mode, padding, align_corners)
+            assert_allclose(result, warped(x, grid, order, in_scipy, align_corners), atol=1e-12)
+
+
+def test_bicubic_grid_sample_on_a_regular_grid_is_interpolate():
+    x = ds.to_tensor(np.random.default_rng(0).normal(size=(1, 2, 4, 5)))
+    grid = F.affine_grid(np.eye(3)[None, :2], [1, 2, 7, 8], align_corners=False)
+    expected = F.interpolate(x, [7, 8], mode="bicubic")
+    assert_allclose(F.grid_sample(x, grid, "bicubic", "border", False), expected, atol=1e-12)
+
+
+def test_grid_sample_at_places_that_are_no_numbers():
+    grid = [[[[np.inf, 0], [-1e30, 0], [np.nan, 0]]]]
+    assert_array_equal(F.grid_sample(ds.ones([1, 1, 2, 2]), grid)[0, 0, 0], [0, 0, np.nan])
+
+
 def test_normalizing_a_zero_vector_stays_finite():
     assert np.isfinite(value_and_slope(F.normalize, [[0.0, 0.0]])).all()
 
@@ -144,6 +170,8 @@ IMAGE = ds.ones([1, 2, 3, 3])
             ValueError,
             "less than the stride",
         ),
+        (lambda: F.conv3d(IMAGE[None], ds.ones([1, 1, 3, 1, 1])), ValueError, "conv3d: .*not fit"),
+        (lambda: F.grid_sample(IMAGE, IMAGE), ValueError, r"grid_sample: grid must have shape"),
         (lambda: F.max_pool2d(IMAGE, 4), ValueError, "max_pool2d: a window of 4"),
         (lambda: F.pad(IMAGE, [3, 0, 0, 0], "reflect"), ValueError, "pad: cannot reflect"),
         (lambda: F.interpolate(IMAGE), ValueError, "interpolate: give exactly one"),

@@ -81,3 +81,13 @@ def while_loop(test: Callable[..., Any], body: Callable[..., Any], variables: li
         result = body(*variables)
         variables = list(result) if isinstance(result, (list, tuple)) else [result]
     return variables
+
+
+def scan(step: Callable[..., Any], state: Any, sequences: list[Any], stack: Any) -> Any:
+    """The last state and the stacked outputs of `step(state, items)`, along axis 0."""
+    state, first = step(state, [each[0] for each in sequences])
+    trips = [first]
+    for position in range(1, len(sequences[0])):
+        state, outputs = step(state, [each[position] for each in sequences])
+        trips.append(outputs)
+    return state, [stack([outputs[k] for outputs in trips]) for k in range(len(first))]

@@ -38,7 +38,7 @@ class _Conv(Layer):
         self._kernel_size = per_axis("kernel_size", kernel_size, self._rank)
         self._stride, self._padding, self._dilation = stride, padding, dilation
         self._groups = groups
-        self._data_format = data_format or ("NCL", "NCHW")[self._rank - 1]
+        self._data_format = data_format or ("NCL", "NCHW", "NCDHW")[self._rank - 1]
 
     def _call(self, x: Tensor) -> Convolution:
         geometry = (self._stride, self._padding, self._dilation, self._groups)
@@ -94,6 +94,12 @@ class Conv2D(_ForwardConv):
     _rank = 2
 
 
+class Conv3D(_ForwardConv):
+    """Convolution over [batch, channels, depth, height, width]. See `functional.conv3d`."""
+
+    _rank = 3
+
+
 class TransposedConv(_Conv):
     def __init__(
         self,
@@ -147,3 +153,9 @@ class Conv2DTranspose(TransposedConv):
     """The transpose of `Conv2D`, which upsamples. See `functional.conv2d_transpose`."""
 
     _rank = 2
+
+
+class Conv3DTranspose(TransposedConv):
+    """The transpose of `Conv3D`, which upsamples. See `functional.conv3d_transpose`."""
+
+    _rank = 3

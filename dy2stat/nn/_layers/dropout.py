@@ -31,3 +31,10 @@ class Dropout2D(_Dropout):
 
     def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
         super().__init__(F.dropout2d, p=p, data_format=data_format)
+
+
+class Dropout3D(_Dropout):
+    """Zeroes each channel of each volume with probability `p`."""
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
+        super().__init__(F.dropout3d, p=p, data_format=data_format)

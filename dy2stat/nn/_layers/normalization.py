@@ -124,6 +124,12 @@ class InstanceNorm2D(_InstanceNorm):
     _rank = 4
 
 
+class InstanceNorm3D(_InstanceNorm):
+    """Standardizes each channel of each volume."""
+
+    _rank = 5
+
+
 class GroupNorm(_Norm):
     """Standardizes each sample's channels in `num_groups` groups."""
 

@@ -1,9 +1,11 @@
 """The pools, as layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
 from dy2stat.nn import functional as F
 from dy2stat.nn._layers.base import FunctionLayer
+from dy2stat.nn.functional._adaptive_pooling import OutputSize
 from dy2stat.nn.functional._arguments import Ints
 from dy2stat.nn.functional._windows import Padding
 
@@ -30,8 +32,8 @@ class AvgPool1D(FunctionLayer):
         )
 
 
-class AvgPool2D(FunctionLayer):
-    """The mean of each window of an image. See `functional.avg_pool2d`."""
+class _AvgPool(FunctionLayer):
+    _layout: str
 
     def __init__(
         self,
@@ -41,19 +43,31 @@ class AvgPool2D(FunctionLayer):
         ceil_mode: bool = False,
         exclusive: bool = True,
         divisor_override: float | None = None,
-        data_format: str = "NCHW",
+        data_format: str | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(
-            F.avg_pool2d,
+            F.avg_pool2d if self._layout == "NCHW" else F.avg_pool3d,
             kernel_size=kernel_size,
             stride=stride,
             padding=padding,
             ceil_mode=ceil_mode,
             exclusive=exclusive,
             divisor_override=divisor_override,
-            data_format=data_format,
+            data_format=data_format or self._layout,
         )
+
+
+class AvgPool2D(_AvgPool):
+    """The mean of each window of an image. See `functional.avg_pool2d`."""
+
+    _layout = "NCHW"
+
+
+class AvgPool3D(_AvgPool):
+    """The mean of each window of a volume."""
+
+    _layout = "NCDHW"
 
 
 class MaxPool1D(FunctionLayer):
@@ -78,8 +92,8 @@ class MaxPool1D(FunctionLayer):
         )
 
 
-class MaxPool2D(FunctionLayer):
-    """The largest item of each window of an image. See `functional.max_pool2d`."""
+class _MaxPool(FunctionLayer):
+    _layout: str
 
     def __init__(
         self,
@@ -88,18 +102,30 @@ class MaxPool2D(FunctionLayer):
         padding: Padding = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
-        data_format: str = "NCHW",
+        data_format: str | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(
-            F.max_pool2d,
+            F.max_pool2d if self._layout == "NCHW" else F.max_pool3d,
             kernel_size=kernel_size,
             stride=stride,
             padding=padding,
             return_mask=return_mask,
             ceil_mode=ceil_mode,
-            data_format=data_format,
+            data_format=data_format or self._layout,
         )
+
+
+class MaxPool2D(_MaxPool):
+    """The largest item of each window of an image. See `functional.max_pool2d`."""
+
+    _layout = "NCHW"
+
+
+class MaxPool3D(_MaxPool):
+    """The largest item of each window of a volume."""
+
+    _layout = "NCDHW"
 
 
 class AdaptiveAvgPool1D(FunctionLayer):
@@ -113,9 +139,42 @@ class AdaptiveAvgPool2D(FunctionLayer):
     """Means over windows chosen to give this height and width."""
 
     def __init__(
-        self,
-        output_size: int | Sequence[int | None],
-        data_format: str = "NCHW",
-        name: str | None = None,
+        self, output_size: OutputSize, data_format: str = "NCHW", name: str | None = None
     ) -> None:
         super().__init__(F.adaptive_avg_pool2d, output_size=output_size, data_format=data_format)
+
+
+class AdaptiveAvgPool3D(FunctionLayer):
+    """Means over windows chosen to give this depth, height and width."""
+
+    def __init__(
+        self, output_size: OutputSize, data_format: str = "NCDHW", name: str | None = None
+    ) -> None:
+        super().__init__(F.adaptive_avg_pool3d, output_size=output_size, data_format=data_format)
+
+
+class _AdaptiveMaxPool(FunctionLayer):
+    _pool: Callable[..., Any]
+
+    def __init__(
+        self, output_size: OutputSize, return_mask: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(type(self)._pool, output_size=output_size, return_mask=return_mask)
+
+
+class AdaptiveMaxPool1D(_AdaptiveMaxPool):
+    """The largest items of windows chosen to give this length."""
+
+    _pool = F.adaptive_max_pool1d
+
+
+class AdaptiveMaxPool2D(_AdaptiveMaxPool):
+    """The largest items of windows chosen to give this height and width."""
+
+    _pool = F.adaptive_max_pool2d
+
+
+class AdaptiveMaxPool3D(_AdaptiveMaxPool):
+    """The largest items of windows chosen to give this depth, height and width."""
+
+    _pool = F.adaptive_max_pool3d

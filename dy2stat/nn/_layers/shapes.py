@@ -50,31 +50,35 @@ class PixelShuffle(FunctionLayer):
         super().__init__(F.pixel_shuffle, upscale_factor=upscale_factor, data_format=data_format)
 
 
-class Pad1D(FunctionLayer):
+class _Pad(FunctionLayer):
+    _layout: str
+
+    def __init__(
+        self,
+        padding: Ints,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        pad = [padding] * 2 * (len(self._layout) - 2) if isinstance(padding, int) else padding
+        layout = data_format or self._layout
+        super().__init__(F.pad, pad=pad, mode=mode, value=value, data_format=layout)
+
+
+class Pad1D(_Pad):
     """Pads sequences by one amount, or by [left, right]. See `functional.pad`."""
 
-    def __init__(
-        self,
-        padding: Ints,
-        mode: str = "constant",
-        value: float = 0.0,
-        data_format: str = "NCL",
-        name: str | None = None,
-    ) -> None:
-        pad = [padding] * 2 if isinstance(padding, int) else padding
-        super().__init__(F.pad, pad=pad, mode=mode, value=value, data_format=data_format)
+    _layout = "NCL"
 
 
-class Pad2D(FunctionLayer):
+class Pad2D(_Pad):
     """Pads images by one amount, or by [left, right, top, bottom]. See `functional.pad`."""
 
-    def __init__(
-        self,
-        padding: Ints,
-        mode: str = "constant",
-        value: float = 0.0,
-        data_format: str = "NCHW",
-        name: str | None = None,
-    ) -> None:
-        pad = [padding] * 4 if isinstance(padding, int) else padding
-        super().__init__(F.pad, pad=pad, mode=mode, value=value, data_format=data_format)
+    _layout = "NCHW"
+
+
+class Pad3D(_Pad):
+    """Pads volumes by one amount, or by [left, right, top, bottom, front, back]."""
+
+    _layout = "NCDHW"

@@ -24,8 +24,24 @@ from dy2stat.nn.functional._activations import (
     swish,
     tanhshrink,
 )
-from dy2stat.nn.functional._convolution import conv1d, conv1d_transpose, conv2d, conv2d_transpose
-from dy2stat.nn.functional._dropout import dropout, dropout2d
+from dy2stat.nn.functional._adaptive_pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+)
+from dy2stat.nn.functional._attention import scaled_dot_product_attention, sequence_mask
+from dy2stat.nn.functional._convolution import (
+    conv1d,
+    conv1d_transpose,
+    conv2d,
+    conv2d_transpose,
+    conv3d,
+    conv3d_transpose,
+)
+from dy2stat.nn.functional._dropout import dropout, dropout2d, dropout3d
 from dy2stat.nn.functional._linear import bilinear, embedding, linear, one_hot
 from dy2stat.nn.functional._losses import (
     binary_cross_entropy,
@@ -47,20 +63,27 @@ from dy2stat.nn.functional._normalization import (
 )
 from dy2stat.nn.functional._padding import pad
 from dy2stat.nn.functional._pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
     avg_pool1d,
     avg_pool2d,
+    avg_pool3d,
     max_pool1d,
     max_pool2d,
+    max_pool3d,
 )
 from dy2stat.nn.functional._resampling import interpolate, pixel_shuffle
+from dy2stat.nn.functional._warping import affine_grid, grid_sample
 
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "affine_grid",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
     "bilinear",
     "binary_cross_entropy",
@@ -70,14 +93,18 @@ __all__ = [
     "conv1d_transpose",
     "conv2d",
     "conv2d_transpose",
+    "conv3d",
+    "conv3d_transpose",
     "cosine_similarity",
     "cross_entropy",
     "dropout",
     "dropout2d",
+    "dropout3d",
     "elu",
     "embedding",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "hardsigmoid",
     "hardswish",
@@ -93,6 +120,7 @@ __all__ = [
     "log_softmax",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "mish",
     "mse_loss",
     "nll_loss",
@@ -103,7 +131,9 @@ __all__ = [
     "prelu",
     "relu",
     "relu6",
+    "scaled_dot_product_attention",
     "selu",
+    "sequence_mask",
     "sigmoid",
     "silu",
     "smooth_l1_loss",

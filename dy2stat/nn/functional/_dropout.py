@@ -50,3 +50,15 @@ def dropout2d(
     """Dropout of whole channels of each image."""
     check_ndim(x, 4, 4)
     return dropout(x, p, [0, 3 if is_channels_last(data_format) else 1], training)
+
+
+def dropout3d(
+    x: Tensor,
+    p: float = 0.5,
+    training: bool = True,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """Dropout of whole channels of each volume."""
+    check_ndim(x, 5, 5)
+    return dropout(x, p, [0, 4 if is_channels_last(data_format) else 1], training)

@@ -3,15 +3,12 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
-from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_float, check_ndim, require, shown
-from dy2stat._ops.rearranging import positions, reshaped
 from dy2stat.nn.functional._arguments import (
     Ints,
     along,
@@ -142,6 +139,22 @@ def avg_pool2d(
     return pool.average(exclusive, divisor_override)
 
 
+def avg_pool3d(
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """Like `avg_pool2d`, for [batch, channels, depth, height, width]."""
+    pool = _Pool(3, x, kernel_size, stride, padding, ceil_mode, data_format)
+    return pool.average(exclusive, divisor_override)
+
+
 def max_pool1d(
     x: Tensor,
     kernel_size: Ints,
@@ -169,44 +182,15 @@ def max_pool2d(
     return _Pool(2, x, kernel_size, stride, padding, ceil_mode, data_format).largest(return_mask)
 
 
-def adaptive_avg_pool1d(x: Tensor, output_size: int, name: str | None = None) -> Tensor:
-    """Like `adaptive_avg_pool2d`, for [batch, channels, length]."""
-    check_ndim(x, 3, 3)
-    return area_means(as_float(x), per_axis("output_size", output_size, 1))
-
-
-def adaptive_avg_pool2d(
+def max_pool3d(
     x: Tensor,
-    output_size: int | Sequence[int | None],
-    data_format: str = "NCHW",
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCDHW",
     name: str | None = None,
-) -> Tensor:
-    """Means over windows chosen to give this height and width. None keeps a size as it is."""
-    check_ndim(x, 4, 4)
-    wanted = output_size if isinstance(output_size, Sequence) else [output_size] * 2
-    per_axis("output_size", [1 if size is None else size for size in wanted], 2)
-    x = area_means(to_channels_first(as_float(x), data_format), wanted)
-    return from_channels_first(x, data_format)
-
-
-def area_means(x: Tensor, counts: Sequence[Any]) -> Tensor:
-    for axis, count in enumerate(counts, 2):
-        if count is not None:
-            x = _area_mean(x, axis, count)
-    return x
-
-
-def _area_mean(x: Tensor, axis: int, count: Any) -> Tensor:
-    shape = sizes(x)
-    size = shape[axis]
-    if isinstance(count, int) and (count == 1 or (isinstance(size, int) and size % count == 0)):
-        blocks = reshaped(x, (*shape[:axis], count, size // count, *shape[axis + 1 :]))
-        return ops.mean(blocks, axis + 1)
-    window = positions(count)
-    starts, ends = window * size // count, -(-(window + 1) * size // count)
-    places = ops.unsqueeze(starts, 1) + positions(size // count + 2)
-    inside = places < ops.unsqueeze(ends, 1)
-    items = apply(prim.take, x, apply(prim.where, inside, places, 0), axis=axis)
-    inside = reshaped(inside, (*sizes(inside), *[1] * (x.ndim - 1 - axis)))
-    total = ops.sum(apply(prim.where, inside, items, 0), axis + 1)
-    return total / along(convert(ends - starts, x.dtype), axis, x.ndim)
+) -> Any:
+    """Like `max_pool2d`, for [batch, channels, depth, height, width]."""
+    return _Pool(3, x, kernel_size, stride, padding, ceil_mode, data_format).largest(return_mask)

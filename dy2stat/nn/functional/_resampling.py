@@ -11,8 +11,8 @@ from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_float, check_ndim, invalid, shown
 from dy2stat._ops.rearranging import positions, reshaped
+from dy2stat.nn.functional._adaptive_pooling import area_means
 from dy2stat.nn.functional._arguments import along, from_channels_first, one_of, to_channels_first
-from dy2stat.nn.functional._pooling import area_means
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import FLOAT64, INT64
 
@@ -97,11 +97,15 @@ def _sample(x: Tensor, axis: int, places: Tensor, mode: str) -> Tensor:
     if mode == "nearest":
         return neighbour(0)
     t = along(convert(places - below, x.dtype), axis, x.ndim)
-    if mode == "bicubic":
-        weights = {-1: _far(t + 1), 0: _near(t), 1: _near(1 - t), 2: _far(2 - t)}
-    else:
-        weights = {0: 1 - t, 1: t}
+    weights = neighbour_weights(t, mode)
     return ops.add_n([neighbour(offset) * weight for offset, weight in weights.items()])
+
+
+def neighbour_weights(t: Tensor, mode: str) -> dict[int, Tensor]:
+    """For a place that lies `t` past an item, the weights of the items by their offset from it."""
+    if mode == "bicubic":
+        return {-1: _far(t + 1), 0: _near(t), 1: _near(1 - t), 2: _far(2 - t)}
+    return {0: 1 - t, 1: t}
 
 
 def _near(distance: Tensor) -> Tensor:
