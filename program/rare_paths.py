@@ -27,6 +27,11 @@ def took_rare_path(error: Exception) -> bool:
     return type(error) is type(_TAKEN) and str(error).startswith(str(_TAKEN))
 
 
+def checks_rare_path(op: Op) -> bool:
+    """Whether this is the `raise` that `without_rare_paths` puts in a branch's place."""
+    return op.primitive is prim.raise_ and op.attrs == prim.raise_attrs(_TAKEN)
+
+
 def can_restart(program: Program) -> bool:
     """Whether a run leaves no trace up to its last rare branch, so that another may follow it."""
     ops = program.body.ops

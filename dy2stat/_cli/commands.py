@@ -1,4 +1,4 @@
-"""The commands `inspect`, `run` and `export`."""
+"""The commands `inspect`, `run`, `export` and `compile`."""
 
 import argparse
 import os
@@ -47,11 +47,12 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="dy2stat", description="Work with a model that jit.save wrote.")
     parser.add_argument("--version", action="version", version=f"dy2stat {dy2stat.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="{inspect,run,export}")
+    commands = parser.add_subparsers(required=True, metavar="{inspect,run,export,compile}")
     inspect = commands.add_parser("inspect", help="show its signature, parameters and program")
     run = commands.add_parser("run", help="call it on .npy or .npz files")
     export = commands.add_parser("export", help="write it as ONNX")
-    for each, command in ((inspect, _inspect), (run, _run), (export, _export)):
+    library = commands.add_parser("compile", help="write it as a C library")
+    for each, command in ((inspect, _inspect), (run, _run), (export, _export), (library, _compile)):
         each.add_argument("model", help=f"the file, with or without {SUFFIX}")
         each.set_defaults(command=command)
 
@@ -65,7 +66,26 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-o", "--output", help="a .npy or .npz file (default: print the outputs)")
     run.add_argument("--backend", choices=BACKENDS)
     export.add_argument("-o", "--output", help="the .onnx file (default: beside the model)")
+    library.add_argument(
+        "-o", "--output", help="FOLDER/NAME, for NAME.h and NAME.o (default: beside the model)"
+    )
+    library.add_argument(
+        "--cpu", default="native", help="native (the default), avx512, avx2, sse2 or aarch64"
+    )
+    library.add_argument(
+        "--threads", type=int, help="the most that a context may use (default: this machine's)"
+    )
+    library.add_argument(
+        "--sizes", type=_sizes, metavar="NAME=N,...", help="typical free sizes, to tune for"
+    )
     return parser
+
+
+def _sizes(text: str) -> dict[str, int]:
+    pairs = [item.rpartition("=")[::2] for item in text.split(",")]
+    if not all(name and size.strip().isdecimal() for name, size in pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like atoms=500,pairs=20000")
+    return {name.strip(): int(size) for name, size in pairs}
 
 
 def _inspect(model: Model, arguments: argparse.Namespace) -> None:
@@ -116,6 +136,13 @@ def _export(model: Model, arguments: argparse.Namespace) -> None:
     from dy2stat.program.onnx import write_onnx  # an optional dependency
 
     print(write_onnx(model, arguments.output or arguments.model.removesuffix(SUFFIX)))
+
+
+def _compile(model: Model, arguments: argparse.Namespace) -> None:
+    from dy2stat.executor.native.library import write_library  # slow to import
+
+    path = arguments.output or arguments.model.removesuffix(SUFFIX)
+    print(*write_library(model, path, arguments.cpu, arguments.threads, arguments.sizes), sep="\n")
 
 
 def _one_line(error: Exception) -> str:

@@ -9,16 +9,20 @@ from dy2stat.jit._function import StaticFunction
 from dy2stat.program.location import ConversionError
 
 if _typing.TYPE_CHECKING:
+    from dy2stat.jit._library import compile_library
     from dy2stat.jit._load import TranslatedLayer, load
     from dy2stat.jit._save import save
 
-_lazy.defer(__name__, TranslatedLayer="_load", load="_load", save="_save")
+_lazy.defer(
+    __name__, TranslatedLayer="_load", compile_library="_library", load="_load", save="_save"
+)
 
 __all__ = [
     "ConversionError",
     "ConversionWarning",
     "StaticFunction",
     "TranslatedLayer",
+    "compile_library",
     "constant",
     "enable_to_static",
     "ignore_module",

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from dy2stat.executor.native.empties import find_shortcuts, take_shortcuts
 from dy2stat.executor.native.fallback import Rerun
 from dy2stat.executor.native.memory import Address, Located, byte_size
 from dy2stat.executor.native.site import Buffer, Call, Handler, Site, Unit
 from dy2stat.executor.native.step import Schedule, Step
 from dy2stat.program.ir import Value
-from dy2stat.program.sizes import Dim, at_most
 from dy2stat.program.sizes.ops import size_value
 from dy2stat.program.types import DTYPES, TensorType
 
@@ -98,7 +98,7 @@ class _Layout:
             self.places[home] = self.unit.memory.size(size.attrs["size"])
         elif home not in self.places:
             assert home.constant is not None
-            self.places[home] = self.unit.memory.constant(home.constant)
+            self.places[home] = self.unit.memory.constants.place(home.constant)
         slot, start = self.places[home]
         return Located(Address(slot, start + offset), value.type)
 
@@ -143,26 +143,17 @@ class _Layout:
         values = [*step.inputs, *step.outputs]
         arrays = [self.locate(value) for value in values]
 
-        doubtful = _sizes_that_may_be_zero(step) if self.unit.has_free_sizes else ()
+        shortcuts = find_shortcuts(step) if self.unit.has_free_sizes else ()
 
         def emit(site: Site) -> None:
             site.values = {value: number for number, value in enumerate(values)}
-            for size in doubtful:
-                site.fault_if(site.number(size) == 0)
+            take_shortcuts(site, step, shortcuts)
             step.emit(site)
 
         name = type(step).__name__
-        key = None if step.key is None else (step.key, doubtful)
+        key = None if step.key is None else (step.key, shortcuts)
         handler = Rerun(step, arrays, self.unit.memory.sizes)
         return self.unit.function(name, key, emit, handler, [*arrays, scratch])
-
-
-def _sizes_that_may_be_zero(step: Step) -> tuple[int, ...]:
-    if step.takes_empty:
-        return ()
-    values = [*step.inputs, *(value for op in step.covered_ops() for value in op.results)]
-    sizes = {size for value in values for size in value.shape if isinstance(size, Dim)}
-    return tuple(sorted((size for size in sizes if not at_most(1, size)), key=str))
 
 
 def _fills(value: TensorType, goal: TensorType) -> bool:

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from dy2stat.executor.native.memory import Address, Located, byte_size, nominal_
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.cpython import python_function
 from dy2stat.executor.native.runtime.shared_code import reserve_function
-from dy2stat.executor.native.site import Handler, Site
+from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.size_table import SizeTables
 from dy2stat.executor.native.step import OpStep, Step
 from dy2stat.program import primitives as prim
@@ -97,20 +97,20 @@ def _filled(item: Any, symbols: Callable[[SizeSymbol], int]) -> Any:
     return value_of(item, symbols) if isinstance(item, Dim) else item
 
 
-def out_of_memory(location: Location) -> Handler:
-    def handler(_: int) -> None:
-        raise locate(MemoryError("there is not enough memory for this result"), location)
+class OutOfMemory(NamedTuple):
+    location: Location
 
-    return handler
+    def __call__(self, _: int) -> None:
+        raise locate(MemoryError("there is not enough memory for this result"), self.location)
 
 
-def missing_item(location: Location) -> Handler:
+class MissingItem(NamedTuple):
     """The details are the position of the item and the length of the sequence."""
 
-    def handler(address: int) -> None:
-        raise locate(prim.index_error(*_words(address, frame.DETAILS, 2)), location)
+    location: Location
 
-    return handler
+    def __call__(self, address: int) -> None:
+        raise locate(prim.index_error(*_words(address, frame.DETAILS, 2)), self.location)
 
 
 def _words(address: int, first: int, count: int) -> memoryview:

@@ -4,7 +4,7 @@ import bisect
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -54,21 +54,44 @@ class _Room:
     byte_sizes: dict[int, None]
 
 
+class Constants:
+    """Read-only arrays in one block, which several plans may share."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[int, tuple[int, Array]] = {}
+        self._bytes = 0
+
+    def place(self, array: Array) -> Address:
+        if id(array) not in self._arrays:
+            is_large = array.nbytes >= frame.ALIGNMENT
+            start = aligned(self._bytes, frame.ALIGNMENT if is_large else 8)
+            self._arrays[id(array)] = start, array
+            self._bytes = start + array.nbytes
+        return Address(frame.CONSTANTS, self._arrays[id(array)][0])
+
+    def block(self) -> Array:
+        """All the arrays, each at its place."""
+        padded = np.zeros(self._bytes + 2 * frame.ALIGNMENT, np.uint8)
+        block = padded[-padded.ctypes.data % frame.ALIGNMENT :][: self._bytes + frame.ALIGNMENT]
+        for start, array in self._arrays.values():
+            block[start : start + array.nbytes].view(array.dtype)[:] = array.reshape(-1)
+        return block
+
+
 class Memory:
-    """The layout of the frame, of the arena and of the constants.
+    """The layout of the frame and of the arena.
 
     A value of fixed shape gets a piece of the arena, and one of free sizes a room, which is laid
     out when those become known. Any other gets a buffer that grows.
     """
 
-    def __init__(self, held_objects: int) -> None:
+    def __init__(self, held_objects: int, constants: Constants | None = None) -> None:
         self.frame_words = frame.HEADER_WORDS + held_objects
         self.arena_bytes = 0
         self.growing_slots: list[int] = []
         self._holes: list[tuple[int, int]] = []  # start and end, in order
         self._idle_slots: dict[int, list[Address]] = defaultdict(list)
-        self._constants: dict[int, tuple[int, Array]] = {}
-        self._constant_bytes = 0
+        self.constants = constants or Constants()
         self.sizes = SizeTables(self._new_word)
         self._rooms: dict[int, _Room] = {}
         self._idle_rooms: list[_Room] = []
@@ -135,7 +158,7 @@ class Memory:
     def typical_room_bytes(self) -> int:
         return sum(max(map(typical, room.byte_sizes)) for room in self._rooms.values())
 
-    def size_tables(self, guards: Iterable[int]) -> Array | None:
+    def size_tables(self, guards: Mapping[int, bool]) -> Array | None:
         """Finish the tables. The rooms of each lie end to end, in one block."""
         by_table: dict[int, list[_Room]] = defaultdict(list)
         for room in self._rooms.values():
@@ -181,19 +204,3 @@ class Memory:
             index -= 1
             start = holes.pop(index)[0]
         holes.insert(index, (start, end))
-
-    def constant(self, array: Array) -> Address:
-        if id(array) not in self._constants:
-            is_large = array.nbytes >= frame.ALIGNMENT
-            start = aligned(self._constant_bytes, frame.ALIGNMENT if is_large else 8)
-            self._constants[id(array)] = start, array
-            self._constant_bytes = start + array.nbytes
-        return Address(frame.CONSTANTS, self._constants[id(array)][0])
-
-    def constants(self) -> Array:
-        """All the constants, each at its place."""
-        padded = np.zeros(self._constant_bytes + frame.ALIGNMENT, np.uint8)
-        pool = padded[-padded.ctypes.data % frame.ALIGNMENT :]
-        for start, array in self._constants.values():
-            pool[start : start + array.nbytes].view(array.dtype)[:] = array.reshape(-1)
-        return pool

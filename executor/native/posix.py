@@ -4,6 +4,7 @@ A port to a system without them starts here, and in `program/system.py`.
 """
 
 import ctypes
+import os
 import time
 
 from dy2stat.executor.native.llvm import Callee, Function, Numeric, Pointer
@@ -37,9 +38,30 @@ class Monitor:
         _call(self._f, "pthread_cond_signal", self._condition)
 
 
-def start_thread(f: Function, body: Callee, argument: Pointer) -> None:
-    """Run `body(argument)` on a new thread, unless the system refuses one."""
-    _call(f, "pthread_create", f.stack("int64"), _null(f), f.address_of(body), argument)
+def start_thread(f: Function, body: Callee, argument: Pointer) -> Numeric:
+    """Run `body(argument)` on a new thread. Gives the thread, or 0 if the system refuses one."""
+    thread = f.stack("int64")
+    status = _call(f, "pthread_create", thread, _null(f), f.address_of(body), argument)
+    started: Numeric = f.select(status == 0, thread[0], 0)
+    return started
+
+
+def join_thread(f: Function, thread: Numeric) -> None:
+    _call(f, "pthread_join", thread, _null(f))
+
+
+def process_id(f: Function) -> Numeric:
+    return _call(f, "getpid").cast("int64")
+
+
+def online_cores(f: Function) -> Numeric:
+    return _call(f, "sysconf", f.const(os.sysconf_names["SC_NPROCESSORS_ONLN"], "int32")).cast(
+        "int64"
+    )
+
+
+def fill_randomly(f: Function, word: Pointer) -> None:
+    _call(f, "getentropy", word, f.const(8))
 
 
 def yield_core(f: Function) -> None:
@@ -63,5 +85,7 @@ def _null(f: Function) -> Pointer:
     return f.const(0).to_pointer("int64")
 
 
-def _call(f: Function, name: str, *arguments: Numeric | Pointer) -> None:
-    f.call(f.module.external(name, [value.type for value in arguments], "int32"), *arguments)
+def _call(f: Function, name: str, *arguments: Numeric | Pointer) -> Numeric:
+    callee = f.module.external(name, [value.type for value in arguments], "int32")
+    status: Numeric = f.call(callee, *arguments)
+    return status

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 
 from dy2stat.executor.native.codegen import deliver, emit_block
-from dy2stat.executor.native.fallback import missing_item, out_of_memory
+from dy2stat.executor.native.fallback import MissingItem, OutOfMemory
 from dy2stat.executor.native.llvm import Numeric
 from dy2stat.executor.native.memory import Address, Located, nominal_bytes
 from dy2stat.executor.native.runtime import frame
+from dy2stat.executor.native.runtime.causes import Cause
 from dy2stat.executor.native.site import Buffer, Handler, Site
 from dy2stat.executor.native.step import OpStep, Schedule
 from dy2stat.executor.native.tapes import Tape, tape_for
@@ -35,7 +36,7 @@ class RegionStep(OpStep):
     def __init__(self, op: ir.Op, regions: Sequence[Schedule]) -> None:
         super().__init__(op)
         self.regions = regions
-        self.no_memory = out_of_memory(op.location)
+        self.no_memory = OutOfMemory(op.location)
 
     def describe(self) -> str:
         return f"native {self.op.primitive.name} at line {self.op.location.line}"
@@ -100,7 +101,7 @@ class LoopStep(RegionStep):
         for tape in tapes:
             tape.finish(count)
         for carry in carries:
-            carry.finish()
+            carry.finish(count)
 
     def growth_per_trip(self) -> int:
         """The bytes that a trip adds to those tapes that are not in the arena."""
@@ -134,14 +135,14 @@ class LoopStep(RegionStep):
 
     def _item(self, site: Site, sequence: ir.Value, position: Numeric) -> Address:
         item = site.unit.memory.slot(prim.item_type(sequence.type))
-        handler = missing_item(self.op.location)
+        handler = MissingItem(self.op.location)
         site.call_shared(_select_item, handler, [item, site.located(sequence)], position)
         return item.place
 
 
 def _select_item(site: Site, item: Buffer, sequence: Buffer, position: Numeric) -> None:
     length, *shape = sequence.shape()
-    site.fault_if(position >= length, details=[position, length])
+    site.fault_if(position >= length, Cause.INDEX, details=[position, length])
     item.point_at(sequence.bytes() + position * math.prod(shape) * item.type.dtype.itemsize, shape)
 
 
@@ -160,6 +161,7 @@ class _Carry:
             site.call_shared(_point_both, no_memory, [*slots, site.located(final), *self._buffers])
         else:
             self.current, self.following = self._buffers
+        self._has_advanced = False
         deliver(site, self.current, site.located(initial), no_memory)
 
     def receive(self, result: Located) -> bool:
@@ -171,14 +173,18 @@ class _Carry:
         return True
 
     def advance(self) -> None:
-        pair = [self.current, self.following]
+        pair, self._has_advanced = [self.current, self.following], True
         if self.final.type.is_static:
             _swap(self.site, *map(self.site.buffer_at, pair))
         else:
             self.site.call_shared(_swap, self.no_memory, pair)
 
-    def finish(self) -> None:
+    def finish(self, trips: Numeric) -> None:
         deliver(self.site, self.site.located(self.final), self.current, self.no_memory)
+        if self._has_advanced and not self.final.type.is_static:
+            # A C context keeps these buffers, and its next run must find each where it grew.
+            with self.site.f.when((trips & 1) != 0):
+                self.advance()
         for buffer in self._buffers:
             self.site.unit.memory.release(buffer)
 

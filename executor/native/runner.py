@@ -6,28 +6,25 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dy2stat.executor.native.codegen import deliver, emit_block
-from dy2stat.executor.native.fallback import Interpreted, out_of_memory
-from dy2stat.executor.native.llvm import Module, compile_module
+from dy2stat.executor.native.fallback import Interpreted
+from dy2stat.executor.native.llvm import compile_module
 from dy2stat.executor.native.llvm.jit import compiler_lock
-from dy2stat.executor.native.memory import Located, Memory, aligned, nominal_bytes
+from dy2stat.executor.native.memory import aligned
+from dy2stat.executor.native.program_code import Translation, largest_result
 from dy2stat.executor.native.region_steps import LoopStep, estimate_work
 from dy2stat.executor.native.runtime import frame
 from dy2stat.executor.native.runtime.entry import MAIN, Plan
-from dy2stat.executor.native.runtime.shared_code import Binding, Boundary
-from dy2stat.executor.native.schedule import schedule
+from dy2stat.executor.native.runtime.shared_code import Binding
 from dy2stat.executor.native.side_by_side import SideBySide
-from dy2stat.executor.native.site import Site, Unit
 from dy2stat.executor.native.step import Schedule, Step
 from dy2stat.executor.native.thread_count import thread_limit
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Program
-from dy2stat.program.location import UNKNOWN, Location, locate
+from dy2stat.program.location import locate
 from dy2stat.program.loops.driver import optimise_loops
 from dy2stat.program.loops.editing import most_trips
 from dy2stat.program.simplify.specialise import FreeSizes
-from dy2stat.program.sizes import Dim
-from dy2stat.program.types import Array, TensorType
+from dy2stat.program.types import Array
 
 
 class NativeRunner:
@@ -49,7 +46,7 @@ class NativeRunner:
         try:
             return compiled.call(*inputs)
         except MemoryError as error:
-            locate(error, _largest_result(self.program)[1])
+            locate(error, largest_result(self.program)[1])
             raise
 
     def accepts(self, inputs: Sequence[Array]) -> bool:
@@ -75,52 +72,6 @@ class NativeRunner:
         )
 
 
-class Translation:
-    """A program as LLVM text for the current target, and the data that goes with it."""
-
-    def __init__(self, program: Program, threads: int, free: FreeSizes | None = None) -> None:
-        size, location = _largest_result(program)
-        if size > frame.LARGEST_BYTES:
-            raise locate(MemoryError(f"there is not enough memory for {size:,} bytes"), location)
-        memory = Memory(len(program.inputs) + len(program.outputs))
-        self.unit = Unit(
-            Module(), memory, threads, any(op.free_sizes for op in program.body.walk())
-        )
-        self.schedule = schedule(program.body, threads)
-        types = free.types if free else [value.type for value in program.inputs]
-        inputs = [memory.slot(type) for type in types]
-        goals = [
-            memory.slot(type) if type.is_static else memory.allocate(type)
-            for type in (_as_known_at_entry(value.type) for value in program.outputs)
-        ]
-        names = [value.name or str(position) for position, value in enumerate(program.inputs)]
-        self.ports = [
-            _boundary(name, array, memory)
-            for name, array in zip([*names, *[""] * len(goals)], [*inputs, *goals])
-        ]
-        site = Site(self.unit, MAIN.name)
-        results = emit_block(site, self.schedule, [array.place for array in inputs], goals)
-        for goal, result in zip(goals, results):
-            deliver(site, goal, result, out_of_memory(location))
-        site.finish()
-        self.record = np.array(site.record, np.int64)
-        self.tables = memory.size_tables(free.scope.guards if free else ())
-
-
-def _as_known_at_entry(type: TensorType) -> TensorType:
-    is_late = [isinstance(size, Dim) and not size.is_known_at_entry for size in type.shape]
-    return TensorType(
-        type.dtype, tuple(None if late else n for late, n in zip(is_late, type.shape))
-    )
-
-
-def _boundary(name: str, array: Located, memory: Memory) -> Boundary:
-    dtype, shape = array.type
-    words = [~memory.sizes.word(size) if isinstance(size, Dim) else size or 0 for size in shape]
-    declared = TensorType(dtype, tuple(None if isinstance(size, Dim) else size for size in shape))
-    return Boundary(name, array.place.slot, declared, words if array.type.is_static else None)
-
-
 class _Compiled(Binding):
     def __init__(self, program: Program, threads: int, free: FreeSizes | None) -> None:
         started = time.perf_counter()
@@ -130,7 +81,7 @@ class _Compiled(Binding):
         settings = {
             Plan.MAIN: code.address(MAIN.name),
             Plan.RECORD: translation.record,
-            Plan.CONSTANTS: memory.constants(),
+            Plan.CONSTANTS: memory.constants.block(),
             Plan.FRAME_BYTES: aligned(8 * memory.frame_words),
             Plan.ARENA_BYTES: min(memory.arena_bytes, 2**62),
             Plan.KEEPS_GIL: free is None
@@ -141,8 +92,9 @@ class _Compiled(Binding):
             Plan.GROWING_SLOTS: np.array(memory.growing_slots, np.int64),
             Plan.GROWING_COUNT: len(memory.growing_slots),
             Plan.TABLES: 0 if translation.tables is None else translation.tables,
+            Plan.HANDLERS: unit.handlers,
         }
-        super().__init__(settings, translation.ports, keep=(code, unit.handlers))
+        super().__init__(settings, translation.ports, keep=code)
         self.threads = threads
         self.target = unit.module.target.name
         self.schedule = translation.schedule
@@ -161,16 +113,6 @@ def _peak_memory(compiled: _Compiled) -> Iterator[str]:
     if loops:
         more = f", and {per_trip:,} a trip where data decides the trips" if per_trip else ""
         yield f"peak memory: {bounded:,} bytes{more}, beside the inputs and results"
-
-
-def _largest_result(program: Program) -> tuple[int, Location]:
-    """Its bytes and its line."""
-    sizes = [
-        (nominal_bytes(value.type), op.location)
-        for op in program.body.walk()
-        for value in op.results
-    ]
-    return max(sizes, default=(0, UNKNOWN))
 
 
 def _always_raises(schedule: Schedule) -> bool:

@@ -23,7 +23,7 @@ from dy2stat.program.sizes import UndecidedSize
 # A planner is given a block and the thread count. Its steps may repeat the work of any ops, since
 # an op that no one then needs is dropped. They must form no cycle, and span no op with an effect.
 PLANNERS: list[Callable[[Block, int], Sequence[Step]]] = [tiling.plan]
-_REGION_STEPS: dict[Primitive, Callable[[Op, Sequence[Schedule]], Step]] = {
+REGION_STEPS: dict[Primitive, Callable[[Op, Sequence[Schedule]], Step]] = {
     prim.cond: Cond,
     prim.loop: LoopStep,
     side_by_side: SideBySide,
@@ -39,7 +39,7 @@ def schedule(block: Block, threads: int) -> Schedule:
                 return linalg.lower(op, threads, read.__contains__) or ops.lower(op, threads)
             except UndecidedSize:
                 return Interpreted(op, "its kernel needs a size that data decides")
-        return _REGION_STEPS[op.primitive](op, [schedule(region, threads) for region in op.regions])
+        return REGION_STEPS[op.primitive](op, [schedule(region, threads) for region in op.regions])
 
     def claims(block: Block) -> list[Step]:
         return [step for planner in PLANNERS for step in planner(block, threads)]

@@ -13,9 +13,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from dy2stat.executor.native.llvm import Callee, Module, Numeric, Pointer
+from dy2stat.executor.native.llvm import Callee, Function, Module, Numeric, Pointer
 from dy2stat.executor.native.memory import Located, Memory
 from dy2stat.executor.native.runtime import frame, services
+from dy2stat.executor.native.runtime.causes import Cause
 from dy2stat.executor.native.runtime.entry import MAIN
 from dy2stat.executor.native.runtime.shared_code import link
 from dy2stat.executor.native.threads import parallel
@@ -41,7 +42,8 @@ class Unit:
     threads: int
     has_free_sizes: bool = False
     polls: bool = True  # whether loops look for signals, as only the calling thread may
-    handlers: list[Handler] = field(default_factory=list)
+    handlers: list[Handler] = field(default_factory=list)  # a fault's code is a position here
+    causes: set[Cause] = field(default_factory=set)  # of all the faults that may happen
     emitted: dict[Hashable, Call] = field(default_factory=dict)
 
     def function(
@@ -56,8 +58,8 @@ class Unit:
 
         `handler` takes over after a fault. `emit` is not asked again for a `key` it has seen.
         """
+        start = [len(self.handlers), *(word for array in arrays for word in array.place)]
         self.handlers.append(handler)
-        start = [id(handler), *(word for array in arrays for word in array.place)]
         if key is None or key not in self.emitted:
             site = Site(self, name, start, arrays)
             emit(site)
@@ -76,7 +78,8 @@ class Site:
         self, unit: Unit, name: str, record: Sequence[int] = (), arrays: Sequence[Located] = ()
     ) -> None:
         self.unit = unit
-        self.f = unit.module.function(name, MAIN.params, export=name == MAIN.name)
+        is_entry = name == MAIN.name and not unit.module.is_standalone
+        self.f = unit.module.function(name, MAIN.params, export=is_entry)
         self.record = list(record)
         self.arrays = arrays
         self.values: dict[ir.Value, int] = {}
@@ -89,7 +92,7 @@ class Site:
         if self._has_flag:
             with self.f.when(self.frame[frame.FAULT] != 0, rare=True):
                 self.frame[frame.FAULT] = 0
-                self.fault()
+                self.fault(Cause.VALUES)
         return self.f.finish(self.f.const(True, "bool") if self._has_status else None)
 
     # Data
@@ -119,6 +122,10 @@ class Site:
 
     def scratch(self) -> Pointer:
         return self._buffer(len(self.arrays) - 1).bytes()
+
+    def workspace(self, size: Size) -> Pointer:
+        """Scratch memory of a size that the run decides. Call it before any work in parallel."""
+        return self._buffer(len(self.arrays) - 1).allocate([size])
 
     def _buffer(self, number: int) -> Buffer:
         slot, offset = (self._words[_PLACES + 2 * number + word] for word in range(2))
@@ -223,16 +230,20 @@ class Site:
         with self.f.when(wrong.reduce("or"), rare=True):
             self.fault_flag().store(1)
 
-    def fault(self, details: Sequence[Size] = ()) -> None:
+    def fault(self, cause: Cause = Cause.SIZES, details: Sequence[Size] = ()) -> None:
         """Hand over to the handler. A step's handler interprets the step, which may raise."""
         for position, detail in enumerate(details):
             self.frame[frame.DETAILS + position] = detail
         self._has_status = True
-        self.f.return_early(self.service(services.CALL_HANDLER, self.frame, self._words[_HANDLER]))
+        self.unit.causes.add(cause)
+        code = self._words[_HANDLER]
+        self.f.return_early(self.service(services.CALL_HANDLER, self.frame, code, int(cause)))
 
-    def fault_if(self, condition: Condition, details: Sequence[Size] = ()) -> None:
+    def fault_if(
+        self, condition: Condition, cause: Cause = Cause.SIZES, details: Sequence[Size] = ()
+    ) -> None:
         for _ in self._seldom(condition):
-            self.fault(details)
+            self.fault(cause, details)
 
     def end_if(self, condition: Condition) -> None:
         for _ in self._seldom(condition):
@@ -293,29 +304,28 @@ class Buffer:
                 self.slot[frame.SHAPE + axis] = size
 
     def allocate(self, shape: Sequence[Size]) -> Pointer:
-        """Room for `shape`, keeping what was there. Faults if the shape is wrong or too large.
+        """`reserve`. An empty shape ends the function, however long its other sides would loop."""
+        self.reserve(shape)
+        self.site.end_if(math.prod(shape) == 0)
+        return self.data()
 
-        If the shape is empty the function ends here, however long its other sides would loop.
-        """
+    def reserve(self, shape: Sequence[Size]) -> None:
+        """Room for `shape`, keeping what was there. Faults if the shape is wrong or too large."""
         site, invalid = self.site, False
         for size, known in zip(shape, self.type.shape, strict=True):
             invalid |= size < 0 if known is None else size != site.count(known)
-        count = math.prod(shape)
-        if self.type.is_static:
-            site.fault_if(invalid)
-        else:
-            site.fault_if(invalid | self._is_absurd(shape))
-            size = count * self.type.dtype.itemsize
+        site.fault_if(invalid)
+        if not self.type.is_static:
+            site.fault_if(is_absurd(site.f, shape, self.type.dtype.itemsize), Cause.MEMORY)
+            size = math.prod(shape) * self.type.dtype.itemsize
             with site.f.when(self.slot[frame.CAPACITY] <= size, rare=True):
-                site.fault_if(~site.service(services.RESERVE, self.slot, size))
+                site.fault_if(~site.service(services.RESERVE, self.slot, size), Cause.MEMORY)
             self.set_shape(shape)
-        site.end_if(count == 0)
-        return self.data()
 
-    def _is_absurd(self, shape: Sequence[Size]) -> Numeric:
-        """Counts in floats, which cannot wrap around. An empty side counts as 1."""
-        f = self.site.f
-        size = f.const(self.type.dtype.itemsize, "float64")
-        for side in shape:
-            size *= f.maximum(f.const(1), side).cast("float64")
-        return size > frame.LARGEST_BYTES
+
+def is_absurd(f: Function, shape: Sequence[Size], itemsize: int) -> Numeric:
+    """Whether no memory holds the shape, counted in floats. An empty side counts as 1."""
+    size = f.const(itemsize, "float64")
+    for side in shape:
+        size *= f.maximum(f.const(1), side).cast("float64")
+    return size > frame.LARGEST_BYTES

@@ -1,7 +1,7 @@
 """Writes the tables by which a running program works out its free sizes and their memory."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -62,10 +62,11 @@ class SizeTables:
             return self._new_word()  # the entry or a `bind_size` sets it
         return self.emit(table, opcode, *map(self.word, operands))
 
-    def finish(self, guards: Iterable[int]) -> Array | None:
+    def finish(self, guards: Mapping[int, bool]) -> Array | None:
         """All the tables as `runtime/sizes.py` reads them, or None if no size is free."""
-        for guard in guards:
-            self.emit(GUARDS, Opcode.REQUIRE, self.word(guard), goal=0)
+        for guard, is_required in guards.items():
+            opcode = Opcode.REQUIRE if is_required else Opcode.PREFER
+            self.emit(GUARDS, opcode, self.word(guard), goal=0)
         if not self._words:
             return None
         lengths = (INSTRUCTION_WORDS * len(table) for table in self._tables)

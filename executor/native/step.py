@@ -15,16 +15,16 @@ from dy2stat.program.ir import Block, Op, Value
 class Step(ABC):
     """Computes some values of a block from others, all of them contiguous and row-major.
 
-    scratch_bytes: memory that is the step's own while it runs.
+    scratch_bytes: memory that is the step's own while it runs. If None, `Site.workspace` sizes it.
     key: if not None, steps with equal keys emit the same code and numbers, so only one is asked.
     overwrites: for some outputs, an input whose memory it may take over if nothing else needs it.
-    takes_empty: its code is right where a free size is 0. Any other step then faults.
+    takes_empty: its code is right where a free size is 0. For other steps, see `empties.py`.
     is_barrier: it names or checks a free size, so no later work may move before it.
     packed: the inputs and outputs that are not row-major after all, each with its layout.
     regions: the schedules of the blocks that the step runs.
     """
 
-    scratch_bytes = 0
+    scratch_bytes: int | None = 0
     key: Hashable = None
     overwrites: Mapping[Value, Value] = {}
     takes_empty = False

@@ -13,6 +13,7 @@ from dy2stat.program.simplify.size_values import as_size
 from dy2stat.program.sizes import (
     Dim,
     Equations,
+    SizeMismatch,
     SizeScope,
     SizeSymbol,
     UndecidedSize,
@@ -149,7 +150,7 @@ class SizeRewriter(Rewriter):
             attrs = {"pair": (a, b), "rule": op.primitive, "types": types, "settings": settings}
             emit(require_sizes, [], attrs)
         elif is_guarded and typical(a) != typical(b):
-            raise ValueError(f"sizes {typical(a)} and {typical(b)} differ")
+            raise SizeMismatch(f"sizes {typical(a)} and {typical(b)} differ", a - b)
         elif is_guarded:
             assume(a - b)
             assume(b - a)

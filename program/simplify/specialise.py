@@ -28,7 +28,7 @@ class FreeSizes(NamedTuple):
     types: Sequence[TensorType]
     scope: SizeScope
 
-    def accepts(self, inputs: Sequence[Array]) -> bool:
+    def accepts(self, inputs: Sequence[Array | TensorType], leniently: bool = False) -> bool:
         """What the native entry checks. Inputs of other types are for that to refuse."""
         given = {
             symbol: size
@@ -37,7 +37,8 @@ class FreeSizes(NamedTuple):
         }
         return all(
             value_of(guard, lambda symbol: given.get(symbol.size, symbol.hint)) >= 0
-            for guard in self.scope.guards
+            for guard, is_required in self.scope.guards.items()
+            if is_required or not leniently
         )
 
     def describe(self) -> list[str]:
@@ -66,9 +67,9 @@ def specialise(
     free = FreeSizes(types, scope) if symbols else None
     while True:  # until the sizes that must be equal are so from the start
         solved = dict(equations.solved)
-        scope.guards = dict.fromkeys(symbol.size - 1 for symbol in symbols if symbol.hint)
+        scope.guards = {symbol.size - 1: True for symbol in symbols if symbol.hint}
         for symbol, size in solved.items():
-            scope.guards |= dict.fromkeys([symbol.size - size, size - symbol.size])
+            scope.guards |= dict.fromkeys([symbol.size - size, size - symbol.size], True)
         if exactly:
             return simplify(program, seen, is_lowered), free
         narrowed = [

@@ -18,13 +18,14 @@ from dy2stat.program.sizes.dim import (
     value_of,
 )
 from dy2stat.program.sizes.equations import Equations
-from dy2stat.program.sizes.scope import Caution, SizeScope, UndecidedSize
+from dy2stat.program.sizes.scope import Caution, SizeMismatch, SizeScope, UndecidedSize
 
 __all__ = [
     "Caution",
     "Derived",
     "Dim",
     "Equations",
+    "SizeMismatch",
     "SizeScope",
     "SizeSymbol",
     "UndecidedSize",

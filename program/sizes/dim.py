@@ -287,7 +287,7 @@ def at_most(a: int, b: int) -> bool:
     return low is not None and low >= 0
 
 
-def assume(size: int) -> None:
+def assume(size: int, is_required: bool = True) -> None:
     """Tie the plan to calls in which `size` is not negative, as it is not in this one."""
     if isinstance(size, Dim) and not at_most(0, size):
         scope = size.scope
@@ -296,7 +296,7 @@ def assume(size: int) -> None:
         )
         if not (is_allowed and size.is_known_at_entry):
             raise UndecidedSize(f"{size} >= 0")
-        scope.guards[size] = None
+        scope.guards[size] = is_required or scope.guards.get(size, False)
 
 
 def _grows(size: Dim) -> bool:
@@ -334,14 +334,14 @@ def likely_at_least(size: int, threshold: int) -> bool:
     holds = 2 * typical(size) >= typical(threshold)
     slack = 4 * size - threshold if holds else 2 * threshold - size
     if isinstance(slack, Dim) and slack.is_known_at_entry and not at_most(0, slack):
-        slack.scope.guards[slack] = None
+        slack.scope.guards.setdefault(slack, False)
     return holds
 
 
 def has_outgrown(size: int, threshold: int) -> bool:
     """`size >= threshold`, where a choice made for large sizes will do for small ones too."""
     if typical(size) < threshold and isinstance(size, Dim) and size.is_known_at_entry:
-        assume(_OUTGROWN * threshold - size)
+        assume(_OUTGROWN * threshold - size, is_required=False)
     return typical(size) >= threshold
 
 

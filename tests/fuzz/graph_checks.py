@@ -5,7 +5,8 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from dy2stat.executor.interpreter import Interpreter
-from dy2stat.executor.native.llvm.target import TARGETS, use_target
+from dy2stat.executor.native.library.interface import MOST_AXES
+from dy2stat.executor.native.llvm.target import TARGETS, current_target, use_target
 from dy2stat.executor.native.runner import NativeRunner
 from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
 from dy2stat.executor.run import Executable, run_program
@@ -24,6 +25,7 @@ from tests.fuzz.moves import MOVES
 from tests.fuzz.networks import training_step
 from tests.fuzz.stencils import scheme
 from tests.program.support import build, total
+from tests.shipping.c_library import Library
 
 
 def check_graph(seed, size):
@@ -75,21 +77,48 @@ def check_free_network(seed, size):
     return _check_free(*generate(seed, size, training_step))
 
 
-def _check_free(g, program):
+def check_library(seed, size):
+    """A C library, which has planned for all sizes before its first call."""
+    g, program = generate(seed, size, [_grown, _grown, _grown, training_step, scheme][seed % 5])
+    if max(value.ndim for value in (*program.inputs, *program.outputs)) > MOST_AXES:
+        return "has too many axes"
+    if g.chance(0.7):
+        return _check_free(g, program, _in_c)
+    reference, _ = _check_simplified(program, g.arrays)
+    with any_machine(g):
+        library = _in_c(program)
+    for _ in range(2):
+        results = outcome(library, *g.arrays)
+        if not (reference.fails and isinstance(results, Exception)):  # its messages are its own
+            reference.check("the C library", results)
+    return "agrees"
+
+
+def _in_c(program):
+    return Library.of_program(program, cpu=current_target().name, threads=get_num_threads())
+
+
+def _in_python(program):
+    executable = Executable(program, "native")
+    return lambda *arrays: run_program(executable, arrays)
+
+
+def _check_free(g, program, compiled=_in_python):
     free = free_sizes.choose_free(g)
-    executable = Executable(free_sizes.freed(program, free), "native")
+    program = free_sizes.freed(program, free)
     compared = 0
     with any_machine(g):
+        run = compiled(program)
         for sizes in free_sizes.other_sizes(g, free):
             if (arrays := free_sizes.resized(g.arrays, sizes)) is None:
                 continue
-            exact = outcome(simplify, executable.program, [type_of(array) for array in arrays])
+            exact = outcome(simplify, program, [type_of(array) for array in arrays])
             if not isinstance(exact, Exception) and _is_too_large(exact):
                 continue
-            results = outcome(run_program, executable, [laid_out(g.random, x) for x in arrays])
+            results = outcome(run, *[laid_out(g.random, x) for x in arrays])
             if isinstance(exact, Exception):
                 continue  # the sizes do not fit, if only in code that never runs
-            reference = Reference(_retyped(executable.program, arrays), arrays)
+            reference = Reference(_retyped(program, arrays), arrays)
             if not reference.fails:
                 reference.check(f"native code at sizes {sizes}", results)
             elif isinstance(outcome(Interpreter(exact), *arrays), Exception):  # not in dead code

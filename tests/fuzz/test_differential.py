@@ -36,6 +36,7 @@ FUZZERS = {
     graph_checks.check_free_stencil: (3, 6, 0.5),
     graph_checks.check_free_graph: (10, 30, 0.3),
     graph_checks.check_free_network: (4, 5, 0.4),
+    graph_checks.check_library: (10, 8, 0.4),
     graph_checks.check_modes: (7, 30, 0),
     graph_checks.check_derivatives: (6, 120, 0.15),
     onnx_checks.check_onnx: (10, 60, 0.3),

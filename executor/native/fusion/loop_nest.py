@@ -9,12 +9,11 @@ from typing import NamedTuple
 from dy2stat.executor.native import math
 from dy2stat.executor.native.fusion.patchwork import Patchwork, View
 from dy2stat.executor.native.fusion.views import StridedView
+from dy2stat.executor.native.ops.reducers import REDUCTIONS
 from dy2stat.executor.native.ops.small_matmul import is_matvec
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.sizes import Dim
-
-REDUCTIONS = {prim.sum_: "add", prim.prod: "mul", prim.max_: "max", prim.min_: "min"}
 
 # A nest is kept small enough for its addresses to stay in registers and its code to be shared.
 _LARGEST_WEIGHT = 64

@@ -23,7 +23,6 @@ from dy2stat.executor.native.fusion.patchwork import (
     bases_of,
     patches_in,
 )
-from dy2stat.executor.native.fusion.reducers import Reduction
 from dy2stat.executor.native.fusion.views import StridedView
 from dy2stat.executor.native.llvm import Numeric, Pointer, current_target
 from dy2stat.executor.native.math import emit_elementwise, emit_random
@@ -34,6 +33,7 @@ from dy2stat.executor.native.ops.iteration import (
     row_major_strides,
     share_of,
 )
+from dy2stat.executor.native.ops.reducers import Reduction
 from dy2stat.executor.native.rounding import power_of_two_in
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import Step

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dy2stat.executor.native.fusion.loop_nest import REDUCTIONS
 from dy2stat.executor.native.fusion.patchwork import Blend, Box, Patchwork, View, interior
 from dy2stat.executor.native.fusion.views import LAYOUT_OPS, StridedView, view_of_result
 from dy2stat.executor.native.llvm import current_target
+from dy2stat.executor.native.ops.reducers import REDUCTIONS
 from dy2stat.executor.native.step import Node, inputs_of
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value

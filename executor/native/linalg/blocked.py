@@ -13,7 +13,7 @@ from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.site import Size
 from dy2stat.executor.native.threads import parallel
 
-_HEIGHT = 4  # rows of a block
+HEIGHT = 4  # rows of a block
 _WORK_FOR_THREADS = 500_000  # the elements of a triangle's square, times its right-hand sides
 
 
@@ -27,9 +27,9 @@ def _strided(f: Function, matrix: Matrix) -> Matrix:
     return matrix._replace(columns=f.const(1)) if matrix.has_contiguous_rows else matrix
 
 
-def _block_rows(f: Function, matrix: Matrix, height: Numeric) -> list[Pointer]:
+def block_rows(f: Function, matrix: Matrix, height: Numeric) -> list[Pointer]:
     """Rows past `height` repeat the last one, which saves compiling more code for the edge."""
-    return [matrix.at(row and f.minimum(height - 1, row)) for row in range(_HEIGHT)]
+    return [matrix.at(row and f.minimum(height - 1, row)) for row in range(HEIGHT)]
 
 
 def _subtract_product(
@@ -44,9 +44,9 @@ def _subtract_blocks(
 ) -> None:
     lanes, width = f.target.lanes(c.data.dtype), panel_width(f, c.data)
     whole = columns & -width
-    with f.when(depth > 0), f.loop(rows, step=_HEIGHT) as row:
+    with f.when(depth > 0), f.loop(rows, step=HEIGHT) as row:
         height = rows - row.index
-        goals, lefts = (_block_rows(f, x.starting_at(row.index, 0), height) for x in (c, a))
+        goals, lefts = (block_rows(f, x.starting_at(row.index, 0), height) for x in (c, a))
         for start, stop, step in ((0, whole, width), (whole, columns, lanes)):
             with f.loop(stop, start, step) as column:
                 mask = f.first_lanes(columns - column.index, lanes) if step == lanes else None
@@ -91,8 +91,8 @@ def _solve_block(
 ) -> None:
     """Forward substitution within one block of rows. A zero pivot counts as 1."""
     lanes = f.target.lanes(x.data.dtype) if isinstance(columns, Numeric) else 1
-    rows = _block_rows(f, x, height)
-    last = [row and f.minimum(height - 1, row) for row in range(_HEIGHT)]
+    rows = block_rows(f, x, height)
+    last = [row and f.minimum(height - 1, row) for row in range(HEIGHT)]
     triangle = [[a.starting_at(i, k).data[0] for k in last[: n + 1]] for n, i in enumerate(last)]
     inverses = [None if unit else 1 / f.select(row[-1] == 0, 1, row[-1]) for row in triangle]
     with f.loop(columns, step=lanes) as column:
@@ -112,9 +112,9 @@ def _substitute(
 ) -> None:
     """Forward substitution in place, a panel of columns at a time, which then stays in cache."""
     width = panel_width(f, x.data)
-    with f.loop(columns, step=width) as column, f.loop(side, step=_HEIGHT) as row:
+    with f.loop(columns, step=width) as column, f.loop(side, step=HEIGHT) as row:
         panel, span = x.starting_at(0, column.index), f.minimum(columns - column.index, width)
-        block, height = panel.starting_at(row.index, 0), f.minimum(side - row.index, _HEIGHT)
+        block, height = panel.starting_at(row.index, 0), f.minimum(side - row.index, HEIGHT)
         _subtract_product(f, block, a.starting_at(row.index, 0), panel, height, span, row.index)
         corner = a.starting_at(row.index, row.index)
         call_shared(f, _finish_block, block, corner, height, span, unit=unit)
@@ -160,11 +160,11 @@ def solve_vector(
     f: Function, a: Matrix, x: Pointer, side: Numeric, *, lower: bool, transpose: bool, unit: bool
 ) -> None:
     """`solve_triangular` for one right-hand side, with vectors along the rows as `a` is stored."""
-    with f.loop(side, step=_HEIGHT) as step:
-        height = f.minimum(side - step.index, _HEIGHT)
+    with f.loop(side, step=HEIGHT) as step:
+        height = f.minimum(side - step.index, HEIGHT)
         first = step.index if lower != transpose else side - step.index - height
-        rows, block = _block_rows(f, a.starting_at(first, 0), height), Matrix(x + first, 1)
-        unknowns = _block_rows(f, block, height)
+        rows, block = block_rows(f, a.starting_at(first, 0), height), Matrix(x + first, 1)
+        unknowns = block_rows(f, block, height)
         span = (f.const(0), first) if lower else (first + height, side)
         if not transpose:
             _subtract_dot_products(f, unknowns, rows, x, *span)
@@ -185,7 +185,7 @@ def _subtract_dot_products(
 ) -> None:
     lanes = f.target.lanes(x.dtype)
     sums = [f.const(0, x.dtype, lanes)] * len(rows)
-    for begin, end, mask in _whole_vectors_then_rest(f, start, stop, lanes):
+    for begin, end, mask in whole_vectors_then_rest(f, start, stop, lanes):
         with f.loop(end, begin, lanes, carry=sums) as loop:
             known = (x + loop.index).load(lanes, mask)
             terms = ((row + loop.index).load(lanes, mask) * known for row in rows)
@@ -205,7 +205,7 @@ def _subtract_multiples(
     stop: Numeric,
 ) -> None:
     lanes = f.target.lanes(x.dtype)
-    for begin, end, mask in _whole_vectors_then_rest(f, start, stop, lanes):
+    for begin, end, mask in whole_vectors_then_rest(f, start, stop, lanes):
         with f.loop(end, begin, lanes) as loop:
             rest = (x + loop.index).load(lanes, mask)
             for factor, row in zip(factors, rows):
@@ -213,7 +213,7 @@ def _subtract_multiples(
             (x + loop.index).store(rest, mask)
 
 
-def _whole_vectors_then_rest(
+def whole_vectors_then_rest(
     f: Function, start: Numeric, stop: Numeric, lanes: int
 ) -> list[tuple[Numeric, Numeric, Numeric | None]]:
     middle = start + ((stop - start) & -lanes)
@@ -227,10 +227,10 @@ def swap_rows(
         k = count - 1 - step.index if reverse else step.index
         other = pivots[k]
         with f.when((other > k) & (other < rows)):
-            _swap(f, x.at(k), x.at(other), columns)
+            swap(f, x.at(k), x.at(other), columns)
 
 
-def _swap(f: Function, first: Pointer, second: Pointer, count: Size) -> None:
+def swap(f: Function, first: Pointer, second: Pointer, count: Size) -> None:
     is_one = isinstance(count, int) and count == 1
     lanes = 1 if is_one else f.target.lanes(first.dtype)
     with f.loop(count, step=lanes) as loop:
@@ -246,8 +246,8 @@ def cholesky(f: Function, a: Matrix, factor: Matrix, status: Pointer, side: Nume
     dtype = a.data.dtype
     copy_transposed(f, factor, a, side, side)
     status[0] = 0
-    with f.loop(side, step=_HEIGHT) as row:
-        height, done = f.minimum(side - row.index, _HEIGHT), factor.starting_at(0, row.index)
+    with f.loop(side, step=HEIGHT) as row:
+        height, done = f.minimum(side - row.index, HEIGHT), factor.starting_at(0, row.index)
         block, rest = factor.starting_at(row.index, row.index), side - row.index
         _subtract_product(f, block, done.transposed(), done, height, rest, row.index)
         corner = Grid(block.data, (height, height), (1, factor.rows), dtype)
@@ -274,7 +274,7 @@ def lu(f: Function, x: Matrix, pivots: Pointer, rows: Numeric, columns: Numeric)
         with f.loop(end, start=first) as column:
             pivots[column.index] = best = _largest_below(f, x, column.index, rows)
             with f.when(best != column.index):
-                _swap(f, x.at(column.index), x.at(best), columns)
+                swap(f, x.at(column.index), x.at(best), columns)
             _eliminate_below(f, x.starting_at(0, first), column.index, first, rows, width)
         right = x.starting_at(first, end)
         _subtract_product(f, right, left, x.starting_at(0, end), width, columns - end, first)

@@ -36,17 +36,32 @@ def has_doubtful_pivot(loops: Loops, factors: Grid) -> Numeric:
 
     The step then faults, so that eager mode's own kernel decides whether the matrix is singular.
     """
-    tolerance = loops.eps * (256 if loops.dtype == FLOAT64 else 8)
+    ulps = 256 if loops.dtype == FLOAT64 else 8
 
     def check(k: Size, found: Numeric) -> list[Numeric]:
-        terms = loops.sum(0, k, lambda i: abs(factors[k, i] * factors[i, k]))
-        pivot = abs(factors[k, k])
-        return [found | ((pivot > 0) & (pivot < tolerance * terms))]
+        return [found | _is_rounding_error(loops, factors, k, ulps)]
 
-    none, side = loops.f.const(False, "bool", loops.lanes), factors.columns
-    if not loops.is_unrolled:
-        side = loops.f.select(loops.f.const(_MOST_DOUBTED_COLUMNS) < side, loops.f.const(0), side)
-    return loops.fold(1, side, check, none)[0]
+    none = loops.f.const(False, "bool", loops.lanes)
+    return loops.fold(1, _doubted_columns(loops, factors), check, none)[0]
+
+
+def settle_pivots(loops: Loops, factors: Grid) -> None:
+    """Where there is no eager kernel to ask, a pivot without one right digit counts as 0."""
+    for k in loops.each(1, _doubted_columns(loops, factors)):
+        factors[k, k] = loops.f.select(_is_rounding_error(loops, factors, k, 4), 0, factors[k, k])
+
+
+def _is_rounding_error(loops: Loops, factors: Grid, k: Size, ulps: int) -> Numeric:
+    terms = loops.sum(0, k, lambda i: abs(factors[k, i] * factors[i, k]))
+    pivot = abs(factors[k, k])
+    return (pivot > 0) & (pivot < ulps * loops.eps * terms)
+
+
+def _doubted_columns(loops: Loops, factors: Grid) -> Size:
+    f, side = loops.f, factors.columns
+    if loops.is_unrolled:
+        return side
+    return f.select(f.const(_MOST_DOUBTED_COLUMNS) < side, f.const(0), side)
 
 
 def nonzero(loops: Loops, pivot: Numeric) -> Numeric:

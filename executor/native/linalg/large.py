@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from dy2stat.executor.native.dense.matrix import Matrix, call_shared
 from dy2stat.executor.native.linalg import blocked, elimination, orthogonal
 from dy2stat.executor.native.linalg.grids import Grid, Loops
+from dy2stat.executor.native.linalg.householder import Householder
 from dy2stat.executor.native.linalg.lapack import Lapack
-from dy2stat.executor.native.llvm import Function, Numeric
-from dy2stat.executor.native.site import Condition
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.site import Condition, Size
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Attrs, Primitive
 
@@ -39,6 +40,7 @@ class LargeKernels:
     fail_if: Callable[[Numeric], None]
     needs_vectors: bool
     threads: int
+    workspace: Pointer | None  # for `Householder`, if that is to take LAPACK's place
 
     def emit(self, primitive: Primitive, grids: Sequence[Grid], attrs: Attrs) -> None:
         kernels: dict[Primitive, Callable[..., None]] = {
@@ -59,12 +61,20 @@ class LargeKernels:
     def _lapack(self, like: Grid) -> Lapack:
         return Lapack(self.f, like.data, self.fail_if)
 
+    def _orthogonal(self, like: Grid) -> Lapack | Householder:
+        if self.workspace is None:
+            return self._lapack(like)
+        return Householder(self.f, self.workspace.cast(like.dtype), self.fail_if)
+
+    def _is_blocked(self, side: Size) -> Condition:
+        return self.f.module.is_standalone or side <= LARGEST_BLOCKED
+
     def _copy(self, goal: Grid, source: Grid) -> Matrix:
         self.f.copy(goal.data, source.data, source.rows * source.columns)
         return _matrix(goal)
 
     def lu(self, a: Grid, factors: Grid, pivots: Grid) -> None:
-        for is_blocked in either_way(self.f, a.columns <= LARGEST_BLOCKED):
+        for is_blocked in either_way(self.f, self._is_blocked(a.columns)):
             if is_blocked:
                 call_shared(self.f, blocked.lu, self._copy(factors, a), pivots.data, *a.shape)
                 self.fail_if(elimination.has_doubtful_pivot(self.loops, factors))
@@ -94,7 +104,7 @@ class LargeKernels:
                 form = {"lower": lower, "transpose": transpose, "unit": unit}
                 call_shared(f, blocked.solve_vector, _matrix(a), x.data, a.rows, **form)
                 continue
-            is_ours = a.rows <= LARGEST_BLOCKED
+            is_ours = self._is_blocked(a.rows)
             if not (unit or check or is_ours is True):  # to BLAS, a zero pivot does not count as 1
                 is_ours = elimination.has_zero_pivot(self.loops, a) | is_ours
             for is_blocked in either_way(f, is_ours):
@@ -110,7 +120,7 @@ class LargeKernels:
 
     def cholesky(self, a: Grid, factor: Grid, status: Grid, *, check: bool) -> None:
         arguments = _matrix(a), _matrix(factor), status.data, a.rows
-        for is_blocked in either_way(self.f, a.rows <= LARGEST_BLOCKED):
+        for is_blocked in either_way(self.f, self._is_blocked(a.rows)):
             if is_blocked:
                 call_shared(self.f, blocked.cholesky, *arguments)
             else:
@@ -122,19 +132,19 @@ class LargeKernels:
                 self.loops.set_identity(factor)
 
     def qr(self, a: Grid, q: Grid, r: Grid) -> None:
-        self._lapack(a).qr(_matrix(a), _matrix(q), _matrix(r), *a.shape)
+        self._orthogonal(a).qr(_matrix(a), _matrix(q), _matrix(r), *a.shape)
 
     def eigh(self, a: Grid, values: Grid, vectors: Grid, *, oriented: bool) -> None:
         for _ in self._if_finite(a, only_lower=True):
             wanted = _matrix(vectors) if self.needs_vectors else None
-            self._lapack(a).eigh(_matrix(a), values.data, wanted, a.rows)
+            self._orthogonal(a).eigh(_matrix(a), values.data, wanted, a.rows)
             if oriented and self.needs_vectors:
                 orthogonal.orient(self.loops, vectors)
 
     def svd(self, a: Grid, u: Grid, values: Grid, v: Grid, *, oriented: bool) -> None:
         for _ in self._if_finite(a, only_lower=False):
             wanted = _matrix(v) if self.needs_vectors else None
-            self._lapack(a).svd(_matrix(a), _matrix(u), values.data, wanted, *a.shape)
+            self._orthogonal(a).svd(_matrix(a), _matrix(u), values.data, wanted, *a.shape)
             if oriented and self.needs_vectors:
                 orthogonal.orient(self.loops, v, u)
 

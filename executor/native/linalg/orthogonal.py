@@ -18,7 +18,7 @@ from dy2stat.program.primitives.linalg.spectra import orientation_weight
 _MOST_SWEEPS = 40  # a handful do, as the error is squared in each
 
 
-def _magnitude(loops: Loops, largest: Numeric) -> Numeric:
+def magnitude(loops: Loops, largest: Numeric) -> Numeric:
     """The power of two just below `largest`, but a normal number."""
     exponent = (bits_of(largest) & bits_of(largest.like(np.inf))).bitcast(loops.dtype)
     return loops.f.maximum(exponent, float(np.finfo(loops.dtype).tiny))
@@ -36,7 +36,7 @@ def survey(loops: Loops, a: Grid, only_lower: bool) -> tuple[Numeric, Numeric]:
 
     always = loops.f.const(True, "bool", loops.lanes)
     largest, is_finite = loops.fold(0, a.rows, row, loops.number(0), always)
-    return _magnitude(loops, largest), ~is_finite
+    return magnitude(loops, largest), ~is_finite
 
 
 # Reflections
@@ -59,7 +59,7 @@ def _reflect_column(loops: Loops, x: Grid, k: Size) -> Numeric:
     """
     f, head = loops.f, x[k, k]
     (largest,) = loops.fold(k + 1, x.rows, lambda i, m: [f.maximum(m, abs(x[i, k]))], abs(head))
-    unit = _magnitude(loops, largest)
+    unit = magnitude(loops, largest)
     scale = 1 / unit
     tail = loops.sum(k + 1, x.rows, lambda i: _square(x[i, k] * scale))
     scaled = head * scale

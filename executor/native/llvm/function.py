@@ -30,6 +30,8 @@ _FUNCTION_OVERHEAD = 1000  # what any function costs to compile, in characters o
 class Module(Symbols):
     """Functions that are compiled together, for one target."""
 
+    is_standalone = False  # whether it must run without this process: no Python, no LAPACK
+
     def __init__(self, target: Target | None = None) -> None:
         super().__init__()
         self.target = target or current_target()
@@ -55,7 +57,12 @@ class Module(Symbols):
         bits = 8 * self.target.vector_bytes
         widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         triple = f'target triple = "{self.target.triple}"'
-        return f"{triple}\n{self.definitions(defined)}\nattributes #0 = {{ nounwind {widths} }}\n"
+        tuning = f' "tune-cpu"="{self.target.tuning}"' if self.target.tuning else ""
+        return (
+            f"{triple}\n{self.definitions(defined)}\n"
+            f"attributes #0 = {{ nounwind {widths}{tuning} }}\n"
+            'attributes #1 = { nounwind "target-features"="" }\n'
+        )
 
 
 class Function(Body):
@@ -68,6 +75,7 @@ class Function(Body):
             register(self, f"%p{i}", as_type(spec)) for i, spec in enumerate(params)
         ]
         self.is_glue = False  # it only calls others, so compile it quickly rather than well
+        self.is_portable = False  # it uses no instruction that a processor of the family may lack
         self._name = name
         self._export = export
         self._has_false_exit = False
@@ -86,7 +94,7 @@ class Function(Body):
         types = tuple(param.type for param in self.params)
         callee = Callee(self._name, types, None if result is None else result.type)
         code = "\n".join([*self._stack, *self.lines])
-        attributes = "noinline optnone #0" if self.is_glue else "#0"
+        attributes = "noinline optnone " * self.is_glue + ("#1" if self.is_portable else "#0")
         text = f"({', '.join(map(str, self.params))}) {attributes} {{\nentry:\n{code}\n}}"
         return self.module.define(callee, text, self._export)
 
@@ -112,6 +120,11 @@ class Function(Body):
     def data(self, array: np.ndarray) -> Pointer:
         """A read-only copy of `array`, kept with the code."""
         return Pointer(self, f'@"{self.module.data(array)}"', pointer(array.dtype))
+
+    def thread_local(self, name: str) -> Pointer:
+        """This thread's copy of a word that `Module.thread_local` has named."""
+        address = self.assign(f'call ptr @llvm.threadlocal.address(ptr @"{name}")')
+        return Pointer(self, address, pointer("int64"))
 
     def stack(self, dtype: np.dtype | str, count: int = 1) -> Pointer:
         """Uninitialised memory that lasts until the function returns. Keep it to a few KiB."""

@@ -42,9 +42,13 @@ class Symbols:
             callee = replace(callee, name=self._name_for(callee.name, text))
         elif self.exports.setdefault(callee.name, callee) is not callee:
             raise ValueError(f"the module already has a function named {callee.name}")
-        definition = f'define {callee.return_text} @"{callee.name}"{text}'
-        self.functions[callee.name] = callee, definition
+        heading = f'define {self.linkage(callee.name)}{callee.return_text} @"{callee.name}"'
+        self.functions[callee.name] = callee, heading + text
         return callee
+
+    def linkage(self, name: str) -> str:
+        """The pieces of a module call each other, so every function is visible."""
+        return ""
 
     def external(
         self,
@@ -67,6 +71,11 @@ class Symbols:
         contents = f' = private constant [{array.nbytes} x i8] c"{escaped}", align 64'
         name = self._name_for("data", contents)
         self._outline[name] = f'@"{name}"{contents}'
+        return name
+
+    def thread_local(self, name: str) -> str:
+        """The name of an int64 of which each thread has its own, at first 0."""
+        self._outline[name] = f'@"{name}" = internal thread_local global i64 0'
         return name
 
     def definitions(self, defined: Container[str]) -> str:

@@ -22,6 +22,7 @@ class Target:
     vector_bytes: int
     registers: int
     has_fma: bool
+    tuning: str = ""  # the model to schedule for, if it is not `cpu`
 
     def lanes(self, dtype: np.dtype | str) -> int:
         """How many numbers of `dtype` fill a vector register."""
@@ -71,9 +72,9 @@ def current_target() -> Target:
 
 
 @contextmanager
-def use_target(name: str) -> Iterator[Target]:
+def use_target(name: str, tuning: str = "") -> Iterator[Target]:
     """Generate code for one of `TARGETS` within the block, in this thread."""
-    target = TARGETS[name]
+    target = replace(TARGETS[name], tuning=tuning)
     if target.runs_here:
         target = replace(target, triple=host_target().triple)
     token = _override.set(target)

@@ -1,5 +1,6 @@
 """The steps that name, check and forget free sizes."""
 
+from dy2stat.executor.native.runtime.causes import Cause
 from dy2stat.executor.native.runtime.sizes import EVALUATE
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep
@@ -18,7 +19,8 @@ class BindSize(OpStep):
         size = site.address(self.op.operands[0])[0]
         site.fault_if(size < 0)
         site.frame[site.number(tables.word(symbol))] = size
-        site.fault_if(~site.service(EVALUATE, site.frame, site.number(tables.table_of(symbol))))
+        is_laid_out = site.service(EVALUATE, site.frame, site.number(tables.table_of(symbol)))
+        site.fault_if(~is_laid_out, Cause.MEMORY)
 
     def describe(self) -> str:
         return f"size {self.op.attrs['symbol']}, from line {self.op.location.line}"

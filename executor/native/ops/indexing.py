@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.ops.iteration import around_axis, each_index, each_vector
+from dy2stat.executor.native.runtime.causes import Cause
 from dy2stat.executor.native.site import Buffer, Site, Size
 from dy2stat.program.ir import Op
 from dy2stat.program.types import replace_axis
@@ -15,7 +16,7 @@ def take(site: Site, op: Op) -> None:
     (x, index), axis = map(site.buffer, op.operands), op.attrs["axis"]
     shape, source = tuple(x.shape()), x.data()
     outer, length, inner = around_axis(shape, axis)
-    _check_range(site, index, length)
+    check_range(site, index, length)
     goal = site.buffer(op.result).allocate(replace_axis(shape, axis, *index.shape()))
     with _each_row(site, index, outer, length, inner) as (indexed, listed):
         site.f.copy(goal + listed, source + indexed, inner)
@@ -38,7 +39,7 @@ def _each_updated_row(site: Site, op: Op) -> Iterator[tuple[Pointer, Pointer, Si
     shape = tuple(x.shape())
     outer, length, inner = around_axis(shape, axis)
     site.require_equal(updates.shape(), replace_axis(shape, axis, *index.shape()))
-    _check_range(site, index, length)
+    check_range(site, index, length)
     goal, source = site.buffer(op.result).allocate(shape), updates.data()
     with f.when(goal.address() != x.data().address()):
         f.copy(goal, x.data(), math.prod(shape))
@@ -50,7 +51,7 @@ def scatter_add(site: Site, op: Op) -> None:
     f, (updates, index), axis = site.f, map(site.buffer, op.operands[:2]), op.attrs["axis"]
     given, (length,) = updates.shape(), site.sizes(op)
     site.require_equal(given[axis : axis + index.type.ndim], index.shape())
-    _check_range(site, index, length)
+    check_range(site, index, length)
     shape = [*given[:axis], length, *given[axis + index.type.ndim :]]
     goal, source = site.buffer(op.result).allocate(shape), updates.data()
     f.zero(goal, math.prod(shape))
@@ -83,11 +84,14 @@ def iota(site: Site, op: Op) -> None:
         positions[each.index] = each.index
 
 
-def _check_range(site: Site, index: Buffer, length: Size) -> None:
+def check_range(site: Site, index: Buffer, length: Size) -> None:
     positions = index.data()
     for offset, lanes in each_vector(site.f, math.prod(index.shape()), 4):
         some = (positions + offset).load(lanes)
-        site.fault_if(((some < -length) | (some >= length)).reduce("or"))
+        with site.f.when(((some < -length) | (some >= length)).reduce("or"), rare=True):
+            lowest = some.reduce("min")
+            wrong = site.f.select(lowest < -length, lowest, some.reduce("max"))
+            site.fault(Cause.INDEX, details=[wrong, length])
 
 
 @contextmanager

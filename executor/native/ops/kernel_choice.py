@@ -50,7 +50,7 @@ _KERNELS: dict[Primitive, Kernel] = {
     prim.broadcast: unsized.broadcast,
     prim.transpose: unsized.transpose,
     prim.sum_to: unsized.sum_to,
-    prim.sum_: unsized.sum_,
+    prim.sum_: unsized.reduction,
 }
 
 
@@ -61,6 +61,7 @@ class General(OpStep):
         super().__init__(op)
         self.kernel = kernel
         self.key = self.signature()
+        self.scratch_bytes = None if kernel is sorting.argsort else 0
         if op.primitive in (prim.put, add_at) and op.operands.count(op.operands[0]) == 1:
             self.overwrites = {op.result: op.operands[0]}
 
@@ -88,6 +89,16 @@ def is_lowered(primitive: Primitive) -> bool:
     return primitive in _KERNELS or math.supports(primitive, [])
 
 
+def general_step(op: Op) -> Step | None:
+    """A step that takes any shapes, if the op has a kernel that is good at those."""
+    if op.primitive in _KERNELS:
+        return General(op, _KERNELS[op.primitive])
+    dtypes = [value.dtype for value in (*op.operands, *op.results)]
+    if op.primitive.elementwise and math.supports(op.primitive, dtypes):
+        return General(op, unsized.elementwise)
+    return None
+
+
 def lower(op: Op, threads: int) -> Step:
     primitive, values = op.primitive, (*op.operands, *op.results)
     if primitive in free_sizes.STEPS:
@@ -102,10 +113,8 @@ def lower(op: Op, threads: int) -> Step:
         return Dense(op, kernel)
     if primitive is prim.matmul and all(value.type.size for value in values):
         return SmallMatmul(op, threads)
-    if primitive in _KERNELS:
-        return General(op, _KERNELS[primitive])
-    if primitive.elementwise and math.supports(primitive, [value.dtype for value in values]):
-        return General(op, unsized.elementwise)
+    if general := general_step(op):
+        return general
     if not op.is_static:
         return Interpreted(op, "a size is known only at run time")
     is_empty = not all(value.type.size for value in values)

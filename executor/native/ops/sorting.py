@@ -37,6 +37,22 @@ class _Items(NamedTuple):
             goal[index] = array[source_index]
 
 
+class _Room(NamedTuple):
+    """What one part sorts in: two `_Items`, which together take `size` bytes."""
+
+    capacity: Numeric
+    padded: Numeric  # so that a last vector can be loaded whole
+    size: Numeric
+
+    @staticmethod
+    def of(site: Site, op: Op) -> "_Room":
+        f, x = site.f, site.buffer(op.operands[0])
+        length, key = x.shape()[op.attrs["axis"]], _key_dtype(x.type.dtype)
+        capacity = f.minimum(f.const(0) + length, 2 * _wanted(site, op) + _SPARE_CANDIDATES)
+        padded = capacity + f.target.lanes(key)
+        return _Room(capacity, padded, padded * (2 * (8 + key.itemsize)))
+
+
 def argsort(site: Site, op: Op) -> None:
     """argsort, and argtopk, which stops at the first k positions."""
     x, axis = site.buffer(op.operands[0]), op.attrs["axis"]
@@ -44,6 +60,7 @@ def argsort(site: Site, op: Op) -> None:
     site.fault_if(k > shape[axis])
     site.buffer(op.result).allocate(replace_axis(shape, axis, k))
     parts = _count_parts(site, op.operands[0], is_divisible=op.result.ndim > 1)
+    site.workspace(site.count(parts) * _Room.of(site, op).size)
     with site.in_parallel(parts) as part:
         _sort_lines(site, op, part, site.count(parts))
 
@@ -111,25 +128,19 @@ def _sort_lines(site: Site, op: Op, part: Size, parts: Size) -> None:
     f, x, k = site.f, site.buffer(op.operands[0]), _wanted(site, op)
     outer, length, inner = around_axis(x.shape(), op.attrs["axis"])
     source, goal, key = x.data(), site.address(op.result), _key_dtype(x.type.dtype)
-    capacity = f.minimum(f.const(0) + length, 2 * k + _SPARE_CANDIDATES)
-    room = capacity + f.target.lanes(key)  # so that a last vector can be loaded whole
-    malloc = f.module.external("malloc", ["int64"], pointer())
-    memory = f.call(malloc, room * (2 * (8 + key.itemsize)))
-    is_refused = memory.address() == 0
-    site.flag_lanes(is_refused, MemoryError)
-    positions = memory.cast("int64")
+    capacity, room, size = _Room.of(site, op)
+    positions = (site.scratch() + part * size).cast("int64")
     keys = (positions + 2 * room).cast(key)
     found, ordered = _Items(keys, positions), _Items(keys + room, positions + room)
 
     start, stop = share_of(f, f.const(1) * outer * inner, 1, part, parts)
-    with f.when(~is_refused), f.loop(stop, start) as line:
+    with f.loop(stop, start) as line:
         block, column = line.index // inner, line.index % inner
         first = source + (block * length * inner + column)
         is_descending = op.attrs.get("largest", False)
         _select(f, first, inner, length, is_descending, k, capacity, found, ordered)
         with f.loop(k) as rank:
             goal[(block * k + rank.index) * inner + column] = ordered.positions[rank.index]
-    f.call(f.module.external("free", [pointer()]), memory)
 
 
 def _select(

@@ -11,8 +11,11 @@ from dy2stat.executor.native.ops.iteration import (
     offset_of,
     row_major_strides,
 )
+from dy2stat.executor.native.ops.reducers import REDUCTIONS, Reduction
 from dy2stat.executor.native.site import Buffer, Site, Size
+from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
+from dy2stat.program.types import FLOAT64, DType
 
 _LARGEST_SUM = 4096  # elements; numpy adds more faster, and more exactly, than a plain loop
 
@@ -46,13 +49,15 @@ def transpose(site: Site, op: Op) -> None:
 
 def sum_to(site: Site, op: Op) -> None:
     shape = site.sizes(op)
-    _sum(site, op, shape, shape)
+    _reduce(site, op, shape, shape)
 
 
-def sum_(site: Site, op: Op) -> None:
+def reduction(site: Site, op: Op) -> None:
     sizes, axes = list(enumerate(site.buffer(op.operands[0]).shape())), op.attrs["axes"]
     kept = [1 if axis in axes else size for axis, size in sizes]
-    _sum(site, op, kept, [size for axis, size in sizes if axis not in axes])
+    for axis in axes if op.primitive in (prim.max_, prim.min_) else ():
+        site.fault_if(sizes[axis][1] == 0)
+    _reduce(site, op, kept, [size for axis, size in sizes if axis not in axes])
 
 
 def _stretched_strides(site: Site, small: Sequence[Size], large: Sequence[Size]) -> list[Size]:
@@ -89,18 +94,33 @@ def _map(
         goal[offset_of(index, row_major_strides(shape))] = compute(values)
 
 
-def _sum(site: Site, op: Op, kept: Sequence[Size], shape: Sequence[Size]) -> None:
-    """Sum down to `kept`, which has the same elements as the result's `shape`."""
+def total_dtype(op: Op) -> DType:
+    """Floats are accumulated in float64, since a plain loop would lose many digits of a float32."""
+    return FLOAT64 if op.result.is_float else op.result.dtype
+
+
+def _reduce(site: Site, op: Op, kept: Sequence[Size], shape: Sequence[Size]) -> None:
+    """Reduce down to `kept`, which has the same elements as the result's `shape`."""
     f, x = site.f, site.buffer(op.operands[0])
     large, source = x.shape(), x.data()
-    strides = _stretched_strides(site, kept, large)
+    kept = [*[1] * (len(large) - len(kept)), *kept]
+    for size, extent in zip(kept, large):
+        site.fault_if((size != 1) & (size != extent))
     goal, size = site.buffer(op.result).allocate(shape), f.const(1) * math.prod(large)
+    operation = "max" if goal.dtype.kind == "b" else "add"
+    reducer = Reduction(REDUCTIONS.get(op.primitive, operation), total_dtype(op))
     branch = f.branch(size == math.prod(shape))
     with branch.then():
         f.copy(goal, source, size)
     with branch.otherwise():
-        site.fault_if((size > _LARGEST_SUM) | (goal.dtype.kind == "b"))
-        f.zero(goal, math.prod(shape))
-        with f.when(size > 0), each_index(f, large) as index:
-            total = goal + offset_of(index, strides)
-            total.store(total.load() + source[offset_of(index, row_major_strides(large))])
+        site.fault_if(not f.module.is_standalone and size > _LARGEST_SUM)
+        spans = [
+            f.select(f.const(1) == n, f.const(0) + extent, 1) for n, extent in zip(kept, large)
+        ]
+        total, strides = f.stack(reducer.dtype), row_major_strides(large)
+        with each_index(f, kept) as index:
+            total.store(reducer.neutral)
+            first = source + offset_of(index, strides)
+            with f.when(size > 0), each_index(f, spans) as term:
+                total.store(reducer.combine(f, total.load(), first[offset_of(term, strides)]))
+            goal[offset_of(index, row_major_strides(kept))] = total.load().cast(goal.dtype)

@@ -26,7 +26,7 @@ class Plan(IntEnum):
 
     METHOD_NAME, METHOD_CODE, METHOD_FLAGS, METHOD_DOC = range(4)  # a PyMethodDef
     MAIN, RECORD, CONSTANTS, FRAME_BYTES, ARENA_BYTES, KEEPS_GIL = range(4, 10)
-    INPUTS, OUTPUTS, GROWING_SLOTS, GROWING_COUNT, TABLES = range(10, 15)
+    INPUTS, OUTPUTS, GROWING_SLOTS, GROWING_COUNT, TABLES, HANDLERS = range(10, 16)
 
 
 class Port(IntEnum):
@@ -54,6 +54,7 @@ def define_entry(module: Module, spare: int) -> None:
     words[frame.FUEL] = frame.FULL_TANK
     words[frame.TABLES] = plan[Plan.TABLES]
     words[frame.SELF] = words.address()
+    words[frame.HOST] = plan[Plan.HANDLERS]
     results = f.call(_define_run(module), plan, words, arguments)
     _clear_frame(f, plan, words)
     _free_workspace(f, _exchange(f, spare, workspace))

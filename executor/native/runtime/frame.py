@@ -7,12 +7,14 @@ with the address of a value. If the value's shape is unknown, its capacity and s
 ARENA = 0  # the slot of the memory that was planned ahead
 CONSTANTS = 1  # the slot of the program's constants
 FAULT = 2  # set by any thread that finds something wrong
-DETAILS = 3  # two words that tell a Python handler more
+DETAILS = 3  # two words that tell more about a fault
 FUEL = 5  # the work that loops may do before they next look at the clock
 NEXT_POLL = 6  # when to next look for a signal
 TABLES = 7  # the address of the tables that compute sizes
 SELF = 8  # the slot of the frame itself, whose words hold the sizes
-HEADER_WORDS = 9
+HOST = 9  # what a fault is reported to: Python's list of handlers, or a C library's context
+LENIENT = 10  # whether to go on past the guards that are only about speed
+HEADER_WORDS = 11
 
 # Before the frame lie the workspace's size, and the slots of blocks that outlast a call.
 LEADING_WORDS = 16

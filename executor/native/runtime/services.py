@@ -9,19 +9,19 @@ from dy2stat.executor.native.runtime.sizes import define_evaluate
 _WORDS, _WORD, _SUCCESS = pointer("int64"), vector("int64"), vector("bool")
 
 RESERVE = Callee("dy2stat_reserve", (_WORDS, _WORD), _SUCCESS)
-CALL_HANDLER = Callee("dy2stat_call_handler", (_WORDS, _WORD), _SUCCESS)
+CALL_HANDLER = Callee("dy2stat_call_handler", (_WORDS, _WORD, _WORD), _SUCCESS)
 POLL = Callee("dy2stat_poll", (_WORDS,), _SUCCESS)
 
 _POLL_NANOSECONDS = 100_000_000
 
 
 def define_services(module: Module) -> None:
-    define_evaluate(module, _define_reserve(module))
+    define_evaluate(module, define_reserve(module))
     _define_call_handler(module)
     _define_poll(module)
 
 
-def _define_reserve(module: Module) -> Callee:
+def define_reserve(module: Module) -> Callee:
     """Grow a slot's buffer to some number of bytes, and keep what it holds."""
     f = module.function(RESERVE.name, RESERVE.params, export=True)
     slot, size = f.params
@@ -35,10 +35,11 @@ def _define_reserve(module: Module) -> Callee:
 
 
 def _define_call_handler(module: Module) -> None:
-    """Call a Python function on the frame's address. Its exception waits in the thread's state."""
+    """Call the handler of a fault's code on the frame. An exception waits in the thread's state."""
     f = module.function(CALL_HANDLER.name, CALL_HANDLER.params, export=True)
-    words, handler = f.params
+    words, code, _cause = f.params
     state = call_c(f, "PyGILState_Ensure", returns="int32")
+    handler = call_c(f, "PyList_GetItem", words[frame.HOST], code)
     address = call_c(f, "PyLong_FromVoidPtr", words)
     with f.when(address != 0, default=[address]) as called:
         called.give(call_object(f, handler, address))

@@ -37,7 +37,9 @@ def _address(name: str) -> int:
 
 
 def link(module: Module, service: Callee) -> Callee:
-    """Make a service callable from `module`."""
+    """Make a service callable from `module`. A standalone one defines its own."""
+    if module.is_standalone:
+        return service
     return module.external(service.name, service.params, service.returns, _address(service.name))
 
 
@@ -61,8 +63,7 @@ class Boundary(NamedTuple):
 class Binding:
     """`call` runs a program on arrays. It is valid as long as this object lives.
 
-    In `settings`, an array stands for its address. `keep` is whatever else the program's code and
-    record point at.
+    In `settings`, an array or another object stands for its address. `keep` is the machine code.
     """
 
     def __init__(

@@ -16,13 +16,14 @@ LARGEST = 2**63 - 1
 
 
 class Opcode(IntEnum):
-    """Each but the last three sets its first word from the two others. Arithmetic saturates."""
+    """Each but the last four sets its first word from the two others. Arithmetic saturates."""
 
     ADD, MUL, DIV, MIN, MAX, ISQRT = range(6)
     ALIGN = 6  # rounds a size or an address up, and to at least one cache line
     CONSTANT = 7  # sets its first word to its second number
     REQUIRE = 8  # fails if its second word is negative
     RESERVE = 9  # grows the slot at its first word to the bytes in its second, or fails
+    PREFER = 10  # as REQUIRE, unless the frame is lenient
 
 
 def define_evaluate(module: Module, reserve: Callee) -> Callee:
@@ -36,7 +37,7 @@ def define_evaluate(module: Module, reserve: Callee) -> Callee:
         a, b = words[f.select(is_constant, 0, first)], words[second]
         acts = f.branch(opcode >= Opcode.REQUIRE)
         with acts.then():
-            f.return_unless(a >= 0)
+            f.return_unless((a >= 0) | (opcode == Opcode.PREFER) & (words[frame.LENIENT] != 0))
             with f.when(opcode == Opcode.RESERVE):
                 f.return_unless(a <= frame.LARGEST_BYTES)
                 f.return_unless(f.call(reserve, words + goal, a))

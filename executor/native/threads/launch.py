@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dy2stat.executor.native.llvm import Callee, Function, Numeric, Pointer
-from dy2stat.executor.native.threads.pool import LAUNCH_PARAMS, TASK, launch_address
+from dy2stat.executor.native.threads.pool import LAUNCH, TASK, launch_address
 
 
 def parallel(
@@ -26,8 +26,9 @@ def parallel(
     packed = f.stack("int64", max(len(arguments), 1))
     for position, argument in enumerate(arguments):
         (packed + position).cast(argument.dtype).store(argument)
-    launch = f.module.external("dy2stat_launch", LAUNCH_PARAMS, address=launch_address())
-    f.call(launch, f.address_of(_unpacking(f, task)), packed, parts, threads)
+    if not f.module.is_standalone:  # which has a pool of its own
+        f.module.external(LAUNCH.name, LAUNCH.params, address=launch_address())
+    f.call(LAUNCH, f.address_of(_unpacking(f, task)), packed, parts, threads)
 
 
 def _unpacking(f: Function, task: Callee) -> Callee:

@@ -8,6 +8,7 @@ the pool, any other, nested or from another thread, runs its parts by itself.
 """
 
 import ctypes
+from collections.abc import Callable
 from functools import cache
 
 from dy2stat.executor.native import posix
@@ -28,46 +29,58 @@ from dy2stat.executor.native.thread_count import MAX_THREADS, thread_limit
 from dy2stat.program.system import at_fork
 
 TASK = Callee("task", (vector("int64"), vector("int64"), pointer("int64")), None)
-LAUNCH_PARAMS = (pointer(), pointer(), vector("int64"), vector("int64"))
+# Takes the task, its arguments, the parts and the threads.
+LAUNCH = Callee("dy2stat_launch", (pointer(), pointer(), vector("int64"), vector("int64")), None)
 
 # Long enough to span the Python between two training steps, and too short to show as load.
 _SPIN_NANOSECONDS = 1_000_000
 
 # The state is an array of int64: a header, then the seats. These are the offsets in each.
-_HELD, _WORKERS, _TASK, _ARGUMENTS, _THREADS = range(5)
-_STATUS, _NEXT_PART, _END_PART, _PARKED, _MONITOR = 0, 1, 2, 3, 16
+_HELD, _WORKERS, _TASK, _ARGUMENTS, _THREADS, _PROCESS, _IS_CLOSING = range(7)
+_STATUS, _NEXT_PART, _END_PART, _PARKED, _NUMBER, _HANDLE = range(6)
+_MONITOR = 16
 _SEAT_WORDS = _MONITOR + posix.Monitor.WORDS
-_STATE_BYTES = 8 * _SEAT_WORDS * (1 + MAX_THREADS)
 _IDLE, _INVITED, _WORKING = range(3)
 
 
+STATE_ALIGNMENT = 128
+
+
+def state_bytes(threads: int) -> int:
+    """The size of a pool's state, which starts as zeros."""
+    return 8 * _SEAT_WORDS * (1 + threads)
+
+
 def launch_address() -> int:
-    """The address of `launch(task, arguments, parts, threads)`."""
+    """The address of `LAUNCH`, on the pool of this process."""
     with compiler_lock:
-        return _pool().address("launch")
+        return _pool().address(LAUNCH.name)
 
 
 @cache
 def _pool() -> MachineCode:
     # The state is never freed, since parked workers outlive the interpreter.
-    state = posix.allocate_for_ever(_STATE_BYTES, alignment=128)
+    state = posix.allocate_for_ever(state_bytes(MAX_THREADS), STATE_ALIGNMENT)
     # A forked child has none of the workers, and starts its own.
-    at_fork(after_in_child=lambda: ctypes.memset(state, 0, _STATE_BYTES))
+    at_fork(after_in_child=lambda: ctypes.memset(state, 0, state_bytes(MAX_THREADS)))
     return compile_module(pool_module(Module(host_target()), state))
 
 
 def pool_module(module: Module, state: int) -> Module:
-    run_parts = _define_run_parts(module, state)
-    _define_launch(module, state, run_parts, _define_worker(module, state, run_parts))
+    limit = ctypes.addressof(thread_limit)
+    define_launch(module, lambda f: (_words(f, state), _words(f, limit)[0]))
     return module
 
 
-def _define_launch(module: Module, address: int, run_parts: Callee, worker: Callee) -> None:
-    f = module.function("launch", LAUNCH_PARAMS, export=True)
+def define_launch(module: Module, find: Callable[[Function], tuple[Pointer, Numeric]]) -> None:
+    """`find` gives the pool's state and the most threads to use. With one, it needs no state."""
+    run_parts = _define_run_parts(module)
+    worker = _define_worker(module, run_parts)
+    f = module.function(LAUNCH.name, LAUNCH.params, export=True)
     f.is_glue = True
     task, arguments, parts, threads = f.params
-    state = _words(f, address)
-    threads = f.minimum(f.minimum(threads, parts), _words(f, ctypes.addressof(thread_limit))[0])
+    state, limit = find(f)
+    threads = f.minimum(f.minimum(threads, parts), limit)
     with f.when(threads > 1, default=[f.const(False, "bool")]) as attempt:
         attempt.give(_replace(state + _HELD, 0, 1))
     with f.when(~attempt.results[0]):
@@ -83,7 +96,7 @@ def _define_launch(module: Module, address: int, run_parts: Callee, worker: Call
         seat[_END_PART] = parts * (thread.index + 1) // threads
     with f.loop(threads, start=1) as thread:
         _invite(f, _seat(state, thread.index))
-    f.call(run_parts, 0)
+    f.call(run_parts, state, 0)
     with f.loop(threads, start=1) as thread:
         _dismiss(f, _seat(state, thread.index))
     _update(state + _HELD, "xchg", 0)
@@ -93,9 +106,22 @@ def _define_launch(module: Module, address: int, run_parts: Callee, worker: Call
 def _start_workers(f: Function, state: Pointer, worker: Callee, wanted: Numeric) -> None:
     """If the system refuses a thread its seat stays empty, and the others take its share."""
     with f.loop(wanted + 1, start=state[_WORKERS] + 1) as thread:
-        posix.Monitor(f, _seat(state, thread.index) + _MONITOR).initialise()
-        posix.start_thread(f, worker, thread.index.to_pointer())
-        state[_WORKERS] = thread.index
+        seat = _seat(state, thread.index)
+        posix.Monitor(f, seat + _MONITOR).initialise()
+        seat[_NUMBER] = thread.index
+        seat[_HANDLE] = posix.start_thread(f, worker, seat)
+        state[_WORKERS], state[_PROCESS] = thread.index, posix.process_id(f)
+
+
+def stop_workers(f: Function, state: Pointer) -> None:
+    """End an idle pool's threads, after which its state may be freed. A forked child has none."""
+    state[_IS_CLOSING] = 1
+    workers = f.select(state[_PROCESS] == posix.process_id(f), state[_WORKERS], 0)
+    with f.loop(workers + 1, start=1) as thread:
+        seat = _seat(state, thread.index)
+        with f.when(seat[_HANDLE] != 0):
+            _invite(f, seat)
+            posix.join_thread(f, seat[_HANDLE])
 
 
 def _invite(f: Function, seat: Pointer) -> None:
@@ -114,10 +140,10 @@ def _dismiss(f: Function, seat: Pointer) -> None:
         waiting.proceed_if(~_spin_until(f, seat + _STATUS, _IDLE))
 
 
-def _define_run_parts(module: Module, address: int) -> Callee:
-    f = module.function("run_parts", ["int64"])
+def _define_run_parts(module: Module) -> Callee:
+    f = module.function("run_parts", [pointer("int64"), "int64"])
     f.is_glue = True
-    (thread,), state = f.params, _words(f, address)
+    state, thread = f.params
     task, arguments = (state + _TASK).load_pointer(), (state + _ARGUMENTS).load_pointer()
     threads = state[_THREADS]
     with f.loop(threads) as distance:
@@ -129,12 +155,13 @@ def _define_run_parts(module: Module, address: int) -> Callee:
     return f.finish()
 
 
-def _define_worker(module: Module, address: int, run_parts: Callee) -> Callee:
-    f = module.function("worker", [pointer()])
+def _define_worker(module: Module, run_parts: Callee) -> Callee:
+    f = module.function("worker", [pointer("int64")])
     f.is_glue = True
-    thread = f.params[0].address()
-    seat = _seat(_words(f, address), thread)
-    with f.while_():
+    (seat,) = f.params
+    thread = seat[_NUMBER]
+    state = seat + (thread + 1) * -_SEAT_WORDS
+    with f.while_() as serving:
         deadline = posix.monotonic_nanoseconds(f) + _SPIN_NANOSECONDS
         with f.while_() as spinning:
             spinning.proceed_if(~_spin_until(f, seat + _STATUS, _INVITED))
@@ -143,7 +170,8 @@ def _define_worker(module: Module, address: int, run_parts: Callee) -> Callee:
                 _park(f, seat)
             spinning.proceed_if(~overdue)
         with f.when(_replace(seat + _STATUS, _INVITED, _WORKING)):
-            f.call(run_parts, thread)
+            serving.proceed_if(state[_IS_CLOSING] == 0)
+            f.call(run_parts, state, thread)
             _update(seat + _STATUS, "xchg", _IDLE)
     return f.finish(f.params[0])
 

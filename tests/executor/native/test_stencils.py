@@ -9,7 +9,7 @@ import pytest
 
 import dy2stat as ds
 from dy2stat.executor.native.llvm import TARGETS, assembly, current_target, use_target
-from dy2stat.executor.native.runner import Translation
+from dy2stat.executor.native.program_code import Translation
 from dy2stat.nn.functional import pad
 from dy2stat.program import primitives as prim
 from dy2stat.program.simplify import simplify

@@ -5,7 +5,7 @@ import pytest
 
 from dy2stat.executor.native.llvm import TARGETS, use_target
 from dy2stat.executor.native.ops import is_lowered
-from dy2stat.executor.native.runner import Translation
+from dy2stat.executor.native.program_code import Translation
 from dy2stat.executor.native.schedule import schedule
 from dy2stat.executor.native.threads import get_num_threads, set_num_threads
 from dy2stat.executor.native.tiling import plan, stages

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dy2stat.executor.native.llvm import TARGETS, assembly, use_target
-from dy2stat.executor.native.runner import Translation
+from dy2stat.executor.native.program_code import Translation
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import gradients
 from dy2stat.program.simplify import simplify

@@ -7,7 +7,10 @@ import numpy as np
 
 from dy2stat.executor.native.llvm import Function, Numeric
 from dy2stat.executor.native.math import arithmetic
+from dy2stat.program import primitives as prim
 from dy2stat.program.types import DType
+
+REDUCTIONS = {prim.sum_: "add", prim.prod: "mul", prim.max_: "max", prim.min_: "min"}
 
 
 def _extremes(dtype: DType) -> tuple[float, float]:
