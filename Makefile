@@ -25,6 +25,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/loops.py
 	.venv-bench/bin/python benchmarks/compiling.py
 	.venv-bench/bin/python benchmarks/transforms.py
+	.venv-bench/bin/python benchmarks/c_library.py
 
 # One environment per extra in pyproject.toml.
 .venv-%/installed: pyproject.toml

@@ -5,6 +5,7 @@ from pathlib import Path
 from types import ModuleType
 
 import dy2stat
+import dy2stat.ase
 import dy2stat.compat
 
 PAGE = Path(__file__).with_name("api.md")
@@ -59,7 +60,7 @@ def members(owner, functions):
 
 
 def reference():
-    public = [*modules(dy2stat), dy2stat.compat]
+    public = [*modules(dy2stat), dy2stat.ase, dy2stat.compat]
     values = [getattr(module, name) for module in public for name in module.__all__]
     functions = {value for value in values if inspect.isfunction(value)}
     lines, first_names = [HEADING], {}

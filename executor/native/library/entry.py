@@ -11,11 +11,11 @@ from dy2stat.executor.native.library.context import Layout, Status
 from dy2stat.executor.native.library.faults import define_report
 from dy2stat.executor.native.library.inputs import check_inputs, fail_if, stage_inputs
 from dy2stat.executor.native.library.interface import Interface
+from dy2stat.executor.native.library.module import LibraryModule
 from dy2stat.executor.native.library.plans import FINAL_CAUSES, Plan
 from dy2stat.executor.native.library.processor import has_instructions
 from dy2stat.executor.native.library.text import string
-from dy2stat.executor.native.llvm import Callee, Function, Module, Numeric, Pointer, pointer
-from dy2stat.executor.native.llvm.machine_types import TypeLike
+from dy2stat.executor.native.llvm import Callee, Function, Numeric, Pointer, pointer
 from dy2stat.executor.native.memory import aligned
 from dy2stat.executor.native.program_code import Image
 from dy2stat.executor.native.runtime.cpython import call_c
@@ -24,26 +24,7 @@ from dy2stat.executor.native.runtime.sizes import define_evaluate
 from dy2stat.executor.native.threads import pool
 from dy2stat.program.primitives.random import RANDOM_STRIDE
 
-FUNCTIONS = ("create", "run", "error", "destroy", "seed")
 _WORDS = pointer("int64")
-
-
-class LibraryModule(Module):
-    """Only the functions in the header are visible, so that two libraries never clash."""
-
-    is_standalone = True
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.public = {function: f"{name}_{function}" for function in FUNCTIONS}
-
-    def linkage(self, name: str) -> str:
-        return "" if name in self.public.values() else "internal "
-
-    def public_function(self, function: str, params: Sequence[TypeLike]) -> Function:
-        f = self.function(self.public[function], params, export=True)
-        f.is_portable = True
-        return f
 
 
 class Entry:
@@ -60,7 +41,7 @@ class Entry:
         self.shared = Shared(*arrays, [layout.buffer() for _ in self.outputs], layout.buffer())
         self.state_arrays = self.shared.inputs[len(interface.inputs) :]
         self.state_places = [image.constants.place(each.array) for each in interface.state]
-        self.constants = module.data(image.constants.block())
+        self.constants = module.bulk_data(image.constants.block())
         self.current = module.thread_local("dy2stat_context")
 
     def define(self, tiers: Sequence[Sequence[Plan]]) -> None:

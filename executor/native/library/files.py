@@ -11,14 +11,13 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
-from dy2stat.executor.native.library.entry import Entry, LibraryModule
+from dy2stat.executor.native.library.entry import Entry
 from dy2stat.executor.native.library.header import header
 from dy2stat.executor.native.library.interface import Interface, interface_of
+from dy2stat.executor.native.library.module import LibraryModule
 from dy2stat.executor.native.library.plans import plan_tiers
 from dy2stat.executor.native.library.processor import compiling_for
-from dy2stat.executor.native.llvm.jit import compiler_lock
 from dy2stat.executor.native.llvm.target import Target, host_target
-from dy2stat.executor.native.llvm.translation import translate
 from dy2stat.executor.native.program_code import Image
 from dy2stat.executor.native.thread_count import MAX_THREADS, get_num_threads
 from dy2stat.program import system
@@ -86,9 +85,7 @@ def _object_code(
     image, names = Image(module, interface.weights), [port.name for port in interface.inputs]
     tiers = plan_tiers(interface.program, names, image, threads, sizes)
     Entry(module, image, interface, threads).define(tiers)
-    assert not module.addresses, f"a step calls into this process: {[*module.addresses]}"
-    with compiler_lock:
-        return translate(str(module), module.target)
+    return bytes(module.object_code())
 
 
 def _linked(code: bytes, file_name: str, target: Target) -> bytes | None:
