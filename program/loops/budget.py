@@ -1,8 +1,9 @@
 """How much memory the tapes of a gradient may take."""
 
 import operator
+from contextlib import suppress
 
-from dy2stat.program.sizes import UndecidedSize, typical
+from dy2stat.program.sizes import UndecidedSize, assume, typical
 
 ASSUMED_TRIPS = 4096  # of a loop whose count only the running program knows
 
@@ -28,7 +29,8 @@ def set_tape_budget(size: int) -> None:
 
 def fits_budget(size: int) -> bool:
     """Whether so many bytes fit. If they do, a plan for free sizes holds only while they do."""
-    try:
-        return typical(size) <= _budget and size <= _budget
-    except UndecidedSize:
-        return True
+    if typical(size) > _budget:
+        return False
+    with suppress(UndecidedSize):
+        assume(_budget - size, is_required=False)
+    return True

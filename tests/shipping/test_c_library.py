@@ -216,6 +216,23 @@ def test_float16_is_rounded_as_numpy_does():
     assert_close(library(every, wide), halves(ds.to_tensor(every), ds.to_tensor(wide)), 0)
 
 
+@pytest.mark.parametrize("plan", ["fast", "plain"])
+def test_complex_values_and_fourier_transforms(plan, request, capfd):
+    def filtered(x, z):
+        print(z[0, 0].item())
+        return ds.fft.irfft(ds.fft.rfft(x) * z, x.shape[1]), ds.fft.fft(z * z, axis=0)
+
+    if plan == "plain":
+        request.getfixturevalue("only_the_plain_plan")
+    specs = InputSpec(["rows", None], "float64"), InputSpec(["rows", 1], "complex128")
+    library = library_of(filtered, *specs)
+    for rows, length in [(5, 12), (37, 101), (1, 1)]:
+        x, z = RNG.normal(size=(rows, length)), np.arange(1, rows + 1)[:, None] * (1.5 - 2j)
+        assert_close(library(x, z), filtered(ds.to_tensor(x), ds.to_tensor(z)))
+    ctypes.CDLL(None).fflush(None)
+    assert capfd.readouterr().out.splitlines().count("1.5-2.0j") == 3
+
+
 class Walker(ds.nn.Layer):
     def __init__(self):
         super().__init__()

@@ -13,7 +13,7 @@ from dy2stat.executor.native.math.trigonometric import cos, sin
 from dy2stat.executor.native.memory import Located
 from dy2stat.executor.native.ops.iteration import around_axis, count_parts, share_of
 from dy2stat.executor.native.rounding import ceil_div, round_up
-from dy2stat.executor.native.site import Site
+from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep
 from dy2stat.program.ir import Op
 from dy2stat.program.primitives import as_real
@@ -47,10 +47,8 @@ class Fft(OpStep):
         self.kind = Kind(lanes, inner == 1, radices, may_convolve)
         self.roots = None if may_convolve else _roots(2 * points).astype(self.dtype)
         longest = points * bluestein.MOST_PADDING if may_convolve else points
-        self.table_size = (
-            round_up(2 * (2 * points + 3 * longest + _ALIGNED), _ALIGNED) * may_convolve
-        )
-        self.own_size = round_up(4 * lanes * (longest + _SKEW), _ALIGNED)
+        self.table_size = tables_size(points, longest) * may_convolve
+        self.own_size = buffers_size(longest, lanes)
         tiles = ceil_div(lines, lanes) * (1 if inner == 1 else outer)
         work = outer * inner * longest * _WORK_PER_POINT
         self.parts = least(count_parts(work, threads), tiles + 1 - least(tiles, 1))
@@ -70,17 +68,26 @@ class Fft(OpStep):
             tables = site.scratch().cast(self.dtype)
             buffers = tables + site.number(self.table_size)
             fixed = {"lanes": self.kind.lanes, "may_halve": self.has_real_side}
-            call_shared(f, _fill_tables, tables, buffers, n, **fixed)
+            call_shared(f, fill_tables, tables, buffers, n, **fixed)
         with site.in_parallel(self.parts) as part:
             tables = scratch = site.scratch().cast(self.dtype)
             if self.roots is not None:
-                place = site.unit.memory.constant(self.roots)
+                place = site.unit.memory.constants.place(self.roots)
                 tables = site.buffer_at(Located(place, type_of(self.roots))).data()
             own = scratch + (site.number(self.table_size) + site.number(self.own_size) * part)
             outer, _, inner = around_axis(self.op.operands[0].static_shape, axis)
             sizes = [site.number(size) for size in (self.n, *lengths, outer, inner, self.parts)]
             arrays = [[*map(site.address, side)] for side in (self.op.results, self.op.operands)]
-            call_shared(site.f, _each_tile, *arrays, tables, own, *sizes, part, kind=self.kind)
+            call_shared(site.f, each_tile, *arrays, tables, own, *sizes, part, kind=self.kind)
+
+
+def tables_size(points: Size, longest: Size) -> Size:
+    """In elements, for a transform that may be padded to `longest`."""
+    return round_up(2 * (2 * points + 3 * longest + _ALIGNED), _ALIGNED)
+
+
+def buffers_size(longest: Size, lanes: int) -> Size:
+    return round_up(4 * lanes * (longest + _SKEW), _ALIGNED)
 
 
 def _roots(order: int) -> np.ndarray:
@@ -108,7 +115,7 @@ def _buffers(
     return first, first + (f.maximum(plan.n, plan.padded) + _SKEW)
 
 
-def _fill_tables(
+def fill_tables(
     f: Function, tables: Pointer, own: Pointer, n: Numeric, lanes: int, may_halve: bool
 ) -> None:
     plan = _plan(f, tables, _halved(f, n, may_halve)[1], may_convolve=True)
@@ -132,7 +139,7 @@ def _fill_roots(f: Function, table: Pointer, half: Numeric) -> None:
         roots[each.index + half] = Complex(-z.re, -z.im)
 
 
-def _each_tile(
+def each_tile(
     f: Function,
     results: list[Pointer],
     operands: list[Pointer],

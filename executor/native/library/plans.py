@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dy2stat.executor.native.library.precision import factorising_in_float64
-from dy2stat.executor.native.library.steps import fast_schedule, plain_schedule
+from dy2stat.executor.native.library.steps import fast_schedule, is_plainly_lowered, plain_schedule
 from dy2stat.executor.native.ops import is_lowered
 from dy2stat.executor.native.program_code import Image, Translation
 from dy2stat.executor.native.runtime.causes import Cause
@@ -47,7 +47,7 @@ def plan_tiers(
     if usual is not program:
         tiers.append(_fast_plans(program, axes, [(axes.usual, False)], image, threads))
     if axes.usual or not tiers[-1] or tiers[-1][0].code.unit.causes.difference(FINAL_CAUSES):
-        plain = factorising_in_float64(simplify(program, is_lowered=is_lowered))
+        plain = factorising_in_float64(simplify(program, is_lowered=is_plainly_lowered))
         tiers.append([Plan(Translation(plain, 1, None, image, plain_schedule))])
     return tiers
 

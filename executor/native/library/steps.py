@@ -2,6 +2,7 @@
 
 from dy2stat.executor.native import ops
 from dy2stat.executor.native.fallback import Assertion, Interpreted
+from dy2stat.executor.native.fourier import UnsizedFft
 from dy2stat.executor.native.library import context
 from dy2stat.executor.native.library.text import Sink, Writer
 from dy2stat.executor.native.linalg.elimination import settle_pivots
@@ -16,9 +17,11 @@ from dy2stat.executor.native.runtime.cpython import call_c
 from dy2stat.executor.native.schedule import REGION_STEPS, schedule
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep, Schedule, Step
+from dy2stat.program import planar
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op
 from dy2stat.program.location import ConversionError
+from dy2stat.program.primitive import Primitive
 from dy2stat.program.rare_paths import checks_rare_path
 
 
@@ -34,6 +37,11 @@ def _without_python(steps: Schedule) -> Schedule:
         for region in step.regions:
             _without_python(region)
     return steps
+
+
+def is_plainly_lowered(primitive: Primitive) -> bool:
+    """`ops.is_lowered`, but for the kernels that need their sizes named."""
+    return ops.is_lowered(primitive) and primitive not in (planar.interleave, planar.deinterleave)
 
 
 def plain_schedule(block: Block, threads: int) -> Schedule:
@@ -53,6 +61,8 @@ def _plain_step(op: Op) -> Step:
         return Assertion(op) if checks_rare_path(op) else _Raise(op)
     if op.primitive is prim.print_:
         return _Print(op)
+    if op.primitive is planar.fft:
+        return UnsizedFft(op)
     if op.primitive in ROUTINES:
         return (_FinalLU if op.primitive is prim.lu else MatrixStep)(op, 1, needs_vectors=True)
     if op.primitive in plain.KERNELS:

@@ -12,6 +12,7 @@ from dy2stat.executor.native.library import context
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, pointer
 from dy2stat.executor.native.runtime.cpython import call_c
 from dy2stat.executor.native.site import Buffer, Size
+from dy2stat.program.types import real_dtype
 
 _NUMBER_BYTES = 512  # the largest float64 has 309 digits
 _MOST_SHOWN = 100  # elements of a tensor
@@ -56,6 +57,8 @@ class Writer:
         kind, colon, spec = style.partition(":")
         if not (kind == "number" or spec or (colon and not value.type.ndim)):
             return self._write_tensor(value, stop_gradient=kind == "tensor")
+        if value.type.dtype.kind == "c":
+            return self._write_elements(value)
         with self.f.when(self.f.const(1) == math.prod(value.shape())):
             number, match = value.data().load(), _LIKE_PRINTF.fullmatch(spec)
             if match and match[2] == "d":
@@ -67,19 +70,27 @@ class Writer:
 
     def _write_tensor(self, value: Buffer, stop_gradient: bool) -> None:
         """The elements come in one row, whatever the shape."""
-        f, shape = self.f, value.shape()
-        count = f.const(1) * math.prod(shape)
+        shape = value.shape()
         self.write("Tensor(shape=[")
         self.write_shape(shape)
         self.write(f"], dtype={value.type.dtype.name}, stop_gradient={stop_gradient},\n       ")
         self.write("[" if shape else "")
+        self._write_elements(value)
+        self.write("])" if shape else ")")
+
+    def _write_elements(self, value: Buffer) -> None:
+        f, dtype = self.f, value.type.dtype
+        count, data = f.const(1) * math.prod(value.shape()), value.bytes().cast(real_dtype(dtype))
         with f.loop(f.minimum(count, _MOST_SHOWN)) as each:
             with f.when(each.index > 0):
                 self.write(", ")
-            self.write(value.data()[each.index])
+            if dtype.kind == "c":
+                real, imag = data[2 * each.index], data[2 * each.index + 1]
+                self.write(real, f.select(imag < 0, string(f, "-"), string(f, "+")), abs(imag), "j")
+            else:
+                self.write(data[each.index])
         with f.when(count > _MOST_SHOWN):
             self.write(", ...")
-        self.write("])" if shape else ")")
 
     def _printf(self, template: str, number: Numeric) -> None:
         call_shared(self.f, _write_formatted, self.words, string(self.f, template), number)

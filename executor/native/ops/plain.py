@@ -45,6 +45,16 @@ def random(site: Site, op: Op) -> None:
         goal[each.index] = emit_random(key, each.index, goal.dtype)
 
 
+def reinterpret(site: Site, op: Op) -> None:
+    """`as_real` and `as_complex`, as a copy."""
+    x, result = site.buffer(op.operands[0]), site.buffer(op.result)
+    shape = x.shape()
+    if op.primitive is prim.as_complex:
+        site.require_equal(shape[-1:], [2])
+    result.allocate([*shape, 2][: result.type.ndim])
+    site.f.copy(result.bytes(), x.bytes(), x.byte_size())
+
+
 def wrap_index(site: Site, op: Op) -> None:
     """Unlike the elementwise form, this one tells which index is wrong."""
     indexing.check_range(site, site.buffer(op.operands[0]), *site.sizes(op))
@@ -101,6 +111,8 @@ def _output_shape(
 KERNELS = {
     prim.matmul: matmul,
     prim.random: random,
+    prim.as_real: reinterpret,
+    prim.as_complex: reinterpret,
     prim.wrap_index: wrap_index,
     **dict.fromkeys([prim.max_, prim.min_, prim.prod], unsized.reduction),
     **dict.fromkeys(_ROLES, convolution),
