@@ -2,8 +2,9 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -97,14 +98,16 @@ def _filled(item: Any, symbols: Callable[[SizeSymbol], int]) -> Any:
     return value_of(item, symbols) if isinstance(item, Dim) else item
 
 
-class OutOfMemory(NamedTuple):
+@dataclass
+class OutOfMemory:
     location: Location
 
     def __call__(self, _: int) -> None:
         raise locate(MemoryError("there is not enough memory for this result"), self.location)
 
 
-class MissingItem(NamedTuple):
+@dataclass
+class MissingItem:
     """The details are the position of the item and the length of the sequence."""
 
     location: Location

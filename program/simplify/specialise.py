@@ -31,7 +31,7 @@ class FreeSizes(NamedTuple):
     def accepts(self, inputs: Sequence[Array | TensorType], leniently: bool = False) -> bool:
         """What the native entry checks. Inputs of other types are for that to refuse."""
         given = {
-            symbol: size
+            symbol: size or 0
             for type, array in zip(self.types, inputs)
             for symbol, size in zip(type.shape, array.shape)
         }

@@ -58,9 +58,8 @@ def interface_of(model: Model) -> Interface:
         block = builder.block
         arguments = block.add_params_like(method.arguments)
         variables = {i: block.add_param(type_of(model.variables[i].array)) for i in state + weights}
-        results = Replay().block(
-            method.program.body, [*arguments, *map(variables.get, method.reads)]
-        )  # type: ignore[list-item]
+        reads = [variables[position] for position in method.reads]
+        results = Replay().block(method.program.body, [*arguments, *reads])
         sources = method.named_outputs.values()
         outputs = [results[x] if isinstance(x, int) else literal(x) for x in sources]
         written = dict(zip(method.writes, results[len(method.results) :]))

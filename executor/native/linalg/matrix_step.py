@@ -73,7 +73,8 @@ class MatrixStep(OpStep):
 
     def _workspace_bytes(self, site: Site) -> Size:
         (a,) = self.op.operands
-        return workspace_bytes(*site.buffer(a).shape()[-2:], a.dtype)
+        *_, rows, columns = site.buffer(a).shape()
+        return workspace_bytes(rows, columns, a.dtype)
 
     def _shape(self, site: Site, value: Value) -> list[Size]:
         """The sizes of a matrix stay ints where they are known, since they choose the kernel."""
