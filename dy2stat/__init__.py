@@ -23,6 +23,7 @@ if _typing.TYPE_CHECKING:
     from dy2stat import (
         fft,
         func,
+        geometric,
         incubate,
         io,
         jit,
@@ -30,6 +31,7 @@ if _typing.TYPE_CHECKING:
         onnx,
         optimizer,
         regularizer,
+        sparse,
         static,
         utils,
     )
@@ -44,6 +46,7 @@ _lazy.defer(
     (
         "fft",
         "func",
+        "geometric",
         "incubate",
         "io",
         "jit",
@@ -51,6 +54,7 @@ _lazy.defer(
         "onnx",
         "optimizer",
         "regularizer",
+        "sparse",
         "static",
         "utils",
     ),
@@ -109,6 +113,7 @@ __all__ = [
     "float32",
     "float64",
     "func",
+    "geometric",
     "get_default_dtype",
     "get_device",
     "get_num_threads",
@@ -145,6 +150,7 @@ __all__ = [
     "set_num_threads",
     "set_tape_budget",
     "softmax",
+    "sparse",
     "static",
     "to_static",
     "uint8",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat._core.dispatch import is_eager_float, named, sizes
+from dy2stat._core.dispatch import apply, is_eager_float, named, sizes
 from dy2stat._core.dtypes import DTypeLike, as_dtype, default_float
 from dy2stat._core.operators import as_number
 from dy2stat._core.promotion import as_tensor, convert, promote
@@ -106,6 +106,15 @@ def signed(x: TensorLike) -> TensorLike:
     """A uint16 or uint32 array as int64, for an argument that is converted in any case."""
     is_unsigned = isinstance(x, np.ndarray) and x.dtype.kind == "u" and x.itemsize in (2, 4)
     return np.asarray(x, INT64) if is_unsigned else x
+
+
+def within(index: Tensor, count: Size) -> Tensor:
+    """The index, once it is known to lie in [0, count): none counts from the end."""
+    if state.trace is not None:  # a negative one is pushed out of the range that is checked
+        index = apply(prim.where, index < 0, index - count, index)
+    elif (least := index._data.min(initial=0)) < 0:
+        raise invalid(f"index {least} is negative", IndexError)
+    return apply(prim.wrap_index, index, sizes=(count,))
 
 
 def as_values(x: TensorLike, dtype: DType) -> Tensor:

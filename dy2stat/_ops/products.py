@@ -24,6 +24,7 @@ from dy2stat._ops.concat_split import stack, unstack
 from dy2stat._ops.extents import branch, may_match, product
 from dy2stat._ops.rearranging import flattened, permuted, reshaped, stretched, with_axis
 from dy2stat._ops.reductions import sum
+from dy2stat._ops.sparse_tensor import SparseTensor
 from dy2stat.program import primitives as prim
 
 __all__ = [
@@ -83,6 +84,8 @@ def _batched_matmul(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) 
 
 @tensor_method
 def __matmul__(x: Tensor, y: TensorLike) -> Tensor:
+    if type(y) is SparseTensor:
+        return y.__rmatmul__(x)
     result = shortcut_matmul(x, y)
     return matmul(x, y) if result is None else result
 

@@ -214,6 +214,8 @@ def _is_record(value: Any) -> bool:
     """Whether an object is no more than the values in it."""
     if isinstance(value, (tuple, *_FILLED, SimpleNamespace, Exception)):
         return classify(value) is not Kind.OPAQUE
+    if "_is_record" in vars(type(value)):  # A class of ours that says so.
+        return True
     return not isinstance(value, type) and authors_of_class(type(value)) == {Author.USER}
 
 

@@ -210,7 +210,7 @@ class _Stacked(LayerList):
         """
         x = as_tensor(inputs)
         check_ndim(x, 3, 3)
-        initial, finals = iter(self._unstacked(initial_states)), []
+        initial, finals = iter(self._unstacked(initial_states)), list[list[Tensor]]()
         x = self._without_padding(x, sequence_length)
         for position, layer in enumerate(self):
             if position:

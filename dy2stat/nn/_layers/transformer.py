@@ -58,11 +58,11 @@ class _Block(Layer):
 
     def _for_each_branch(self, attrs: Attrs) -> list[AttrLike]:
         """Of a list, the last is for the feed-forward network and the others for attention."""
-        given = list(attrs) if isinstance(attrs, list | tuple) else [attrs]
+        given: list[Any] = list(attrs) if isinstance(attrs, list | tuple) else [attrs]
         if not 1 <= len(given) <= 3:
             raise ValueError(f"a list of attributes has one for each branch, not {len(given)}")
-        first, *others = given
-        return [*[first, others[0] if others[1:] else first][: len(self._attentions)], given[-1]]
+        for_attentions = given[:2] if len(given) == 3 else given[:1] * 2
+        return [*for_attentions[: len(self._attentions)], given[-1]]
 
     def _entering(self, branch: int, x: Tensor) -> Any:
         return call_user(getattr(self, f"norm{branch}"), x) if self.normalize_before else x

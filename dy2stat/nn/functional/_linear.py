@@ -5,10 +5,10 @@ from typing import Any
 from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import convert
-from dy2stat._core.state import recording, state
+from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import overwrite
-from dy2stat._ops.arguments import as_index, invalid, shown
+from dy2stat._ops.arguments import as_index, invalid, shown, within
 from dy2stat.nn.functional._arguments import check_shape
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import FLOAT32
@@ -28,15 +28,6 @@ def bilinear(
     """`x1[n] @ weight[o] @ x2[n] + bias[o]` for each row n and output o."""
     product = ops.einsum("ni,oij,nj->no", x1, weight, x2)
     return product if bias is None else product + bias
-
-
-def within(index: Tensor, count: int) -> Tensor:
-    """The index, once it is known to lie in [0, count): none counts from the end."""
-    if state.trace is not None:  # a negative one is pushed out of the range that is checked
-        index = apply(prim.where, index < 0, index - count, index)
-    elif (least := index._data.min(initial=0)) < 0:
-        raise invalid(f"index {least} is negative", IndexError)
-    return apply(prim.wrap_index, index, sizes=(count,))
 
 
 def embedding(

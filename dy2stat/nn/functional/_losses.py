@@ -6,11 +6,10 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import as_tensor, convert, promote
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import as_axis, as_float, as_index, as_inexact, invalid
+from dy2stat._ops.arguments import as_axis, as_float, as_index, as_inexact, invalid, within
 from dy2stat._ops.probabilities import log_softmax
 from dy2stat._ops.rearranging import positions, reshaped, with_axis
 from dy2stat.nn.functional._arguments import along, check_shape, one_of
-from dy2stat.nn.functional._linear import within
 from dy2stat.program import primitives as prim
 
 _LEAST_LOG = -100.0

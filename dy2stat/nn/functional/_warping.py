@@ -73,7 +73,7 @@ def grid_sample(
     for corner in itertools.product(*taps):
         index = positions(batch, trailing=len(plane))
         for tap, size in zip(corner, plane):
-            index = index * size + tap.index
+            index = index * size + tap.cell
         values = apply(prim.take, cells, index, axis=0)
         if padding_mode == "zeros":
             inside = functools.reduce(operator.and_, [tap.is_inside for tap in corner])
@@ -87,7 +87,7 @@ def grid_sample(
 class _Tap(NamedTuple):
     """One of the cells along an axis that each place reads."""
 
-    index: Tensor
+    cell: Tensor
     is_inside: Tensor
     weight: Tensor
 
