@@ -19,6 +19,7 @@ from dy2stat._tracer.state.places import Elements, ListItems, Place, TensorState
 from dy2stat._tracer.state.records import TracedHook
 from dy2stat._tracer.state.session import Session
 from dy2stat._tracer.tracer import TRACING
+from dy2stat.jit._dropped import SoleHolderCheck, dropped_caches
 from dy2stat.jit._running import (
     Run,
     anchor,
@@ -47,6 +48,12 @@ class Epilogue(Renderer):
         self._writes: list[str] = []
         self._python_writes: list[str] = []
         self._new_leaves: list[tuple[int, Value]] = []
+        self._handed_out: set[int] = set()
+        self._checks: list[str] = []
+
+    def _outside(self, value: Any) -> str:
+        self._handed_out.add(id(value))
+        return super()._outside(value)
 
     def _tensor(self, form: Leaf, position: int) -> None:
         if form.symbol and form.is_leaf and not form.stop_gradient:
@@ -56,12 +63,21 @@ class Epilogue(Renderer):
 
     def add_writes(self) -> None:
         session = self._session
-        for place, old in session.journal.written().items():
+        written = session.journal.written()
+        dropped = dropped_caches(written, session.guards.is_outside)
+        for place, old in written.items():
             if isinstance(place, TensorState):
                 if place.key == "_grad" and not place.holds(old):
                     self._write_grad(place.owner)
-            elif session.guards.is_outside(place.owner):
+            elif session.guards.is_outside(place.owner) and id(place.owner) not in dropped:
                 self._write_place(place, old)
+        for place, old in written.items():
+            if id(place.owner) in dropped and id(place.owner) in self._handed_out:
+                self._write_place(place, old)
+        for key, holders in dropped.items():
+            source = session.guards.sources[key]
+            check = self._script.constant(SoleHolderCheck(source.label, holders, self._location))
+            self._checks.append(f"{check}({source.variable}, {self._script.fetch('{}')})")
         self.add_tensor_writes()
 
     def add_tensor_writes(self) -> None:
@@ -188,6 +204,7 @@ class Epilogue(Renderer):
         shared = [*map(self._shared, [*hosts_in(compiled.program), *self.trailing])]
         run = script.constant(self._runner(compiled, anchors))
         script.start_with([*filter(None, shared), f"outputs = {run}({inputs})", *calls])
+        script.start_with(self._checks)
         if self.uses_log:
             script.use_log()
         if self._python_writes:  # A trace in another thread would undo them.
