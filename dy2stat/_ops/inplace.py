@@ -16,7 +16,7 @@ from dy2stat._ops.subscripts import spread
 _WITH_IN_PLACE_FORM = {
     arithmetic: "abs add ceil clip divide floor floor_divide lerp multiply neg pow remainder round "
     "scale square subtract trunc",
-    smooth: "cos erf exp expm1 log log1p reciprocal rsqrt sigmoid sin sqrt tan tanh",
+    smooth: "cos erf erfinv exp expm1 log log1p reciprocal rsqrt sigmoid sin sqrt tan tanh",
     gathering: "index_add index_put masked_fill put_along_axis scatter",
     logic: "bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor",
     matrices: "tril triu",

@@ -9,7 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-API_LEVEL = "3.3.0"
+from dy2stat.compat._extras import EXTRAS
+
 # Packages of ours that a Paddle program cannot have meant.
 _NOT_IN_PADDLE = ("compat", "executor", "program")
 
@@ -42,6 +43,8 @@ class _Alias(ModuleType):
     def __getattr__(self, name: str) -> Any:
         full_name = f"{self.__name__}.{name}"
         try:
+            if full_name in EXTRAS:
+                return importlib.import_module(full_name)
             value = getattr(importlib.import_module(_ours(self.__name__)), name)
             if isinstance(value, ModuleType):
                 value = importlib.import_module(full_name)
@@ -51,7 +54,7 @@ class _Alias(ModuleType):
         return value
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *self.__all__})
+        return sorted({*super().__dir__(), *getattr(self, "__all__", ())})
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -62,7 +65,7 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if root != "paddle":
             return None
         is_private = any(part.startswith("_") or part in _NOT_IN_PADDLE for part in parts)
-        if is_private or not _exists(_ours(name)):
+        if name not in EXTRAS and (is_private or not _exists(_ours(name))):
             # With no `name` on it, `from paddle import x` shows this message instead of its own.
             raise ModuleNotFoundError(_lacking(name))
         return ModuleSpec(name, self, is_package=True)
@@ -71,8 +74,7 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return _Alias(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        if module.__name__ == "paddle":
-            vars(module)["__version__"] = API_LEVEL
+        vars(module).update(EXTRAS.get(module.__name__, {}))
 
 
 def _exists(name: str) -> bool:

@@ -32,7 +32,11 @@ def test_a_paddle_script_runs_with_its_arguments_and_neighbours(tmp_path):
             return paddle.grad(F.relu(x) * x, x)[0] if x > 0 else x
 
         if __name__ == "__main__":
-            print(slope(paddle.to_tensor(3.0, stop_gradient=False)).item(), *sys.argv[1:])
+            x = paddle.to_tensor(3.0, stop_gradient=False)
+            print(slope(x).item(), *sys.argv[1:])
+            first = slope.concrete_program
+            slope(x)
+            assert slope.concrete_program is first  # though `paddle.grad` was loaded meanwhile
             print(paddle.__version__, paddle.nn.functional is F, StepDecay.__name__)
             print(Linear is dy2stat.nn.Linear, dy2stat.__version__ != paddle.__version__)
     """
@@ -61,6 +65,29 @@ def test_a_missing_name_says_that_dy2stat_lacks_it(tmp_path):
     ]
     assert all("dy2stat lacks it" in error for error in errors)
     assert probes == "False False"
+
+
+def test_mixed_precision_can_only_be_left_off(tmp_path):
+    source = """
+        import paddle
+        from paddle import amp
+        from paddle.framework import core
+
+        core.set_prim_eager_enabled(True)
+        net, scaler = paddle.nn.Linear(1, 1), amp.GradScaler(enable=False)
+        optimizer = paddle.optimizer.SGD(0.5, parameters=net.parameters())
+        with amp.auto_cast(enable=False):
+            scaler.scale(net.bias.sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        print(net.bias.item())
+        for switch_on in (amp.auto_cast, amp.GradScaler, lambda: amp.decorate(net, level="O2")):
+            try:
+                switch_on()
+            except NotImplementedError as error:
+                print(str(error).split(",")[0])
+    """
+    assert run_script(tmp_path, source) == ["-0.5", *["dy2stat has no mixed precision"] * 3]
 
 
 def test_it_refuses_once_the_real_paddle_is_imported(tmp_path):

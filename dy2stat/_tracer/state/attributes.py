@@ -61,7 +61,7 @@ def guard_attribute(session: Session, owner: Any, name: str) -> None:
     if issubclass(kinds[0], type):
         guard_class_attribute(session, owner.__mro__, name)
         return
-    if kinds[0] is ModuleType:
+    if issubclass(kinds[0], ModuleType) and not is_users(kinds[0]):
         namespace = guards.attributes(guards.fixed(owner, owner.__name__))
         if not is_users(owner) and hasattr(owner, name) and name in vars(owner):
             # A library's module may have imported this only now.
