@@ -31,7 +31,7 @@ def compiled(function, *arrays):
 
 def definite(*shape, dtype="float64"):
     x = rng.normal(size=shape)
-    return (x @ x.mT / shape[-1] + np.eye(shape[-1])).astype(dtype)
+    return (x @ x.swapaxes(-1, -2) / shape[-1] + np.eye(shape[-1])).astype(dtype)
 
 
 def large(sides=(250, 500, 1000)):

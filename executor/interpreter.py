@@ -9,7 +9,8 @@ import numpy as np
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Program, Value
 from dy2stat.program.location import locate
-from dy2stat.program.primitive import Attrs, listed, merge_sizes, quiet_context
+from dy2stat.program.numpy_rules import quiet_context
+from dy2stat.program.primitive import Attrs, listed, merge_sizes
 from dy2stat.program.types import INT64, Array, TensorType, type_of
 
 

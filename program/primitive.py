@@ -1,6 +1,5 @@
 """What a primitive is, and the one table that holds them all."""
 
-import contextvars
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Literal, NamedTuple, Protocol
@@ -16,13 +15,6 @@ Attrs = dict[str, Any]
 Rule = Callable[..., Operand]
 
 PRIMITIVES: dict[str, "Primitive"] = {}
-
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
-
-
-# `quiet_context().run(f)` calls f with numpy's float warnings off, far faster than `errstate`.
-quiet_context = _QUIET.copy
 
 
 class Sample(NamedTuple):

@@ -17,7 +17,8 @@ from dy2stat._core.graph.op_node import OpNode, needs_of, record, record_several
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, stamp_of, wrap
 from dy2stat.program.location import is_library_file
-from dy2stat.program.primitive import Attrs, Primitive, as_array, listed, quiet_context
+from dy2stat.program.numpy_rules import quiet_context
+from dy2stat.program.primitive import Attrs, Primitive, as_array, listed
 from dy2stat.program.types import DIFFERENTIABLE, Array, type_of
 
 _FAILURES = (ArithmeticError, IndexError, TypeError, ValueError)

@@ -9,7 +9,7 @@ from dy2stat._core.dtypes import default_float
 from dy2stat._core.tensor import Tensor, as_supported_array
 from dy2stat._core.traced import TracedNumber
 from dy2stat.program import primitives as prim
-from dy2stat.program.primitive import quiet_context
+from dy2stat.program.numpy_rules import quiet_context
 from dy2stat.program.types import (
     BOOL,
     COMPLEX128,

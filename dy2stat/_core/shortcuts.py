@@ -15,7 +15,8 @@ from dy2stat._core.graph.op_node import OpNode, needs_of
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, stamp_of, wrap
 from dy2stat.program import primitives as prim
-from dy2stat.program.primitive import Attrs, Primitive, quiet_context
+from dy2stat.program.numpy_rules import quiet_context
+from dy2stat.program.primitive import Attrs, Primitive
 from dy2stat.program.primitives.shapes import sum_axes
 from dy2stat.program.types import FLOAT32, FLOAT64, Array, type_of
 

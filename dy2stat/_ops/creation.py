@@ -29,7 +29,7 @@ from dy2stat._ops.rearranging import positions, reshaped
 from dy2stat._ops.storage import fitted
 from dy2stat.device import check_cpu
 from dy2stat.program import primitives as prim
-from dy2stat.program.primitive import quiet_context
+from dy2stat.program.numpy_rules import quiet_context
 from dy2stat.program.types import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, complex_dtype
 
 __all__ = [

@@ -20,6 +20,7 @@ from dy2stat.nn._parameter import check_new_state
 from dy2stat.optimizer._paddle_state import from_paddle
 from dy2stat.optimizer.lr import LRScheduler, read_number, write_number
 from dy2stat.program import primitives as prim
+from dy2stat.program.numpy_rules import quiet
 from dy2stat.program.primitive import Operand
 from dy2stat.program.types import FLOAT32, FLOAT64, Array, DType
 from dy2stat.regularizer import L2Decay, WeightDecayRegularizer
@@ -184,7 +185,7 @@ class Optimizer:
 
     def _apply_gradients(self, grads: Mapping[Tensor, Tensor | None]) -> None:
         rate = self.get_lr()
-        with recording(False), np.errstate(all="ignore"):
+        with recording(False), quiet():
             for group in self._param_groups:
                 pairs = [
                     (p, grad if isinstance(grad, Tensor) else dense_grad(p))

@@ -114,7 +114,7 @@ def _conv_input(y: Array, w: Array, *, sizes: Ints, **settings: Any) -> Array:
     geometry.check_output(sizes, w.shape, y.shape)
     batch, channels, height, width = sizes
     top, bottom, left, right = geometry.padding
-    patches = geometry.by_group(w, 0).mT @ geometry.by_group(y, 1)
+    patches = geometry.by_group(w, 0).swapaxes(-1, -2) @ geometry.by_group(y, 1)
     patches = patches.reshape(batch, channels, *w.shape[2:], *y.shape[2:])
     padded = np.zeros((batch, channels, top + height + bottom, left + width + right), y.dtype)
     for i, j, window in geometry.taps(w.shape[2:], y.shape[2:]):
@@ -140,7 +140,9 @@ def _conv_weight_type(
 def _conv_weight(x: Array, y: Array, *, sizes: Ints, **settings: Any) -> Array:
     geometry = ConvGeometry(**settings)
     geometry.check_output(x.shape, sizes, y.shape)
-    result: Array = geometry.by_group(y, 1) @ geometry.patches(x, sizes[2:], y.shape[2:]).mT
+    result: Array = geometry.by_group(y, 1) @ geometry.patches(x, sizes[2:], y.shape[2:]).swapaxes(
+        -1, -2
+    )
     return result.sum(0).reshape(sizes)
 
 

@@ -29,7 +29,9 @@ def _matmul_type(
 
 
 def _matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
-    result: Array = np.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
+    result: Array = np.matmul(
+        a.swapaxes(-1, -2) if transpose_a else a, b.swapaxes(-1, -2) if transpose_b else b
+    )
     return result
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Builder, Op, Value, literal
-from dy2stat.program.primitive import Primitive, listed, merge_sizes, quiet_context
+from dy2stat.program.numpy_rules import quiet_context
+from dy2stat.program.primitive import Primitive, listed, merge_sizes
 from dy2stat.program.sizes import UndecidedSize
 from dy2stat.program.sizes.ops import with_sizes
 

@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import scipy.integrate
 import scipy.linalg
 import scipy.spatial
 import scipy.special
@@ -34,8 +35,16 @@ def like(name, reference, *inputs, args=(), **options):
     )
 
 
+# As numpy 1.26 has them.
+NUMPY_NAMES = {f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()}  # noqa: SIM905
+NUMPY_NAMES["pow"] = "power"
+
+
 def like_numpy(names, *inputs, **options):
-    return [like(name, getattr(np, name), *inputs, **options) for name in names.split()]
+    return [
+        like(name, getattr(np, NUMPY_NAMES.get(name, name)), *inputs, **options)
+        for name in names.split()
+    ]
 
 
 def on_both(name, function, *inputs, **options):
@@ -66,7 +75,7 @@ def running(choose, x, axis):
 
 
 def gram(x):
-    return x @ x.mT
+    return x @ x.swapaxes(-1, -2)
 
 
 ELEMENTWISE = [
@@ -100,7 +109,7 @@ ELEMENTWISE = [
     like("polygamma", lambda x, n: scipy.special.polygamma(n, x), MATRIX, args=(1,), domain=(1, 3)),
     like("lerp", lambda x, y, t: (1 - t) * x + t * y, MATRIX, VECTOR, (2, 1)),
     like("scale", lambda x, a, b: x * a + b, MATRIX, args=(3.0, 0.5)),
-    like("cast", np.astype, MATRIX, args=("float64",)),
+    like("cast", np.ndarray.astype, MATRIX, args=("float64",)),
     like("clone", np.copy, MATRIX),
     like("assign", np.copy, MATRIX),
     Case("add_n", lambda x, y: ds.add_n([x, y, x]), lambda x, y: 2 * x + y, MATRIX, MATRIX),
@@ -143,14 +152,14 @@ REDUCTIONS = [
     like("bucketize", lambda x, bounds: np.searchsorted(bounds, x), MATRIX, [-1.0, 0.0, 1.0]),
     like("bincount", np.bincount, COUNTS, (6,)),
     like("diff", np.diff, CUBE, args=(2,)),
-    like("trapezoid", np.trapezoid, MATRIX, VECTOR),
+    like("trapezoid", scipy.integrate.trapezoid, MATRIX, VECTOR),
 ]
 
 SHAPES = [
     *like_numpy("reshape", CUBE, args=((4, -1),)),
     *like_numpy("transpose", CUBE, args=((1, -1, 0),)),
     *like_numpy("swapaxes moveaxis", CUBE, args=(0, -1)),
-    *like_numpy("matrix_transpose", CUBE),
+    like("matrix_transpose", lambda x: x.swapaxes(-1, -2), CUBE),
     *like_numpy("squeeze", (2, 1, 3), args=(1,), known=[1]),
     *like_numpy("broadcast_to", (3, 1), args=((2, 3, 4),)),
     *like_numpy("tile", (2, 1, 3), args=((2, 1, 3, 2),)),
@@ -173,7 +182,13 @@ SHAPES = [
     like("slice", lambda x, *_: x[1:, :, -3:3], CUBE, args=([0, 2], [1, -3], [9, 3])),
     like("strided_slice", lambda x, *_: x[..., 3:0:-2], CUBE, args=([2], [3], [0], [-2])),
     like("narrow", lambda x, *_: x[..., -3:-1], CUBE, args=(2, -3, 2)),
-    on_both("concat", lambda xp, x, y: xp.concat([x, y, x], axis=-1), MATRIX, (2, 1)),
+    Case(
+        "concat",
+        lambda x, y: ds.concat([x, y, x], axis=-1),
+        lambda x, y: np.hstack([x, y, x]),
+        MATRIX,
+        (2, 1),
+    ),
     Case("cat", lambda *xs: ds.cat(xs, dim=1), lambda *xs: np.hstack(xs), MATRIX, (2, 1)),
     on_both("stack", lambda xp, x, y: xp.stack([x, y], 1), MATRIX, MATRIX),
     on_both("hstack", lambda xp, x, y: xp.hstack([x, y]), MATRIX, (2, 1)),
@@ -271,12 +286,18 @@ PRODUCTS = [
             ((2, 1, 2, 3), CUBE),
         ]
     ],
-    like("matmul", lambda x, y, *_: x.mT @ y.mT, CUBE, MATRIX, args=(True, True)),
+    like(
+        "matmul",
+        lambda x, y, *_: x.swapaxes(-1, -2) @ y.swapaxes(-1, -2),
+        CUBE,
+        MATRIX,
+        args=(True, True),
+    ),
     like("mm", np.matmul, MATRIX, (3, 4)),
     like("bmm", np.matmul, CUBE, (2, 4, 2)),
     like("mv", np.matmul, MATRIX, VECTOR),
     like("addmm", lambda z, x, y, b, a: b * z + a * x @ y, (4,), MATRIX, (3, 4), args=(2, 0.5)),
-    like("dot", np.vecdot, MATRIX, MATRIX),
+    like("dot", lambda x, y: (x * y).sum(-1), MATRIX, MATRIX),
     *like_numpy("inner outer kron cross", MATRIX, VECTOR),
     *like_numpy("tensordot", CUBE, (4, 2, 2), args=([[2, 0], [0, 1]],)),
     *[
@@ -303,7 +324,7 @@ def packed_lu(x):
 
 
 def least_squares(a, b):
-    solution, residuals, rank, values = np.linalg.lstsq(a, b)
+    solution, residuals, rank, values = np.linalg.lstsq(a, b, rcond=None)
     return solution, residuals, np.int32(rank), values
 
 
@@ -329,7 +350,7 @@ LINEAR_ALGEBRA = [
     factors("eigh", lambda la, x: la.eigh(gram(x)), NOISE),
     *[factors("qr", lambda la, x: la.qr(x), x, known=[-2, -1]) for x in (CUBE, (3, 2))],
     *[factors("svd", lambda la, x: la.svd(x, False), x, known=[-2, -1]) for x in (CUBE, (3, 2))],
-    like("svdvals", np.linalg.svdvals, CUBE, known=[-2, -1]),
+    like("svdvals", lambda x: np.linalg.svd(x, compute_uv=False), CUBE, known=[-2, -1]),
     like("pinv", np.linalg.pinv, CUBE, known=[-2, -1]),
     like("pinv", np.linalg.pinv, NOISE[0], args=(0.4,), known=[-2, -1]),
     like("matrix_exp", scipy.linalg.expm, NOISE[:, :2, :2]),
@@ -350,7 +371,7 @@ LINEAR_ALGEBRA = [
         Case(
             "lstsq",
             lambda a, b: linalg.lstsq(a, b, driver="gels")[0],
-            lambda a, b: np.linalg.lstsq(a, b)[0],
+            lambda a, b: np.linalg.lstsq(a, b, rcond=None)[0],
             *shapes,
             known=[0, 1],
         )
@@ -359,8 +380,8 @@ LINEAR_ALGEBRA = [
     like("norm", np.linalg.norm, CUBE),
     *[like("norm", np.linalg.norm, CUBE, args=(p, 1)) for p in (0, 1, 2, 3, 1.5, np.inf, -np.inf)],
     *[like("norm", np.linalg.norm, CUBE, args=(p, (2, 1)), known=[1, 2]) for p in (1, 2, "nuc")],
-    like("vector_norm", lambda x, p: np.linalg.vector_norm(x, ord=p), CUBE, args=(4,)),
-    like("matrix_norm", lambda x, p: np.linalg.matrix_norm(x, ord=p), CUBE, args=(-np.inf,)),
+    like("vector_norm", lambda x, p: np.linalg.norm(x.ravel(), p), CUBE, args=(4,)),
+    like("matrix_norm", lambda x, p: np.linalg.norm(x, p, (-2, -1)), CUBE, args=(-np.inf,)),
     like("dist", lambda x, y: np.linalg.norm(x - y), MATRIX, VECTOR),
     like("cdist", scipy.spatial.distance.cdist, MATRIX, (4, 3)),
 ]

@@ -313,7 +313,7 @@ def test_matrix_exp_at_every_scale(mode, dtype):
 def test_least_squares_without_full_rank(mode):
     a, b = np.array([[1.0, 2], [2, 4], [3, 6]]), np.array([[1.0], [0], [2]])
     solution, residuals, rank, _ = mode(linalg.lstsq)(leaf(a), leaf(b))
-    close(solution, np.linalg.lstsq(a, b)[0])
+    close(solution, np.linalg.lstsq(a, b, rcond=None)[0])
     close(residuals, [1.5])
     assert rank.item() == 1
 

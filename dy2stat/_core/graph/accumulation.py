@@ -9,7 +9,7 @@ from dy2stat._core.graph.hooks import Hooks
 from dy2stat._core.graph.node import Edges, Gradient, Node
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat.program.masking import unmasked
-from dy2stat.program.primitive import quiet_context
+from dy2stat.program.numpy_rules import quiet_context
 from dy2stat.program.types import DIFFERENTIABLE, Array
 
 

@@ -3,14 +3,13 @@
 from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 
-import numpy as np
-
 from dy2stat._core.graph.cotangents import as_tensor, checked_gradient
 from dy2stat._core.graph.node import Gradient, Node
 from dy2stat._core.graph.passes import backward_pass
 from dy2stat._core.state import eagerly, state
 from dy2stat._core.tensor import Tensor
 from dy2stat.program.masking import masked, unmasked
+from dy2stat.program.numpy_rules import quiet
 from dy2stat.program.primitives import copy
 
 _by_age = attrgetter("serial")
@@ -54,7 +53,7 @@ def propagate(
     found = {}
     was_enabled, state.grad_enabled = state.grad_enabled, create_graph
     try:
-        with np.errstate(all="ignore"):
+        with quiet():
             for node, seed in seeds:
                 grad = seed if create_graph else seed._data
                 grads[node] = grads[node] + grad if node in grads else grad

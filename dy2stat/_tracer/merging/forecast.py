@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Op, Value
 from dy2stat.program.location import ConversionError
-from dy2stat.program.primitive import quiet_context
+from dy2stat.program.numpy_rules import quiet_context
 from dy2stat.program.types import COUNT
 
 # A sum of two ints below this cannot wrap around unseen.

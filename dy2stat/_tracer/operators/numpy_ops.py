@@ -15,7 +15,6 @@ from dy2stat._tracer.merging.values import number, scalar
 from dy2stat._tracer.policy import name_of
 from dy2stat._tracer.state.session import current
 from dy2stat.program.location import user_location
-from dy2stat.program.primitive import quiet_context
 from dy2stat.program.types import DTYPES
 
 _ELEMENTWISE = {
@@ -84,7 +83,8 @@ def arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     is_known = not any(type(x) in (TracedNumber, Live) for x in operands)
     if function not in _ELEMENTWISE or is_known or not is_numpys or any(x is None for x in samples):
         return None
-    dtype = quiet_context().run(function, *samples).dtype
+    with np.errstate(all="ignore"):
+        dtype = function(*samples).dtype
     working = np.result_type(*samples) if dtype.kind == "b" else dtype
     if working not in DTYPES.values():
         return None
@@ -101,7 +101,10 @@ def _sample(operand: Any) -> Any:
         return operand
     is_real = type(operand) is np.ndarray or isinstance(operand, np.generic)
     array = operand if is_real else tensor_behind(operand)
-    return None if array is None or array.dtype not in DTYPES.values() else np.ones(1, array.dtype)
+    if array is None or array.dtype not in DTYPES.values():
+        return None
+    # numpy 1 promotes a scalar by its value, and an array by its dtype.
+    return operand if is_real and not array.ndim else np.ones([1][: array.ndim], array.dtype)
 
 
 def _operand(value: Any, dtype: np.dtype) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.program.numpy_rules import multiarray
 
 # In words: `ob_type` ends an object's header, and the fields of a PyArrayObject follow it.
 _HEADER = object.__basicsize__ // 8
@@ -42,12 +43,11 @@ def call_object(f: Function, callable: Numeric, argument: Numeric) -> Numeric:
 
 def new_array(f: Function, dtype: Numeric, ndim: Numeric, shape: Pointer) -> Numeric:
     """A new reference to an uninitialised array, or 0 with the exception set."""
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
     unwrap = python_function(
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
     )
     params = ["int64", "int64", "int32", "int64", "int64", "int64", "int32", "int64"]
-    address = unwrap(capsule, None)[_NEW_FROM_DESCR]
+    address = unwrap(multiarray._ARRAY_API, None)[_NEW_FROM_DESCR]
     create = f.module.external("PyArray_NewFromDescr", params, "int64", address)
     call_c(f, "Py_IncRef", dtype, returns=None)  # numpy takes this reference over
     rank, sizes = ndim.cast("int32"), shape.address()

@@ -169,8 +169,8 @@ def _svd_type(a: TensorType, *, oriented: bool) -> list[TensorType]:
 def _svd(a: Array, *, oriented: bool) -> tuple[Array, Array, Array]:
     _check_finite(a)
     u, values, vh = np.linalg.svd(a, full_matrices=False)
-    signs = _orientations(vh.mT) if oriented else 1
-    return u * signs, values, vh.mT * signs
+    signs = _orientations(vh.swapaxes(-1, -2)) if oriented else 1
+    return u * signs, values, vh.swapaxes(-1, -2) * signs
 
 
 def _may_be_tall(a: Operand) -> bool:

@@ -33,7 +33,7 @@ def _solve_triangular(
         if check:
             raise singular_error()
         pivots = np.where(pivots == 0, 1, pivots)
-    a, pivots = a.mT if transpose else a, pivots[..., None]
+    a, pivots = a.swapaxes(-1, -2) if transpose else a, pivots[..., None]
     if lower != transpose:
         return _substituted(a, pivots, b)
     return _substituted(a[..., ::-1, ::-1], pivots[..., ::-1, :], b[..., ::-1, :])[..., ::-1, :]

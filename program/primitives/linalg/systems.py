@@ -26,7 +26,7 @@ def _solve_type(a: TensorType, b: TensorType, *, transpose: bool, check: bool) -
 
 def _solve(a: Array, b: Array, *, transpose: bool, check: bool) -> Array:
     try:
-        return np.linalg.solve(a.mT if transpose else a, b)
+        return np.linalg.solve(a.swapaxes(-1, -2) if transpose else a, b)
     except np.linalg.LinAlgError:
         if check and not transpose:
             raise singular_error() from None

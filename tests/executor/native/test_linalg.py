@@ -36,7 +36,7 @@ def with_spectrum(shape, dtype, symmetric=False):
     rng = np.random.default_rng(0)
     left = np.linalg.qr(rng.normal(size=shape))[0]
     right = left if symmetric else np.linalg.qr(rng.normal(size=(*shape[:-2], *shape[-1:] * 2)))[0]
-    return ((left * np.linspace(1, 3, shape[-1])) @ right.mT).astype(dtype)
+    return ((left * np.linspace(1, 3, shape[-1])) @ right.swapaxes(-1, -2)).astype(dtype)
 
 
 def agree(function, *arrays, digits=1, unknown_sizes=False):
@@ -179,9 +179,15 @@ def test_factors_stay_orthogonal_at_ties_zeros_and_extreme_scales(no_faults, rep
     q, r, u, sizes, v, values, vectors = (x.astype("float64") for x in runner(given))
     limit = 50 * np.finfo(dtype).eps
     for basis in (q, u, v, vectors):
-        np.testing.assert_allclose(basis.mT @ basis, np.broadcast_to(np.eye(3), a.shape), 0, limit)
+        np.testing.assert_allclose(
+            basis.swapaxes(-1, -2) @ basis, np.broadcast_to(np.eye(3), a.shape), 0, limit
+        )
     sizes, values = sizes[:, None] / scale, values[:, None] / scale
-    for product in (q @ (r / scale), (u * sizes) @ v.mT, (vectors * values) @ vectors.mT):
+    for product in (
+        q @ (r / scale),
+        (u * sizes) @ v.swapaxes(-1, -2),
+        (vectors * values) @ vectors.swapaxes(-1, -2),
+    ):
         np.testing.assert_allclose(product, a, 0, limit)
 
 

@@ -1,0 +1,46 @@
+"""Kernels keep their dtypes and their silence on every numpy, and leave the user's rules alone."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import dy2stat as ds
+from dy2stat.program.numpy_rules import quiet
+
+
+def users_rules():
+    return np.geterr(), (np.float32(1) * 2.0).dtype, (np.ones(1, "float32") * np.float64(2)).dtype
+
+
+@pytest.mark.parametrize("form", [lambda f: f, ds.to_static], ids=["eager", "compiled"])
+def test_a_scalar_keeps_its_dtype_through_a_step(form):
+    before, weight = users_rules(), ds.create_parameter([], "float32", is_bias=True)
+    optimizer = ds.optimizer.Adam(0.5, parameters=[weight])
+    with warnings.catch_warnings(action="error"):
+        loss, pole = form(lambda w: ((w.tanh() - 0.1) ** 2 / 3, 1 / w))(weight)
+        (slope,) = ds.grad(pole, weight)
+        loss.backward()
+        optimizer.step()
+    assert {x.dtype for x in (loss, pole, slope, weight.grad, weight)} == {ds.float32}
+    assert (pole.item(), slope.item(), round(weight.item(), 4)) == (np.inf, -np.inf, 0.5)
+    assert users_rules() == before
+
+
+def test_the_rules_nest_and_end_with_an_error():
+    before = users_rules()
+    with pytest.raises(KeyError), quiet():
+        with quiet():
+            pass
+        assert users_rules()[1:] == (np.float32, np.float64)
+        raise KeyError
+    assert users_rules() == before
+
+
+def test_the_users_own_arithmetic_follows_the_installed_numpy():
+    def mixed(x):
+        return x.numpy() * np.float64(0.1), x.numpy()[0] * 0.1
+
+    x = ds.ones([2])
+    for result, expected in zip(ds.to_static(mixed, full_graph=True)(x), mixed(x)):
+        np.testing.assert_array_equal(result, expected, strict=True)
