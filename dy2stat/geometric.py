@@ -20,9 +20,9 @@ from dy2stat._ops.arguments import (
     shown,
     within,
 )
-from dy2stat._ops.collisions import combined
-from dy2stat._ops.extents import Size, choose, product
-from dy2stat._ops.rearranging import flattened, positions, reshaped, with_axis
+from dy2stat._ops.collisions import extremes_at
+from dy2stat._ops.extents import Size, choose
+from dy2stat._ops.rearranging import flattened, reshaped
 from dy2stat.program import primitives as prim
 
 __all__ = [
@@ -143,11 +143,7 @@ def _reduced(rows: Tensor, ids: Tensor, count: Size, how: str) -> Tensor:
     rows, ids = as_numeric(rows), within(_ids(ids), count)
     _check_row_for_each(rows, ids)
     if how in ("max", "min"):
-        width = product(row := sizes(rows)[1:])
-        places = flattened(with_axis(ids, 1) * width + positions(width))
-        zeros = ops.zeros([count * width], rows.dtype)
-        extremes = combined(zeros, places, flattened(rows), f"a{how}", include_old=False)
-        return reshaped(extremes, (count, *row))
+        return extremes_at(ids, rows, count, largest=how == "max")
     sums = apply(prim.scatter_add, rows, ids, axis=0, sizes=(count,))
     if how == "sum":
         return sums

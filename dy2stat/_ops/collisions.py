@@ -6,7 +6,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import invalid
 from dy2stat._ops.creation import filled
 from dy2stat._ops.extents import Size
-from dy2stat._ops.rearranging import positions, window
+from dy2stat._ops.rearranging import positions, reshaped, window
 from dy2stat.program import primitives as prim
 from dy2stat.program.types import INT64
 
@@ -54,13 +54,21 @@ def _products(places: Tensor, values: Tensor, length: Size) -> Tensor:
     return _last_written(places, prim.recurrence(factors, starts, axis=0), length)
 
 
-def _extremes(places: Tensor, values: Tensor, length: Size, largest: bool) -> Tensor:
-    """The mean of the values that tie for the extreme, so that they share the gradient."""
-    order = prim.argsort(values, axis=0)[:: 1 if largest else -1]
-    extremes = _last_written(places[order], prim.detach(values)[order], length)
+def extremes_at(places: Tensor, values: Tensor, length: Size, largest: bool) -> Tensor:
+    """For each place, the mean of the rows that tie for the extreme, which so share the gradient.
+
+    It is 0 where there are none.
+    """
+    if values.dtype.kind == "b":
+        return extremes_at(places, convert(values, INT64), length, largest) != 0
+    flip = prim.copy if largest else prim.neg if values.dtype.kind == "f" else prim.not_
+    flipped = flip(prim.detach(values))
+    extremes = flip(apply(prim.scatter_max, flipped, places, axis=0, sizes=(length,)))
     if values.dtype.kind != "f":
-        return extremes
-    ties = (values == extremes[places]) | (values != values)
+        is_hit = _counts(places, length) > 0
+        flags = reshaped(is_hit, (length, *[1] * (values.ndim - 1)))
+        return apply(prim.where, flags, extremes, 0)
+    ties = (values == prim.take(extremes, places, axis=0)) | (values != values)
     counts = prim.maximum(_sums(places, convert(ties, values.dtype), length), 1)
     return _sums(places, prim.where(ties, values, 0), length) / counts
 
@@ -70,6 +78,6 @@ _COMBINERS = {
     "mul": _products,
     "multiply": _products,
     "mean": _means,
-    "amax": lambda places, values, length: _extremes(places, values, length, largest=True),
-    "amin": lambda places, values, length: _extremes(places, values, length, largest=False),
+    "amax": lambda places, values, length: extremes_at(places, values, length, largest=True),
+    "amin": lambda places, values, length: extremes_at(places, values, length, largest=False),
 }

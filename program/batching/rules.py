@@ -186,7 +186,7 @@ def _take(primitive: Primitive, count: Count, x: Lanes, index: Lanes, axis: int)
     return move_axis(primitive(_end_to_end(x.value, axis), places, axis=axis), axis, 0)
 
 
-@batches(prim.scatter_add)
+@batches(prim.scatter_add, prim.scatter_max)
 def _scatter_add(
     primitive: Primitive, count: Count, updates: Lanes, index: Lanes, axis: int, sizes: tuple[Count]
 ) -> Operand:

@@ -1,5 +1,6 @@
 """Primitives that read or write at run-time positions. A negative index counts from the end."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,20 @@ from dy2stat.program.primitives.shapes import (
     shape_of,
     size_of,
 )
-from dy2stat.program.types import BOOL, INT64, Array, Shape, TensorType, may_equal, replace_axis
+from dy2stat.program.primitives.sorting import argsort
+from dy2stat.program.types import (
+    BOOL,
+    INT64,
+    Array,
+    DType,
+    Shape,
+    TensorType,
+    may_equal,
+    replace_axis,
+)
 
 _ON_BAD_INDEX = Raises(IndexError, operand=1)
+_FEW_UPDATES = 1024
 _INDEX = np.array([2, 0, -1, 0])
 
 
@@ -103,13 +115,27 @@ def _scatter_add_type(
     return TensorType(updates.dtype, (*updates.shape[:axis], *sizes, *updates.shape[end:]))
 
 
-def _scatter_add(updates: Array, index: Array, *, axis: int, sizes: tuple[int]) -> Array:
-    _check_range(index, *sizes)
-    shape = (*updates.shape[:axis], *sizes, *updates.shape[axis + index.ndim :])
-    result = np.zeros(shape, updates.dtype)
-    places: Any = (slice(None),) * axis + (index,)
-    np.add.at(result, places, updates)
+def _scatter(
+    combine: np.ufunc, start: Any, updates: Array, index: Array, axis: int, length: int
+) -> Array:
+    before, after = updates.shape[:axis], updates.shape[axis + index.ndim :]
+    result = np.zeros((*before, length, *after), updates.dtype)  # Untouched pages cost nothing.
+    if start:
+        result.fill(start)
+    _check_range(index, length)
+    if index.ndim == 0 or result.ndim == 1 or updates.size < _FEW_UPDATES:
+        places: Any = (slice(None),) * axis + (index,)
+        combine.at(result, places, updates)
+    else:  # `at` is several times as fast on vectors.
+        rows = np.arange(math.prod(before))[:, None] * length + (index % length).ravel()
+        width = math.prod(after)
+        flat = rows[:, :, None] * width + np.arange(width)
+        combine.at(result.reshape(-1), flat.ravel(), updates.ravel())
     return result
+
+
+def _scatter_add(updates: Array, index: Array, *, axis: int, sizes: tuple[int]) -> Array:
+    return _scatter(np.add, 0, updates, index, axis, *sizes)
 
 
 # sizes = (length,): the transpose of `take`. Adds the updates into zeros of that length.
@@ -127,6 +153,47 @@ scatter_add: Primitive = Primitive(
         sample((2, 2, 2), _INDEX.reshape(2, 2), axis=1, sizes=(3,)),
         sample((2,), np.array(1), axis=0, sizes=(3,)),
     ],
+)
+
+
+def lowest(dtype: DType) -> Array:
+    return np.asarray(-np.inf if dtype.kind == "f" else np.iinfo(dtype).min, dtype)
+
+
+def _scatter_max_type(
+    updates: TensorType, index: TensorType, *, axis: int, sizes: Shape
+) -> TensorType:
+    common_dtype(updates, kinds="fiu")
+    return _scatter_add_type(updates, index, axis=axis, sizes=sizes)
+
+
+def _scatter_max(updates: Array, index: Array, *, axis: int, sizes: tuple[int]) -> Array:
+    return _scatter(np.maximum, lowest(updates.dtype), updates, index, axis, *sizes)
+
+
+def _by_sorting(updates: Operand, index: Operand, *, axis: int, sizes: tuple[Operand]) -> Operand:
+    """The updates are written in rising order, in which NaN comes last."""
+    shape, end = shape_of(updates), axis + index.ndim
+    whole = (*shape[:axis], *sizes, *shape[end:])
+    count, total = math.prod(shape), math.prod(whole)
+    numbered = reshape(iota(sizes=(total,)), sizes=whole)
+    places, values = (
+        reshape(x, sizes=(count,)) for x in (take(numbered, index, axis=axis), updates)
+    )
+    order, start = argsort(values, axis=0), broadcast(lowest(updates.dtype), sizes=(total,))
+    written = put(start, take(places, order, axis=0), take(values, order, axis=0), axis=0)
+    return reshape(written, sizes=whole)
+
+
+# Like `scatter_add`, for the largest update of each place, or else the lowest number. NaN wins.
+scatter_max = Primitive(
+    "scatter_max",
+    _scatter_max_type,
+    _scatter_max,
+    decomposition=_by_sorting,
+    rows=before_axis,
+    raises=_ON_BAD_INDEX,
+    samples=[*scatter_add.samples, sample(-_INDEX, _INDEX, axis=0, sizes=(4,))],
 )
 
 

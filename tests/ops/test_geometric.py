@@ -57,6 +57,20 @@ def test_segments(how):
     assert_allclose(segments(rows, GOALS), received(rows, getattr(np, how)))
 
 
+@pytest.mark.parametrize("backend", ["interpreter", "native"])
+def test_extremes_of_integers_nan_and_many_rows(backend):
+    def extremes(ints, floats, ids):
+        return geometric.segment_min(ints, ids), geometric.segment_max(floats, ids)
+
+    floats = np.sin(np.arange(6.0 * 200)).reshape(6, 200)
+    floats[[0, 5], [0, 1]] = np.nan
+    ints = np.array([-128, 5, 127, 3, 0, 2], "int8")
+    compiled = ds.jit.to_static(extremes, full_graph=True, backend=backend)
+    least, most = compiled(*map(ds.to_tensor, (ints, floats, GOALS)))
+    assert least.tolist() == [3, -128, 0, 5]
+    assert_allclose(most, np.where(np.arange(4)[:, None] == 2, 0, received(floats, np.max)))
+
+
 def test_vmap_over_features_and_graphs():
     def spread(x, goals):
         return geometric.send_u_recv(x, ds.to_tensor(SOURCES), goals, "min")

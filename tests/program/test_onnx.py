@@ -76,6 +76,7 @@ def test_every_primitive_is_exported_or_known_not_to_be():
         "rarely",
         "argtopk",
         "searchsorted",
+        "scatter_max",
     }
     lacking = PRIMITIVES.keys() - {primitive.name for primitive in RULES}
     split = {primitive.name for primitive in ON_COMPLEX - {prim.as_real}}

@@ -1,14 +1,16 @@
 """Ops that read or write at positions which are data."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.math.arithmetic import maximum
 from dy2stat.executor.native.ops.iteration import around_axis, each_index, each_vector
 from dy2stat.executor.native.runtime.causes import Cause
 from dy2stat.executor.native.site import Buffer, Site, Size
 from dy2stat.program.ir import Op
+from dy2stat.program.primitives import lowest
 from dy2stat.program.types import replace_axis
 
 
@@ -48,16 +50,37 @@ def _each_updated_row(site: Site, op: Op) -> Iterator[tuple[Pointer, Pointer, Si
 
 
 def scatter_add(site: Site, op: Op) -> None:
-    f, (updates, index), axis = site.f, map(site.buffer, op.operands[:2]), op.attrs["axis"]
+    with _each_scattered_row(site, op, site.f.zero) as (goal, source, length):
+        _add_row(site.f, goal, source, length)
+
+
+def scatter_max(site: Site, op: Op) -> None:
+    f, dtype = site.f, op.result.dtype
+
+    def fill(goal: Pointer, count: Size) -> None:
+        for offset, lanes in each_vector(f, count, f.target.lanes(dtype)):
+            (goal + offset).store(f.const(lowest(dtype).item(), dtype).splat(lanes))
+
+    with _each_scattered_row(site, op, fill) as (goal, source, length):
+        for offset, lanes in each_vector(f, length, f.target.lanes(dtype)):
+            old, new = (goal + offset).load(lanes), (source + offset).load(lanes)
+            (goal + offset).store(maximum(f, old, new))
+
+
+@contextmanager
+def _each_scattered_row(
+    site: Site, op: Op, fill: Callable[[Pointer, Size], None]
+) -> Iterator[tuple[Pointer, Pointer, Size]]:
+    (updates, index), axis = map(site.buffer, op.operands[:2]), op.attrs["axis"]
     given, (length,) = updates.shape(), site.sizes(op)
     site.require_equal(given[axis : axis + index.type.ndim], index.shape())
     check_range(site, index, length)
     shape = [*given[:axis], length, *given[axis + index.type.ndim :]]
     goal, source = site.buffer(op.result).allocate(shape), updates.data()
-    f.zero(goal, math.prod(shape))
+    fill(goal, math.prod(shape))
     outer, _, inner = around_axis(shape, axis)
     with _each_row(site, index, outer, length, inner) as (indexed, listed):
-        _add_row(f, goal + indexed, source + listed, inner)
+        yield goal + indexed, source + listed, inner
 
 
 def _add_row(f: Function, goal: Pointer, source: Pointer, length: Size) -> None:

@@ -34,6 +34,7 @@ _KERNELS: dict[Primitive, Kernel] = {
     prim.take: indexing.take,
     prim.put: indexing.put,
     prim.scatter_add: indexing.scatter_add,
+    prim.scatter_max: indexing.scatter_max,
     add_at: indexing.add_at,
     prim.nonzero: indexing.nonzero,
     prim.iota: indexing.iota,
