@@ -1,12 +1,14 @@
 """`run_program`: plans a Program for the first inputs that it meets, and runs it on any."""
 
+import functools
+import importlib.util
 import os
 import threading
 from collections.abc import Sequence
-from typing import Protocol
 
 from dy2stat.executor.interpreter import Interpreter
 from dy2stat.executor.portability import supported_backend
+from dy2stat.executor.runner import Runner
 from dy2stat.program.collector import collector_paused
 from dy2stat.program.ir import Program
 from dy2stat.program.rare_paths import can_restart, took_rare_path, without_rare_paths
@@ -15,27 +17,16 @@ from dy2stat.program.simplify.specialise import specialise
 from dy2stat.program.sizes import UndecidedSize
 from dy2stat.program.types import Array, check_named_sizes, type_of
 
-BACKENDS = ("native", "interpreter")
+BACKENDS = ("native", "interpreter", "xla")
 _PLANS_KEPT = 32
-
-
-class Runner(Protocol):
-    """A back end's plan for a program. A call gives None, having run nothing, unless it `accepts`.
-
-    It never writes to an input or to an earlier result. Inputs may be strided or read-only.
-    """
-
-    def __call__(self, *inputs: Array) -> Sequence[Array] | None: ...
-
-    def accepts(self, inputs: Sequence[Array]) -> bool: ...
-
-    def explain(self) -> str: ...
 
 
 def choose_backend(name: str | None = None) -> str:
     name = supported_backend(name or os.environ.get("DY2STAT_BACKEND"))
     if name not in BACKENDS:
-        raise ValueError(f"unknown back end {name!r}: choose 'native' or 'interpreter'")
+        raise ValueError(f"unknown back end {name!r}: choose 'native', 'interpreter' or 'xla'")
+    if name == "xla" and importlib.util.find_spec("jax") is None:
+        raise ImportError("the back end 'xla' needs JAX: pip install 'dy2stat[xla]'")
     return name
 
 
@@ -65,6 +56,11 @@ class Executable:
         self.latest = runner
         return runner
 
+    @functools.cached_property
+    def _native(self) -> "Executable":
+        """Takes over from XLA."""
+        return Executable(self._usual, "native", whole=True)
+
     def _find(self, inputs: Sequence[Array]) -> Runner | None:
         return next((runner for runner in self.runners if runner.accepts(inputs)), None)
 
@@ -72,10 +68,14 @@ class Executable:
     def _plan(self, inputs: Sequence[Array]) -> Runner:
         if self.backend == "interpreter":
             return _CheckedInterpreter(simplify(self._usual))
+        types = [type_of(array) for array in inputs]
+        if self.backend == "xla":
+            from dy2stat.executor import xla  # needs an optional extra
+
+            return xla.XlaRunner(simplify(self._usual, types, xla.is_lowered), self._native.runner)
         from dy2stat.executor.native.ops import is_lowered  # slow to import
         from dy2stat.executor.native.runner import NativeRunner
 
-        types = [type_of(array) for array in inputs]
         try:
             return NativeRunner(*specialise(self._usual, types, is_lowered))
         except (TypeError, ValueError, UndecidedSize):

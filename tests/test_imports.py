@@ -81,6 +81,7 @@ def test_a_compiled_call_loads_nothing_for_files_or_layers():
     loaded = loaded_by("ds.to_static(ds.tanh, full_graph=True)(ds.ones([2]))")
     assert "_transpiler" in loaded
     assert not loaded & {"nn", "onnx", "optimizer", "program.file", "program.onnx", "safetensors"}
+    assert "jax" not in loaded
 
 
 @pytest.mark.parametrize("package", ["dy2stat", "dy2stat.autograd", "dy2stat.jit"])

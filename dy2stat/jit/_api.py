@@ -22,8 +22,8 @@ def to_static(
 
     A layer is converted in place and returned. The code is traced on the first call, and again
     when something that it read has changed. `input_spec` holds an `InputSpec` per argument, whose
-    None sizes may change without a new trace. `backend` is "native" or "interpreter". What no
-    static program can express raises `ConversionError` with `full_graph`; without it, it gives a
+    None sizes may change without a new trace. `backend` is "native", "interpreter" or "xla". What
+    no static program can express raises `ConversionError` with `full_graph`; without it, it gives a
     `ConversionWarning` and runs eagerly. `build_strategy` is accepted and has no effect.
     """
     options = Options(input_spec, None if backend == "CINN" else backend, full_graph)

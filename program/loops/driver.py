@@ -26,7 +26,7 @@ _BEFORE_CHECKPOINTS: list[LoopPass] = [
 ]
 
 
-def optimise_loops(program: Program) -> list[str]:
+def optimise_loops(program: Program, for_threads: bool = True) -> list[str]:
     """Change a simplified program in place. Returns a line for each loop that now checkpoints."""
     root = program.body
     if not _blocks_with_loops(root):
@@ -38,7 +38,8 @@ def optimise_loops(program: Program) -> list[str]:
         remove_dead_code(root)
     update_in_place(root)
     remove_dead_code(root)
-    _change_each_loop(root, split_rows)
+    if for_threads:
+        _change_each_loop(root, split_rows)
     return notes
 
 

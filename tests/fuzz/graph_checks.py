@@ -34,6 +34,28 @@ def check_graph(seed, size):
     return "agrees on an error" if _check_native(g, program).fails else "agrees"
 
 
+def check_xla_graph(seed, size):
+    """XLA, on any ops in any order."""
+    return _check_xla(*generate(seed, size))
+
+
+def check_xla_network(seed, size):
+    return _check_xla(*generate(seed, size, training_step))
+
+
+def _check_xla(g, program):
+    reference, _ = _check_simplified(program, g.arrays)
+    if not reference.fails and g.chance(0.3):
+        program, arrays = _backward(g, program, reference)
+        reference, _ = _check_simplified(program, arrays)
+    executable = Executable(program, "xla")
+    inputs = [laid_out(g.random, array) for array in reference.inputs]
+    reference.check("XLA", outcome(run_program, executable, inputs))
+    if reference.fails:
+        return "agrees on an error"
+    return "left XLA" if "not on XLA" in executable.latest.explain() else "agrees"
+
+
 def check_passes(seed, size):
     """What the passes make of a graph. It needs no native code, so it is far quicker."""
     g, program = generate(seed, size)

@@ -11,6 +11,7 @@ from random import Random
 import numpy as np
 
 import dy2stat as ds
+from dy2stat.executor.run import BACKENDS
 from dy2stat.program.location import ConversionError
 from tests.fuzz.programs import random_source
 
@@ -28,9 +29,13 @@ class ZerosForNone(AssertionError):
     """The only differences are gradients of zeros where eager mode has None."""
 
 
-def check_program(seed, size):
+def check_xla_program(seed, size):
+    return check_program(seed, size, [["xla"], ["xla", "loaded xla"]])
+
+
+def check_program(seed, size, choices=FORMS):
     source = random_source(seed, size)
-    forms = Random(seed).choice(FORMS)
+    forms = Random(seed).choice(choices)
     if "state." in source:  # a file cannot hold it
         forms = [form for form in forms if "loaded" not in form]
     try:
@@ -70,7 +75,7 @@ def _run(form, path, calls):
     """What each call does, in a fresh copy of the module."""
     module = runpy.run_path(str(path))
     function, w, state = module["function"], module["w"], module["state"]
-    backend = "native" if "native" in form else "interpreter"
+    backend = next((name for name in BACKENDS if name in form), "interpreter")
     if "loaded" in form:
         vector = ds.static.InputSpec([3], "float64", stop_gradient=False)
         ds.jit.save(function, path, [vector, vector, ds.static.InputSpec([], "int64")])
