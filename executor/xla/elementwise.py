@@ -124,6 +124,8 @@ FUNCTIONS: dict[Primitive, Callable[..., Traced]] = {
     prim.or_: lax.bitwise_or,
     prim.xor: lax.bitwise_xor,
     prim.not_: lax.bitwise_not,
+    prim.shift_left: lax.shift_left,
+    prim.shift_right: jnp.right_shift,
     prim.where: jnp.where,
     prim.cast: lambda x, *, dtype: lax.convert_element_type(x, dtype),
 }

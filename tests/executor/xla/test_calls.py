@@ -77,7 +77,7 @@ def test_a_print_leaves_the_program_to_native_code(capsys):
 
     assert_same(function(tensor([1.0, 2.0])), tensor([2.0, 3.0]))
     assert capsys.readouterr().out == "sum 3.0\n"
-    assert f"not on XLA, because `print` at {__file__}:" in function.explain()
+    assert f"not on XLA, because `host_call` at {__file__}:" in function.explain()
 
 
 def test_a_training_step_keeps_its_state_on_the_device(tmp_path):
