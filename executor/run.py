@@ -59,7 +59,7 @@ class Executable:
     @functools.cached_property
     def _native(self) -> "Executable":
         """Takes over from XLA."""
-        return Executable(self._usual, "native", whole=True)
+        return Executable(self._usual, supported_backend(None), whole=True)
 
     def _find(self, inputs: Sequence[Array]) -> Runner | None:
         return next((runner for runner in self.runners if runner.accepts(inputs)), None)
