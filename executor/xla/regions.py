@@ -84,14 +84,18 @@ def _loop(
     def arguments(carries: list[Padded], position: Traced) -> list[Padded]:
         return [*carries, *(_item(x, position) for x in sequences), *invariants]
 
+    def require_items(count: Traced) -> None:
+        for length in {id(x.lengths[0]): x.lengths[0] for x in sequences}.values():
+            if length is not None and length is not count:
+                at.require(count <= length)
+        if fixed := [len(x.array) for x in sequences if x.lengths[0] is None]:
+            at.require(count <= min(fixed))
+
     def trip(state: _State) -> _State:
         position = limit.array - 1 - state.trips if reverse else state.trips
         at.fault = state.fault
-        for sequence in sequences:
-            if not (
-                most is not None and sequence.extents[0].is_fixed and most <= len(sequence.array)
-            ):
-                at.require(position < sequence.extents[0].size)
+        if not is_counted:
+            require_items(position + 1)
         at.fault, results = body.run(at.fault, arguments(state.carries, position))
         again, following, outputs = prim.loop_outputs(op, results)
         carries = [
@@ -101,8 +105,10 @@ def _loop(
         return _State(state.trips + 1, again.array, at.fault, carries, stacks)
 
     most = None if (constant := op.operands[0].constant) is None else max(int(constant), 0)
+    if is_counted := never_stops_early(op):
+        require_items(limit.array)
     outputs = prim.loop_outputs(op, body.outline(at.fault, arguments(initial, np.int64(0)))).stacked
-    guess = (most or limit.hint) if never_stops_early(op) else 0
+    guess = (most or limit.hint) if is_counted else 0
     room = at.capacity("trips", guess, *([] if most is None else [most])) if outputs else 0
     stacks = [_empty_stack(item, room) for item in outputs]
     end = lax.while_loop(
@@ -147,5 +153,7 @@ def _with_item(stack: Padded, item: Padded, position: Traced) -> Padded:
     """Past the capacity it overwrites the last item, and the loop goes on to count its trips."""
     pairs = zip(stack.lengths[1:], item.lengths)
     lengths = [None if longest is None else lax.max(longest, own) for longest, own in pairs]
-    array = lax.dynamic_update_index_in_dim(stack.array, item.filled(0), position, 0)
+    array = lax.dynamic_update_index_in_dim(
+        stack.array, item.filled(0), position, 0, allow_negative_indices=False
+    )
     return Padded(array, (None, *lengths), stack.hint)
