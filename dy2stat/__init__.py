@@ -21,6 +21,7 @@ from dy2stat.program.loops.budget import get_tape_budget, set_tape_budget
 
 if _typing.TYPE_CHECKING:
     from dy2stat import (
+        distribution,
         fft,
         func,
         geometric,
@@ -44,6 +45,7 @@ if _typing.TYPE_CHECKING:
 _lazy.defer(
     __name__,
     (
+        "distribution",
         "fft",
         "func",
         "geometric",
@@ -103,6 +105,7 @@ __all__ = [
     "disable_static",
     "dist",
     "distributed",
+    "distribution",
     "dtype",
     "e",
     "enable_grad",

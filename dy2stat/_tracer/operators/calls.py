@@ -40,7 +40,13 @@ from dy2stat.program.location import ConversionError
 
 _BY_IDENTITY = {id(builtin): replacement for builtin, replacement in REPLACEMENTS.items()}
 _SEE_THEIR_CALLER = (breakpoint, eval, exec, globals, locals)
-_TENSOR_FUNCTIONS = ("dy2stat._core", "dy2stat._ops", "dy2stat.linalg", "dy2stat.nn.functional")
+_TENSOR_FUNCTIONS = (
+    "dy2stat._core",
+    "dy2stat._ops",
+    "dy2stat.distribution",
+    "dy2stat.linalg",
+    "dy2stat.nn.functional",
+)
 
 
 def perform(callee: Any) -> Any:
