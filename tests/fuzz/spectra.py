@@ -123,7 +123,11 @@ def chain(random, z, size):
     return function
 
 
-def check_spectra(seed, size):
+def check_xla_spectra(seed, size):
+    return check_spectra(seed, size, "xla")
+
+
+def check_spectra(seed, size, backend="native"):
     random, rng = Random(seed), np.random.default_rng(seed)
     shape = [random.choice(LENGTHS[: random.choice([8, 15])]) for _ in range(random.randint(1, 3))]
     is_free = [random.random() < 0.2 for _ in shape]
@@ -136,7 +140,7 @@ def check_spectra(seed, size):
     function = chain(random, example(0), size)
     sizes = [None if flag else size for size, flag in zip(shape, is_free)]
     spec = ds.static.InputSpec(sizes, "complex128", stop_gradient=False)
-    compiled = ds.jit.to_static(function, [spec], full_graph=True, backend="native")
+    compiled = ds.jit.to_static(function, [spec], full_graph=True, backend=backend)
     with any_machine(Graph(seed, None, ())):
         for x in map(example, [0, 3][: 1 + any(is_free)]):
             for got, wanted in zip(compiled(x), function(x), strict=True):

@@ -10,9 +10,9 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.ir import emit
 from dy2stat.program.primitive import PRIMITIVES, listed, sample
 from tests.program.support import build
-from tests.program.test_primitives import operands
+from tests.program.test_primitives import ON_COMPLEX, operands
 
-REMOVED_BY_SIMPLIFY = {prim.copy, prim.detach, prim.custom_vjp}
+REMOVED_BY_SIMPLIFY = {prim.copy, prim.detach, prim.custom_vjp, *ON_COMPLEX}
 LOWERED = [(p, each) for p in PRIMITIVES.values() if xla.is_lowered(p) for each in p.samples]
 EDGES = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.5, -3.5, 49.0, 700.0])
 
@@ -49,7 +49,8 @@ def test_every_primitive_has_a_rule_or_a_decomposition():
 
 def test_the_rules_agree_with_the_kernels():
     higher = [(p, sample(EDGES * 20, order=5)) for p in (prim.bessel_i, prim.bessel_ie)]
-    check_samples([*dict(LOWERED).items(), *higher])
+    transforms = [(prim.fourier, each) for each in prim.fourier.samples]
+    check_samples([*dict(LOWERED).items(), *higher, *transforms])
 
 
 def test_no_rule_reads_the_padding():
