@@ -1,4 +1,4 @@
-"""The ready-made layers, compiled, beside PyTorch's own. Prints median milliseconds.
+"""The ready-made layers, compiled, beside PyTorch's own. Prints their best times.
 
 With the same weights, each runs forwards without gradients, and then trains with SGD.
 """
@@ -47,6 +47,7 @@ WORKLOADS = {
     "rnn": lambda: recurrent("SimpleRNN", 25, 100, 200),
     "encoder": lambda: encoder(32, 64, 50, heads=4),
     "encoder_long": lambda: encoder(4, 128, 512, heads=4),
+    "encoder_2048": lambda: encoder(1, 64, 2048, heads=4),
     "conv3d": lambda: convolution(4, 16, 24),
 }
 
@@ -77,11 +78,12 @@ def timed(step, x):
     return result, time.perf_counter() - start
 
 
-def median_time(step, x, seconds):
+def best_time(step, x, seconds):
+    """Not the median, since PyTorch's threads lose far more than ours to any other process."""
     times = []
     while sum(times) < seconds or len(times) < 5:
         times.append(timed(step, x)[1])
-    return 1e3 * np.median(times)
+    return 1e3 * min(times)
 
 
 def compare(name, seconds):
@@ -103,7 +105,7 @@ def compare(name, seconds):
         first = timed(*runs[0])[1]
         timed(*runs[1])
         np.testing.assert_allclose(*[timed(*run)[0] for run in runs], rtol=1e-4, atol=1e-4)
-        mine, other = (median_time(*run, seconds) for run in runs)
+        mine, other = (best_time(*run, seconds) for run in runs)
         times = f"{mine:7.2f} ms, PyTorch {other:7.2f} ms, first call {first:.2f} s"
         print(f"{name:13} {step.__name__:8} {times}")
 

@@ -304,8 +304,10 @@ class Layer:
         if not use_structured_name:
             own = {tensor.name: tensor for tensor in own.values()}
         load_state(own, state_dict)
-        if missing := [key for key in own if key not in state_dict]:
-            warnings.warn(describe_missing(own, state_dict, missing), stacklevel=2)
+        missing = [key for key in own if key not in state_dict]
+        loaded = {tensor for key, tensor in own.items() if key in state_dict}
+        if unchanged := [key for key in missing if own[key] not in loaded]:  # under any name
+            warnings.warn(describe_missing(own, state_dict, unchanged), stacklevel=2)
         return missing, [k for k in state_dict if k not in own]
 
     set_dict = load_dict = set_state_dict

@@ -144,6 +144,13 @@ def test_per_sample_gradients_under_vmap(build):
     assert_allclose(ds.func.vmap(slope)(X), ds.stack([slope(row) for row in X]), atol=1e-12)
 
 
+@pytest.mark.filterwarnings("error")
+def test_pytorchs_names_are_enough_to_load():
+    source, layer = loaded(nn.LSTM(4, 3, 2, "bidirect")), nn.LSTM(4, 3, 2, "bidirect")
+    layer.set_state_dict({k: w for k, w in source.state_dict().items() if "cell" not in k})
+    assert_allclose(layer(X)[0], source(X)[0], atol=1e-6)
+
+
 def test_padding_reaches_nothing():
     layer = loaded(nn.LSTM(4, 3, 1, "bidirect"))
     x = ds.where(nn.functional.sequence_mask(LENGTHS, dtype="bool")[..., None], X, np.nan)
