@@ -66,24 +66,31 @@ def call_shared(f: Function, body: Callable[..., None], *arguments: Any, **fixed
     f.call(shared.finish(), *passed)
 
 
-def copy_transposed(f: Function, goal: Matrix, source: Matrix, rows: Index, columns: Index) -> None:
-    """Fill `goal` with the transpose of the `rows` by `columns` matrix `source`."""
-    call_shared(f, _transpose, goal, source, rows, columns)
+def copy_transposed(
+    f: Function, goal: Matrix, source: Matrix, rows: Index, columns: Index, side: int = 8
+) -> None:
+    """Fill `goal` with the transpose of the `rows` by `columns` matrix `source`.
+
+    It goes by squares of `side`. Larger ones fill whole cache lines, and take longer to compile.
+    """
+    side = min(f.target.lanes(goal.data.dtype), side)
+    call_shared(f, _transpose, goal, source, rows, columns, side=side)
 
 
-def _transpose(f: Function, goal: Matrix, source: Matrix, rows: Numeric, columns: Numeric) -> None:
-    side = min(f.target.lanes(goal.data.dtype), 8)
-    whole_rows, whole_columns = rows & -side, columns & -side
-    with f.loop(whole_rows, step=side) as row, f.loop(whole_columns, step=side) as column:
-        corners = (
-            goal.starting_at(column.index, row.index),
-            source.starting_at(row.index, column.index),
-        )
+def _transpose(
+    f: Function, goal: Matrix, source: Matrix, rows: Numeric, columns: Numeric, side: int
+) -> None:
+    """A square that would stick out is moved back."""
+    holds_square = f.branch((rows >= side) & (columns >= side))
+    with holds_square.then(), f.loop(rows, step=side) as down, f.loop(columns, step=side) as across:
+        row, column = f.minimum(down.index, rows - side), f.minimum(across.index, columns - side)
+        corners = goal.starting_at(column, row), source.starting_at(row, column)
         call_shared(f, _transpose_square, *corners, side=side)
-    with f.loop(rows) as row:
-        first = f.select(row.index < whole_rows, whole_columns, 0)
-        with f.loop(columns, start=first) as column:
-            goal.at(column.index)[row.index] = source.at(row.index)[column.index]
+    with holds_square.otherwise():
+        if side > 8:
+            return copy_transposed(f, goal, source, rows, columns)
+        with f.loop(rows) as down, f.loop(columns) as across:
+            goal.at(across.index)[down.index] = source.at(down.index)[across.index]
 
 
 def _transpose_square(f: Function, goal: Matrix, source: Matrix, side: int) -> None:

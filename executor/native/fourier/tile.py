@@ -35,7 +35,7 @@ class Tile(NamedTuple):
     ) -> None:
         if self.kind.is_last_axis:
             return copy_transposed(
-                f, Matrix(buffer, pitch), Matrix(array, length), self.count, length
+                f, Matrix(buffer, pitch), Matrix(array, length), self.count, length, self.kind.lanes
             )
         mask = self._mask(f)
         with f.loop(length) as point:
@@ -47,7 +47,7 @@ class Tile(NamedTuple):
     ) -> None:
         if self.kind.is_last_axis:
             return copy_transposed(
-                f, Matrix(array, length), Matrix(buffer, pitch), length, self.count
+                f, Matrix(array, length), Matrix(buffer, pitch), length, self.count, self.kind.lanes
             )
         mask = self._mask(f)
         with f.loop(length) as point:

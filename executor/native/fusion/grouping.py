@@ -49,7 +49,7 @@ def fuse(
 
 
 def _step_for(nest: Nest, stored: set[Value], threads: int) -> Step:
-    special = Transposition.of(nest) or Matvec.of(nest, threads)
+    special = Transposition.of(nest, stored, threads) or Matvec.of(nest, threads)
     return special or Sweep(nest, [v for v in _results(nest) if v in stored], threads)
 
 
