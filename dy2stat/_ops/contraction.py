@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import convert, result_dtype
+from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_numeric, common_shape, fits, invalid, shown
 from dy2stat._ops.calling import public
@@ -24,6 +25,7 @@ Label = str | int
 
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 _TYPICAL_SIZE = 64  # of an unknown axis, when orders are compared
+_FEW_USES, _LANES = 8, 16
 
 
 class _Term(NamedTuple):
@@ -128,6 +130,22 @@ def _result_size(pair: tuple[int, int], terms: Sequence[_Term], wanted: Sequence
     return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in kept)
 
 
+def _is_better_in_place(weight: _Term, batch: list[Label], uses: Size) -> bool:
+    """Whether a fused sum of products beats moving the weight's batch axes to the front.
+
+    So it is for a Fourier layer on a few samples, whose last axes, the modes, fill the vectors.
+    """
+    if state.trace is None or set(weight.labels[-len(batch) :]) != set(batch):
+        return False
+    counts = uses, product(weight.sizes[label] for label in batch)
+    return all(isinstance(n, int) for n in counts) and uses <= _FEW_USES and counts[1] >= _LANES
+
+
+def _multiplied(a: _Term, b: _Term, labels: list[Label]) -> _Term:
+    x, y = (reshaped(t.ordered(labels), [t.sizes.get(n, 1) for n in labels]) for t in (a, b))
+    return _Term(x * y, labels)
+
+
 def _contracted(a: _Term, b: _Term, needed: set[Label]) -> _Term:
     a, b = a.summed(needed | set(b.labels)), b.summed(needed | set(a.labels))
     size_of = a.sizes | b.sizes
@@ -137,9 +155,12 @@ def _contracted(a: _Term, b: _Term, needed: set[Label]) -> _Term:
     columns = [label for label in b.labels if label not in a.labels]
     labels = batch + rows + columns
     if not inner or not (rows or columns):  # a matmul would have a side of 1
-        labels += inner
-        x, y = (reshaped(t.ordered(labels), [t.sizes.get(n, 1) for n in labels]) for t in (a, b))
-        return _Term(x * y, labels).summed(needed)
+        return _multiplied(a, b, labels + inner).summed(needed)
+    for weight, thin in ((b, rows), (a, columns)):
+        if _is_better_in_place(weight, batch, product(size_of[label] for label in thin)):
+            cut = -len(batch)
+            order = [*weight.labels[:cut], *thin, *weight.labels[cut:]]
+            return _multiplied(a, b, order).summed(needed)
 
     def matrices(term: _Term, *groups: list[Label]) -> Tensor:
         merged = [product(size_of[label] for label in group) for group in groups]

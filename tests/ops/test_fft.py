@@ -119,7 +119,7 @@ def fourier_layer(x, low, high):
 
 @pytest.mark.parametrize("is_free", [False, True], ids=["fixed", "free"])
 def test_a_fourier_layer_computes_only_its_low_modes(is_free):
-    weights = [ds.to_tensor(signal("fft", 2, 2, 3, 3), stop_gradient=False) for _ in range(2)]
+    weights = [ds.to_tensor(signal("fft", 2, 2, 4, 4), stop_gradient=False) for _ in range(2)]
     spec = ds.static.InputSpec([None, 2, None, None], "float64", stop_gradient=False)
     function = compiled(fourier_layer, *[spec] * is_free)
     for shape in [(4, 2, 20, 70), (3, 2, 17, 81)][: 1 + is_free]:
@@ -127,7 +127,7 @@ def test_a_fourier_layer_computes_only_its_low_modes(is_free):
         assert_close(function(x, *weights), fourier_layer(x, *weights))
     transforms = [line for line in function.explain().splitlines() if "fft(" in line]
     assert transforms
-    assert all("2, 3, " in line for line in transforms)
+    assert all("2, 4, " in line for line in transforms)
 
 
 @pytest.mark.parametrize(
