@@ -72,7 +72,7 @@ def _check_real_ports(method: Method) -> None:
             op = value.producer or next((op for op in body.ops if value in op.operands), None)
             raise ConversionError(
                 "the standard ops of ONNX take no complex tensor as an input or an output",
-                at=op and op.location,
+                at=op.location if op else None,
                 hint="take real tensors and call as_complex() inside, and return as_real()",
             )
 

@@ -1,13 +1,13 @@
 """Replaces each complex value by its real and its imaginary part."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Block, Builder, Op, Value, literal, originating
 from dy2stat.program.planar.arithmetic import FORMULAS, Parts, of_real
 from dy2stat.program.planar.ops import deinterleave, fft, interleave
-from dy2stat.program.primitive import listed, merge_sizes
+from dy2stat.program.primitive import Primitive, listed, merge_sizes
 from dy2stat.program.regions import emit_like, zeros_like
 from dy2stat.program.sizes.ops import forget_sizes, with_sizes
 from dy2stat.program.types import BOOL, DType, TensorType, real_dtype
@@ -131,4 +131,5 @@ def _fourier(
 
 _BOTH_PARTS = (prim.real, prim.imag)
 _RENAMINGS = (with_sizes, forget_sizes)
-_RULES = FORMULAS | {prim.complex_: _complex, prim.cast: _cast, prim.fourier: _fourier}
+_RULES: dict[Primitive, Callable[..., Parts | Value]] = {
+    **FORMULAS, prim.complex_: _complex, prim.cast: _cast, prim.fourier: _fourier}

@@ -74,14 +74,14 @@ def _part_type(z: TensorType) -> TensorType:
     return TensorType(parts_dtype(z), z.shape)
 
 
-real = _of_complex(
+real: Primitive = _of_complex(
     "real",
     _part_type,
     np.real,
     lambda grad, *_: complex_(grad, grad.dtype.type(0)),
     elementwise=True,
 )
-imag = _of_complex(
+imag: Primitive = _of_complex(
     "imag",
     _part_type,
     np.imag,

@@ -311,8 +311,9 @@ def _grows(size: Dim) -> bool:
 
 def _is_half(x: Factor) -> bool:
     """As the number of modes of a real signal is."""
-    is_halved = isinstance(x, Derived) and x.operation == "div" and x.operands[1] == 2
-    return is_halved and isinstance(whole := x.operands[0], Dim) and _grows(whole)
+    if not isinstance(x, Derived) or x.operation != "div" or x.operands[1] != 2:
+        return False
+    return isinstance(whole := x.operands[0], Dim) and _grows(whole)
 
 
 def _is_not_negative(size: int) -> bool:

@@ -24,10 +24,10 @@ class Kind(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """`count` lines side by side, whose points are `inner` apart; or on the last axis, rows."""
+    """Lines side by side, whose points are `inner` apart; or on the last axis, rows."""
 
     kind: Kind
-    count: Numeric
+    lines: Numeric
     inner: Numeric
 
     def load(
@@ -35,7 +35,7 @@ class Tile(NamedTuple):
     ) -> None:
         if self.kind.is_last_axis:
             return copy_transposed(
-                f, Matrix(buffer, pitch), Matrix(array, length), self.count, length, self.kind.lanes
+                f, Matrix(buffer, pitch), Matrix(array, length), self.lines, length, self.kind.lanes
             )
         mask = self._mask(f)
         with f.loop(length) as point:
@@ -47,7 +47,7 @@ class Tile(NamedTuple):
     ) -> None:
         if self.kind.is_last_axis:
             return copy_transposed(
-                f, Matrix(array, length), Matrix(buffer, pitch), length, self.count, self.kind.lanes
+                f, Matrix(array, length), Matrix(buffer, pitch), length, self.lines, self.kind.lanes
             )
         mask = self._mask(f)
         with f.loop(length) as point:
@@ -55,7 +55,7 @@ class Tile(NamedTuple):
             (array + point.index * self.inner).store(vector, mask)
 
     def _mask(self, f: Function) -> Numeric | None:
-        return f.first_lanes(self.count, self.kind.lanes) if self.kind.lanes > 1 else None
+        return f.first_lanes(self.lines, self.kind.lanes) if self.kind.lanes > 1 else None
 
 
 def transform_tile(
@@ -75,7 +75,7 @@ def transform_tile(
         whole = f.const(2 * lanes)
         return whole if len(parts) == 2 else f.select(is_halved, lanes, whole)
 
-    has_gaps = (tile.count < lanes) | (~is_halved & (len(operands) == 1))
+    has_gaps = (tile.lines < lanes) | (~is_halved & (len(operands) == 1))
     filled = f.select(has_gaps, 0, given * pitch(operands))
     f.zero(data.data + filled, (n + 1) * (2 * lanes) - filled)
     for part, array in enumerate(operands):
