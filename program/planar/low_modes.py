@@ -148,7 +148,9 @@ class _Cropping:
 
     def _support(self, x: Value) -> float:
         """How many leading items may be other than zero."""
-        return 0 if is_zero(x) else self.heads[x].static_shape[self.axis] if x in self.heads else _ALL
+        return (
+            0 if is_zero(x) else self.heads[x].static_shape[self.axis] if x in self.heads else _ALL
+        )
 
     def _bound(self, op: Op) -> float:
         ends = []

@@ -132,4 +132,8 @@ def _fourier(
 _BOTH_PARTS = (prim.real, prim.imag)
 _RENAMINGS = (with_sizes, forget_sizes)
 _RULES: dict[Primitive, Callable[..., Parts | Value]] = {
-    **FORMULAS, prim.complex_: _complex, prim.cast: _cast, prim.fourier: _fourier}
+    **FORMULAS,
+    prim.complex_: _complex,
+    prim.cast: _cast,
+    prim.fourier: _fourier,
+}

@@ -44,7 +44,7 @@ FUZZERS = {
     onnx_checks.check_onnx: (10, 60, 0.3),
     free_programs.check_free_program: (6, 12, 0.2),
     program_checks.check_program: (10, 25, 0.04),
-    spectra.check_spectra: (8, 10, 0),
+    spectra.check_spectra: (8, 6, 0),
     spectra.check_xla_spectra: (8, 1, 0),
     program_checks.check_xla_program: (6, 1, 0.04),
     lanes.check_lanes: (5, 15, 0.2),

@@ -47,11 +47,22 @@ class Points:
     def __add__(self, offset: Index) -> Points:
         return Points(self.at(offset), self.lanes)
 
+    def load(self, width: int = 1) -> Complex:
+        """The first point. Of a single line, `width` points may fill the lanes."""
+        if width == 1:
+            return Complex(self.data.load(self.lanes), (self.data + self.lanes).load(self.lanes))
+        pairs = self.data.load(2 * width)
+        return Complex(*[pairs.shuffle(range(part, 2 * width, 2)) for part in range(2)])
+
+    def store(self, z: Complex) -> None:
+        if (width := z.re.lanes) > self.lanes:
+            picks = [lane + part for lane in range(width) for part in (0, width)]
+            return self.data.store(z.re.shuffle(picks, z.im))
+        self.data.store(z.re.splat(self.lanes))
+        (self.data + self.lanes).store(z.im.splat(self.lanes))
+
     def __getitem__(self, position: Index) -> Complex:
-        place = self.at(position)
-        return Complex(place.load(self.lanes), (place + self.lanes).load(self.lanes))
+        return (self + position).load()
 
     def __setitem__(self, position: Index, z: Complex) -> None:
-        place = self.at(position)
-        place.store(z.re.splat(self.lanes))
-        (place + self.lanes).store(z.im.splat(self.lanes))
+        (self + position).store(z)

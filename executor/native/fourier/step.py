@@ -11,7 +11,7 @@ from dy2stat.executor.native.fourier.tile import Kind, Tile, transform_tile
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target
 from dy2stat.executor.native.math.trigonometric import cos, sin
 from dy2stat.executor.native.memory import Located
-from dy2stat.executor.native.ops.iteration import around_axis, count_parts, share_of
+from dy2stat.executor.native.ops.iteration import around_axis, count_parts, each_vector, share_of
 from dy2stat.executor.native.rounding import ceil_div, round_up
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep
@@ -129,14 +129,11 @@ def _fill_roots(f: Function, table: Pointer, half: Numeric) -> None:
     """`_roots` of order 2 `half`. The second half is the first, negated."""
     lanes, roots = f.target.lanes("float64"), Points(table)
     step = -math.pi / half.cast("float64")
-    picks = [lane + side for lane in range(lanes) for side in (0, lanes)]
     with f.loop(half, step=lanes) as first:
         angle = (f.const_vector(range(lanes), "float64") + first.index.cast("float64")) * step
-        pairs = cos(f, angle).shuffle(picks, sin(f, angle))
-        roots.at(first.index).store(pairs.cast(table.dtype))
-    with f.loop(half) as each:
-        z = roots[each.index]
-        roots[each.index + half] = Complex(-z.re, -z.im)
+        roots[first.index] = Complex(*[part(f, angle).cast(table.dtype) for part in (cos, sin)])
+    for start, width in each_vector(f, 2 * half, f.target.lanes(table.dtype)):
+        (roots.at(half) + start).store(-(table + start).load(width))
 
 
 def each_tile(

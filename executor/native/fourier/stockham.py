@@ -6,13 +6,15 @@ After the passes for factors whose product is `done`, item `k * n / done + j` is
 
 import cmath
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from dy2stat.executor.native.dense.matrix import call_shared
 from dy2stat.executor.native.fourier.lines import Complex, Points
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.ops.iteration import each_vector
 
+_WIDEST_RUN = 8  # points; the pass before the last has no more
 ANY_RADIX = 0  # a pass that takes p operations a point for a factor p
 RADICES = (8, 4, 2, 3, 5, ANY_RADIX)  # in the order in which they are tried
 
@@ -86,15 +88,23 @@ def _fixed_pass(
     rest: Numeric,
     radix: int,
 ) -> None:
-    pitch = 2 * goal.lanes
+    """A single line has no other lines to fill a vector, so its neighbouring points do."""
+    lanes, pitch = goal.lanes, 2 * goal.lanes
     read_step, write_step = rest * pitch, done * rest * pitch
-    with f.loop(done) as mode, f.loop(rest) as point:
+    widest = min(f.target.lanes(goal.data.dtype), _WIDEST_RUN) if lanes == 1 else 1
+    with f.loop(done) as mode:
         first = mode.index * rest
-        read, write = source.at(first * radix + point.index), goal.at(first + point.index)
-        terms = [Points(read + read_step * q, goal.lanes)[0] for q in range(radix)]
-        terms[1:] = [terms[q] * roots[first * (2 * q)] for q in range(1, radix)]
-        for p, z in enumerate(_butterfly(terms)):
-            Points(write + write_step * p, goal.lanes)[0] = z
+        for point, width in each_vector(f, rest, widest) if widest > 1 else _each_point(f, rest):
+            read, write = source.at(first * radix + point), goal.at(first + point)
+            terms = [Points(read + read_step * q, lanes).load(width) for q in range(radix)]
+            terms[1:] = [terms[q] * roots[first * (2 * q)] for q in range(1, radix)]
+            for p, z in enumerate(_butterfly(terms)):
+                Points(write + write_step * p, lanes).store(z)
+
+
+def _each_point(f: Function, count: Numeric) -> Iterator[tuple[Numeric, int]]:
+    with f.loop(count) as loop:
+        yield loop.index, 1
 
 
 def _any_pass(

@@ -22,6 +22,10 @@ class Kind(NamedTuple):
     radices: tuple[int, ...]
     may_convolve: bool
 
+    @property
+    def transposes(self) -> bool:
+        return self.is_last_axis and self.lanes > 1
+
 
 class Tile(NamedTuple):
     """Lines side by side, whose points are `inner` apart; or on the last axis, rows."""
@@ -33,7 +37,7 @@ class Tile(NamedTuple):
     def load(
         self, f: Function, buffer: Pointer, pitch: Numeric, array: Pointer, length: Numeric
     ) -> None:
-        if self.kind.is_last_axis:
+        if self.kind.transposes:
             return copy_transposed(
                 f, Matrix(buffer, pitch), Matrix(array, length), self.lines, length, self.kind.lanes
             )
@@ -45,7 +49,7 @@ class Tile(NamedTuple):
     def store(
         self, f: Function, buffer: Pointer, pitch: Numeric, array: Pointer, length: Numeric
     ) -> None:
-        if self.kind.is_last_axis:
+        if self.kind.transposes:
             return copy_transposed(
                 f, Matrix(array, length), Matrix(buffer, pitch), length, self.lines, self.kind.lanes
             )
