@@ -24,6 +24,7 @@ from dy2stat._ops.collisions import extremes_at
 from dy2stat._ops.extents import Size, choose
 from dy2stat._ops.rearranging import flattened, reshaped
 from dy2stat.program import primitives as prim
+from dy2stat.program.types import DIFFERENTIABLE
 
 __all__ = [
     "segment_max", "segment_mean", "segment_min", "segment_sum", "send_u_recv", "send_ue_recv",
@@ -151,4 +152,8 @@ def _reduced(rows: Tensor, ids: Tensor, count: Size, how: str) -> Tensor:
     divisors = reshaped(
         convert(prim.maximum(degrees, 1), rows.dtype), (count, *[1] * (rows.ndim - 1))
     )
-    return sums / divisors if rows.dtype.kind == "f" else ops.sign(sums) * (abs(sums) // divisors)
+    return (
+        sums / divisors
+        if rows.dtype.kind in DIFFERENTIABLE
+        else ops.sign(sums) * (abs(sums) // divisors)
+    )

@@ -8,7 +8,7 @@ from dy2stat._ops.creation import filled
 from dy2stat._ops.extents import Size
 from dy2stat._ops.rearranging import positions, reshaped, window
 from dy2stat.program import primitives as prim
-from dy2stat.program.types import INT64
+from dy2stat.program.types import DIFFERENTIABLE, INT64
 
 
 def combined(old: Tensor, places: Tensor, values: Tensor, how: str, include_old: bool) -> Tensor:
@@ -37,7 +37,7 @@ def _counts(places: Tensor, length: Size) -> Tensor:
 def _means(places: Tensor, values: Tensor, length: Size) -> Tensor:
     counts = convert(prim.maximum(_counts(places, length), 1), values.dtype)
     sums = _sums(places, values, length)
-    return sums / counts if values.dtype.kind == "f" else sums // counts
+    return sums / counts if values.dtype.kind in DIFFERENTIABLE else sums // counts
 
 
 def _last_written(places: Tensor, values: Tensor, length: Size) -> Tensor:

@@ -34,6 +34,7 @@ def listed(results):
 # The references of these take only real numbers, or conjugate where Paddle and PyTorch do not.
 REFERENCES = {
     "dot": lambda x, y: (x * y).sum(-1),
+    "trapezoid": None,
     "cdist": None,
     "bincount": None,
     "scatter_nd": None,
