@@ -73,6 +73,9 @@ class Executable:
             from dy2stat.executor import xla  # needs an optional extra
 
             return xla.XlaRunner(simplify(self._usual, types, xla.is_lowered), self._native.runner)
+        from dy2stat.executor.native.runtime.shared_code import start_compiling
+
+        start_compiling()
         from dy2stat.executor.native.ops import is_lowered  # slow to import
         from dy2stat.executor.native.runner import NativeRunner
 

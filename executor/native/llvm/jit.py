@@ -7,6 +7,7 @@ import hashlib
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,30 @@ def compile_module(module: Module, threads: int = 1) -> MachineCode:
             images = translate_all(module.pieces(count), module.target)
             code = _loaded[key] = MachineCode(module, images)
         return code
+
+
+class BackgroundCompilation:
+    """Translates a module on another thread, while this one goes on running Python."""
+
+    def __init__(self, module: Module) -> None:
+        self._module, self._text = module, str(module)
+        self._image: bytes | None = None
+        binding()
+        with suppress(RuntimeError):  # no thread can start while the interpreter shuts down
+            threading.Thread(target=self._attempt, name="dy2stat-compiler").start()
+
+    def load(self) -> MachineCode:
+        with compiler_lock:
+            return MachineCode(self._module, [self._translated()])
+
+    def _attempt(self) -> None:
+        with suppress(Exception), compiler_lock:  # `load` tries again, and raises
+            self._translated()
+
+    def _translated(self) -> bytes:
+        if self._image is None:
+            self._image = translate(self._text, self._module.target)
+        return self._image
 
 
 def assembly(module: Module) -> str:

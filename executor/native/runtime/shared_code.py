@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dy2stat.executor.native.llvm import Callee, MachineCode, Module, compile_module
-from dy2stat.executor.native.llvm.jit import compiler_lock
+from dy2stat.executor.native.llvm import Callee, MachineCode, Module
+from dy2stat.executor.native.llvm.jit import BackgroundCompilation, compiler_lock
 from dy2stat.executor.native.llvm.target import host_target
 from dy2stat.executor.native.runtime.cpython import METH_FASTCALL, python_function
 from dy2stat.executor.native.runtime.entry import Plan, Port, define_entry
@@ -24,11 +24,17 @@ _new_builtin = python_function(
 
 
 @cache
-def _library() -> MachineCode:
+def start_compiling() -> BackgroundCompilation:
+    """Call this early: it takes about as long as importing the planner and planning do."""
     module = Module(host_target())
     define_services(module)
     define_entry(module, ctypes.addressof(_spare_workspace))
-    return compile_module(module)
+    return BackgroundCompilation(module)
+
+
+@cache
+def _library() -> MachineCode:
+    return start_compiling().load()
 
 
 def _address(name: str) -> int:
