@@ -14,7 +14,7 @@ from dy2stat.executor.xla.shapes import stretched
 from dy2stat.program import primitives as prim
 from dy2stat.program.loops.editing import may_fail
 from dy2stat.program.primitive import Primitive
-from dy2stat.program.types import FLOAT64
+from dy2stat.program.types import COUNT, FLOAT64
 
 
 def _floor_div(x: Traced, y: Traced) -> Traced:
@@ -147,8 +147,11 @@ def _broadcast_extents(operands: Sequence[Padded]) -> list[Extent]:
 
 @lowers(*FUNCTIONS)
 def _elementwise(at: Lowering, *operands: Padded, **attrs: Any) -> Padded:
+    op = at.op
+    if op.primitive is prim.maximum and op.result.type == COUNT and op.operands[1].constant == 0:
+        return Padded.of(at.count(operands[0].array))
     extents = _broadcast_extents(operands)
     arrays = [stretched(at, x, extents) for x in operands]
-    if at.op.raises is ZeroDivisionError and may_fail(at.op):
+    if op.raises is ZeroDivisionError and may_fail(op):
         at.require_all(Padded.of(jnp.broadcast_to(arrays[1] != 0, capacities(extents)), extents))
-    return Padded.of(FUNCTIONS[at.op.primitive](*arrays, **attrs), extents)
+    return Padded.of(FUNCTIONS[op.primitive](*arrays, **attrs), extents)

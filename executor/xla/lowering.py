@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.core import Tracer
 
 from dy2stat.executor.xla.padded import Extent, Padded, Traced
 from dy2stat.program import primitives as prim
@@ -72,6 +74,10 @@ class Lowering:
         self.checks: list[Check] = []
         self.fault = NO_FAULT
         self.op: Op
+        # Sizes that are one tracer need no comparing, so these hand out the same one again. The
+        # keys are ids of tracers, which the values keep alive.
+        self._fitted: dict[int, Extent] = {}
+        self._counts: dict[int, tuple[Traced, Traced]] = {}
 
     def block(self, block: Block, arguments: Sequence[Padded]) -> list[Padded]:
         values = dict(zip(block.params, map(self._as_typed, block.params, arguments), strict=True))
@@ -128,7 +134,22 @@ class Lowering:
     def fit(self, axis: Hashable, size: Traced) -> Extent:
         room = self.capacities[Check(self.op, axis)]
         self.require(size <= room, axis, size)
+        if isinstance(size, Tracer):
+            self._fitted[id(size)] = Extent(size, room)
         return Extent(size, room)
+
+    def known_extent(self, size: Traced) -> Extent | None:
+        """The room that this size has been checked to fit, if any."""
+        return self._fitted.get(id(size))
+
+    def count(self, limit: Traced) -> Traced:
+        """`max(limit, 0)`."""
+        if not isinstance(limit, Tracer):
+            return np.maximum(limit, 0)
+        if id(limit) not in self._counts:
+            count = limit if id(limit) in self._fitted else lax.max(limit, np.int64(0))
+            self._counts[id(limit)] = self._counts[id(count)] = limit, count
+        return self._counts[id(limit)][1]
 
     def extent(
         self, size: int | Padded, axis: int = 0, guess: int = 0, most: int = _MOST_ELEMENTS
@@ -136,6 +157,8 @@ class Lowering:
         """A new axis, for an entry of the attr `sizes`. It is an error for it to exceed `most`."""
         if not isinstance(size, Padded):
             return Extent.fixed(size)
+        if (known := self.known_extent(size.array)) and known.capacity <= most:
+            return known
         self.require((size.array >= 0) & (size.array <= most))
         self.capacity(axis, guess or size.hint, most)
         return self.fit(axis, size.array)

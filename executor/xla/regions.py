@@ -1,5 +1,6 @@
 """Rules for `cond` and `loop`."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,22 +13,27 @@ from jax import lax
 from dy2stat.executor.xla.lowering import FIRST_CAPACITY, Fault, Lowering, lowers, opened
 from dy2stat.executor.xla.padded import Extent, Padded, Traced, taken
 from dy2stat.program import primitives as prim
-from dy2stat.program.ir import Block, Value
+from dy2stat.program.ir import Block, Op, Value
 from dy2stat.program.loops.editing import never_stops_early
 from dy2stat.program.types import INT64
+
+_LARGEST_SELECTED = 256  # elements in each value of a branch that is computed even if not taken
+
+
+def _traced(
+    at: Lowering, block: Block, fault: Fault, arguments: Sequence[Padded]
+) -> tuple[Fault, list[Padded]]:
+    outer, at.fault = (at.op, at.fault), fault
+    results = at.block(block, arguments)
+    fault, (at.op, at.fault) = at.fault, outer
+    return fault, results
 
 
 class _Region:
     """A block as a function. JAX traces it once, both to learn its capacities and to use it."""
 
     def __init__(self, at: Lowering, block: Block) -> None:
-        def run(fault: Fault, arguments: Sequence[Padded]) -> tuple[Fault, list[Padded]]:
-            outer, at.fault = (at.op, at.fault), fault
-            results = at.block(block, arguments)
-            fault, (at.op, at.fault) = at.fault, outer
-            return fault, results
-
-        self.run = jax.jit(run)
+        self.run = jax.jit(functools.partial(_traced, at, block))
 
     def outline(self, fault: Fault, arguments: Sequence[Padded]) -> list[Padded]:
         """The results, with only a shape and a dtype for each array."""
@@ -44,9 +50,34 @@ def _widened(x: Padded, value: Value, capacities: Sequence[int], hint: int) -> P
     return replace(x.fitted(extents), hint=hint)
 
 
+def _is_cheap(op: Op) -> bool:
+    sizes = [value.type.size for value in (*op.operands, *op.results)]
+    if op.primitive is prim.loop or any(size is None or size > _LARGEST_SELECTED for size in sizes):
+        return False
+    return all(_is_cheap(inner) for region in op.regions for inner in region.ops)
+
+
+def _selected(at: Lowering, predicate: Traced, captured: Sequence[Padded]) -> list[Padded]:
+    """Both branches, fused with their neighbours. A real branch is slow to compile and to take."""
+
+    def choose(a: Traced, b: Traced) -> Traced:
+        return a if a is b else lax.select(predicate, a, b)
+
+    (fault, then), (other_fault, otherwise) = (
+        _traced(at, block, at.fault, captured) for block in at.op.regions
+    )
+    at.fault = Fault(*map(choose, fault, other_fault))
+    return [
+        Padded(choose(a.array, b.array), a.lengths, max(a.hint, b.hint))
+        for a, b in zip(then, otherwise)
+    ]
+
+
 @lowers(prim.cond)
 def _cond(at: Lowering, predicate: Padded, *captured: Padded) -> list[Padded]:
     op, fault = at.op, at.fault
+    if _is_cheap(op):
+        return _selected(at, predicate.array, captured)
     branches = [_Region(at, block) for block in op.regions]
     pairs = [*zip(*(branch.outline(fault, captured) for branch in branches))]
 
@@ -104,23 +135,34 @@ def _loop(
         stacks = [_with_item(*pair, position) for pair in zip(state.stacks, outputs)]
         return _State(state.trips + 1, again.array, at.fault, carries, stacks)
 
-    most = None if (constant := op.operands[0].constant) is None else max(int(constant), 0)
+    known = None
     if is_counted := never_stops_early(op):
-        require_items(limit.array)
+        count = at.count(limit.array)
+        known = at.known_extent(count)
+        require_items(count)
     outputs = prim.loop_outputs(op, body.outline(at.fault, arguments(initial, np.int64(0)))).stacked
-    guess = (most or limit.hint) if is_counted else 0
-    room = at.capacity("trips", guess, *([] if most is None else [most])) if outputs else 0
-    stacks = [_empty_stack(item, room) for item in outputs]
+    room = 0
+    if outputs:
+        room = known.capacity if known else _room_for_trips(at, limit)
     end = lax.while_loop(
         lambda state: state.proceed & (state.trips < limit.array) & (state.fault.check == 0),
         trip,
-        _State(np.int64(0), proceed.array, at.fault, initial, stacks),
+        _State(
+            np.int64(0), proceed.array, at.fault, initial, [_empty_stack(y, room) for y in outputs]
+        ),
     )
-    at.fault = end.fault
-    if outputs:
-        at.fit("trips", end.trips)
-    stacks = [replace(x, lengths=(end.trips, *x.lengths[1:])) for x in end.stacks]
-    return [Padded(end.trips, (), hint=room or limit.hint), *end.carries, *stacks]
+    at.fault, trips = end.fault, count if is_counted else end.trips
+    if outputs and not known:
+        at.fit("trips", trips)
+    stacks = [replace(x, lengths=(trips, *x.lengths[1:])) for x in end.stacks]
+    return [Padded(trips, (), hint=room or limit.hint), *end.carries, *stacks]
+
+
+def _room_for_trips(at: Lowering, limit: Padded) -> int:
+    constant, is_counted = at.op.operands[0].constant, never_stops_early(at.op)
+    if constant is None:
+        return at.capacity("trips", limit.hint if is_counted else 0)
+    return at.capacity("trips", int(constant) if is_counted else 0, most=int(constant))
 
 
 def _as_carry(at: Lowering, x: Padded, param: Value, number: int) -> Padded:

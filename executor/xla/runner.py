@@ -44,7 +44,9 @@ def _our_settings() -> Iterator[None]:
 
 class _Compiled(NamedTuple):
     call: Callable[..., tuple[list[Traced], Traced | None]]
-    lowering: Lowering
+    checks: list[Check]
+    capacities: dict[Check, int]
+    grown: dict[Check, int]
     seconds: float
 
 
@@ -56,12 +58,11 @@ def _compile(program: Program, grown: dict[Check, int]) -> _Compiled:
         results = at.block(program.body, [*map(Padded.of, arrays)])
         lengths = [length for y in results for length in y.lengths if length is not None]
         report = jnp.stack([*at.fault, *lengths]) if at.checks or lengths else None
-        del at.fault  # it would keep the trace alive
         return [y.array for y in results], report
 
     inputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in program.inputs]
     call = jax.jit(run).lower(*inputs).compile(_COMPILER_OPTIONS)
-    return _Compiled(call, at, time.perf_counter() - started)
+    return _Compiled(call, at.checks, at.capacities, grown, time.perf_counter() - started)
 
 
 class XlaRunner:
@@ -76,9 +77,7 @@ class XlaRunner:
         self._types = [value.type for value in program.inputs]
         self._checkpoints = optimise_loops(program, for_threads=False)
         # For each input: the host's array in the last call, and its copy if the call before had it.
-        self._uploads: list[tuple[Array | None, jax.Array | None]] = [(None, None)] * len(
-            self._types
-        )
+        self._uploads: dict[int, tuple[Array, jax.Array | None]] = {}
         self._stand_in: tuple[str, Runner] | None = None  # why the last call left XLA, and for what
         self._compiled: _Compiled | str
         try:
@@ -116,7 +115,7 @@ class XlaRunner:
         """An array that comes back call after call, as a frozen weight does, is copied once."""
         if type(array) is DeviceArray:
             return array.on_device
-        last, copy = self._uploads[position]
+        last, copy = self._uploads.get(position, (None, None))
         if array is not last:
             self._uploads[position] = array, None
             return array
@@ -133,13 +132,13 @@ class XlaRunner:
             if not failed:
                 self._compiled = compiled
                 return self._delivered(results, iter(lengths))
-            op, axis = check = compiled.lowering.checks[failed - 1]
+            op, axis = check = compiled.checks[failed - 1]
             if op.primitive is prim.raise_ and len(op.operands) == 1:
                 Interpreter(self.program).run_op(op, [np.asarray(True)])
             if axis is None:
                 raise Inexpressible(op, "has met values that it cannot take")
             capacity = 1 << (size - 1).bit_length()
-            compiled = _compile(self.program, compiled.lowering.grown | {check: capacity})
+            compiled = _compile(self.program, compiled.grown | {check: capacity})
 
     def _delivered(self, results: list[jax.Array], lengths: Iterator[int]) -> list[Array]:
         """A padded result is cut on the host, since XLA would compile the cut for each size."""
@@ -158,11 +157,10 @@ class XlaRunner:
             return f"runs on the native back end, not on XLA, because {reason}\n{runner.explain()}"
         if isinstance(self._compiled, str):
             return f"runs on the native back end, not on XLA, because {self._compiled}"
-        _, lowering, seconds = self._compiled
         count = sum(1 for _ in self.program.body.walk())
         rooms = {
             f"room for {room:,} {unit} at line {op.location.line}"
-            for (op, axis), room in lowering.capacities.items()
+            for (op, axis), room in self._compiled.capacities.items()
             for unit in ["trips" if axis == "trips" else "items"]
             if unit == "items" or trip_count(op) is None
         }
@@ -171,6 +169,6 @@ class XlaRunner:
                 f"{count} ops in one XLA computation on {jax.default_backend()}",
                 *sorted(rooms),
                 *self._checkpoints,
-                f"compile time: {seconds:.3f} s",
+                f"compile time: {self._compiled.seconds:.3f} s",
             ]
         )

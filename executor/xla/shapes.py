@@ -36,7 +36,7 @@ def _constant(at: Lowering, *, value: Array) -> Padded:
 @lowers(prim.dim)
 def _dim(at: Lowering, x: Padded, *, axis: int) -> Padded:
     size, capacity = x.extents[axis]
-    return Padded(jnp.asarray(size, INT64), (), hint=capacity)
+    return Padded(np.int64(size) if type(size) is int else size, (), hint=capacity)
 
 
 @lowers(prim.iota)
@@ -106,7 +106,9 @@ def _sum_to(at: Lowering, x: Padded, *, sizes: Sizes) -> Padded:
     array, extents = jnp.sum(x.filled(0), tuple(range(added)), x.dtype), []
     for axis, (own, size) in enumerate(zip(x.extents[added:], sizes)):
         total = functools.partial(jnp.sum, axis=axis, dtype=x.dtype, keepdims=True)
-        if isinstance(size, Padded):
+        if number(size) is own.size:
+            extents.append(own)
+        elif isinstance(size, Padded):
             at.require((size.array == own.size) | (size.array == 1))
             extents.append(Extent(size.array, max(own.capacity, 1)))
             array = resized(array, replace_axis(array.shape, axis, extents[-1].capacity))
@@ -141,6 +143,8 @@ def _concat(at: Lowering, *pieces: Padded, axis: int) -> Padded:
 
 
 def _window_fits(total: Traced, step: int, start: Traced, length: Traced) -> Traced:
+    if length is total and step == 1 and type(start) is int and start == 0:
+        return True
     last = start + (length - 1) * step
     return (length == 0) | ((start >= 0) & (start < total) & (last >= 0) & (last < total))
 
@@ -168,7 +172,9 @@ def _unslice(at: Lowering, x: Padded, *, axis: int, step: int, sizes: Sizes) -> 
     at.require(_window_fits(whole.size, step, start, window.size))
     extents, count = replace_axis(x.extents, axis, whole), window.capacity
     shape, zero = capacities(extents), np.zeros((), x.dtype)
-    if type(start) is int and count and abs(start) + count * abs(step) < 2**62:
+    if window.size is whole.size and step == 1:
+        array = resized(x.array, shape)
+    elif type(start) is int and count and abs(start) + count * abs(step) < 2**62:
         low, high = sorted([start, start + (count - 1) * step])
         edges = replace_axis(
             [(0, 0, 0)] * x.ndim, axis, (low, whole.capacity - high - 1, abs(step) - 1)
