@@ -64,6 +64,7 @@ class MultivariateNormal(Distribution):
             return ops.tril(self.scale_tril)
         if self.covariance_matrix is not None:
             return cholesky(self.covariance_matrix)
+        assert self.precision_matrix is not None
         # With rows and columns reversed, the factor of the precision is upper triangular.
         upper = ops.flip(cholesky(ops.flip(self.precision_matrix, [-2, -1])), [-2, -1])
         return triangular_solve(upper, ops.eye(sizes(upper)[-1], dtype=upper.dtype), transpose=True)

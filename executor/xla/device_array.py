@@ -39,6 +39,15 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.on_host, dtype) if copy else np.asarray(self.on_host, dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        def fetched(x: Any) -> Any:
+            return x.on_host if type(x) is DeviceArray else x
+
+        if "out" in kwargs:
+            kwargs["out"] = tuple(map(fetched, kwargs["out"]))
+        options = {name: fetched(value) for name, value in kwargs.items()}
+        return getattr(ufunc, method)(*map(fetched, inputs), **options)
+
     def __getattr__(self, name: str) -> Any:
         if not hasattr(np.ndarray, name) or name.startswith("__array"):
             raise AttributeError(name)

@@ -194,7 +194,7 @@ def _empty_stack(item: Padded, room: int) -> Padded:
 def _with_item(stack: Padded, item: Padded, position: Traced) -> Padded:
     """Past the capacity it overwrites the last item, and the loop goes on to count its trips."""
     pairs = zip(stack.lengths[1:], item.lengths)
-    lengths = [None if longest is None else lax.max(longest, own) for longest, own in pairs]
+    lengths = [None if a is None or b is None else lax.max(a, b) for a, b in pairs]
     array = lax.dynamic_update_index_in_dim(
         stack.array, item.filled(0), position, 0, allow_negative_indices=False
     )

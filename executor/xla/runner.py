@@ -20,7 +20,7 @@ from dy2stat.program.loops.driver import optimise_loops
 from dy2stat.program.loops.editing import trip_count
 from dy2stat.program.types import Array
 
-_COMPILER_OPTIONS = {
+_COMPILER_OPTIONS: dict[str, str | bool] = {
     # It would turn `x / 49` into a product that is not 1 at 49, and `log(exp(x))` into `x`.
     "xla_disable_hlo_passes": "algsimp",
     "xla_allow_excess_precision": False,
