@@ -16,7 +16,18 @@ from dy2stat.distribution._numerics import Shape, sum_last
 Divergence = TypeVar("Divergence", bound=Callable[[Any, Any], Tensor])
 
 
-class Distribution:
+class Record:
+    """An object that is only its attributes, which a compiled function can return or branch on."""
+
+    _is_record = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if all("_is_record" in vars(base) for base in cls.__bases__):  # not so for a Layer
+            cls._is_record = True
+
+
+class Distribution(Record):
     """The base class. A draw has the shape `shape + batch_shape + event_shape`.
 
     A distribution holds the tensors that it is given and derives nothing ahead, so one that is made

@@ -80,6 +80,20 @@ def test_one_made_outside_the_step_follows_its_parameters(decorate):
         priors[0] = D.Normal(priors[0].loc + 1, 2.0)
 
 
+def test_a_distribution_is_chosen_by_a_branch_and_returned():
+    def policy(x):
+        spread = D.Normal(x, x * x) if x.sum() > 0 else D.Normal(-x, x.exp())
+        return D.TanhTransform()(spread)
+
+    compiled, action = interpreted(policy), np.array([0.3, -0.5])
+    for values in ([1.0, 2.0], [-1.0, 0.5]):
+        seen = [
+            derivatives(lambda x, make=make: make(x).log_prob(action), [values], 2)
+            for make in (compiled, policy)
+        ]
+        assert_same(*seen)
+
+
 def test_the_users_classes_and_divergences_are_converted_and_watched():
     class Folded(D.Normal):
         def log_prob(self, value):
