@@ -57,7 +57,7 @@ class ProgramFunction:
         )
         self.norm_results = norm_results(self.traced.body)
         self._possible = param_masks(program.body)
-        has_paths = any(op.regions for op in program.body.ops)
+        has_paths = self.calls_python or any(op.regions for op in program.body.ops)
         self._certain = param_masks(program.body, certain=True) if has_paths else self._possible
         self._forwards: dict[int, _Forward] = {}
         self._backwards: dict[tuple[int, ...], _Backward] = {}

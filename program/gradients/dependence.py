@@ -6,6 +6,7 @@ A set of positions is an int with one bit each, so one walk answers for all of t
 from collections.abc import Iterable, Iterator, Sequence
 
 from dy2stat.program import primitives as prim
+from dy2stat.program.host_calls import HOST_OPS
 from dy2stat.program.ir import Block, Op, Value
 
 
@@ -62,7 +63,9 @@ def param_masks(block: Block, certain: bool = False) -> list[int]:
     }
     for op in block.ops:
         if not op.regions:
-            mask = union([masks[value] for value in _flowing(op)])
+            # Only a run tells which of its arguments a call into Python uses.
+            is_open = certain and op.primitive in HOST_OPS
+            mask = 0 if is_open else union([masks[value] for value in _flowing(op)])
             for result in op.results:
                 masks[result] = mask if result.is_differentiable else 0
             continue

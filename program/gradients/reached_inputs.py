@@ -12,6 +12,7 @@ import numpy as np
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
 from dy2stat.program.gradients.dependence import operand_masks, ops_between, positions, union
+from dy2stat.program.host_calls import HOST_OPS
 from dy2stat.program.ir import Builder, Op, Program, Value, literal
 from dy2stat.program.primitives import loop_inputs, loop_outputs
 from dy2stat.program.types import Array
@@ -90,10 +91,21 @@ class _WithReach(regions.Replay):
 
     def op(self, op: Op, operands: list[Value]) -> list[Value]:
         results = super().op(op, operands)
-        if op.primitive not in (prim.cond, prim.loop):
+        if op.primitive in HOST_OPS:
+            self._ask_host(op.attrs["host"], operands, results)
+        elif op.primitive not in (prim.cond, prim.loop):
             for result, mask in zip(results, operand_masks(op)):
                 self.reach[result] = self._merge(operands[i] for i in positions(mask))
         return results
+
+    def _ask_host(self, host: prim.Host, operands: list[Value], results: list[Value]) -> None:
+        ticket, *outputs = results
+        inputs = [operands[1 + position] for position in host.differentiable]
+        if outputs and any(self._merge(inputs)):
+            _, *masks = prim.host_recall(
+                ticket, *self.encode(inputs), host=host.reach(len(outputs))
+            )
+            self._attach(outputs, masks)
 
     def cond(self, op: Op, operands: list[Value]) -> list[Value]:
         def branch(position: int) -> list[Value]:

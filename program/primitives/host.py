@@ -4,9 +4,13 @@ Each call takes a ticket and gives a new one, so tickets put calls in order and 
 recomputation must not call again: it recalls, by the ticket, what the first call gave.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
+from dy2stat.program.ir import Value
 from dy2stat.program.primitive import PRIMITIVES, Operand, Primitive, Raises
 from dy2stat.program.types import COUNT, Array, TensorType
 
@@ -30,6 +34,12 @@ class Host(Protocol):
     def pullback(self, seeded: Sequence[int]) -> "Host":
         """Takes the differentiable operands and a cotangent for each of these results."""
 
+    def reach(self, results: int) -> "Host":
+        """Takes a call's new ticket, and a bit mask for each differentiable operand.
+
+        For each result, it recalls the union of the masks of those that the call made it from.
+        """
+
 
 def _host_type(ticket: TensorType, *operands: TensorType, host: Host) -> list[TensorType]:
     return [COUNT, *host.result_types(operands)]
@@ -42,6 +52,11 @@ def _host_vjp(
     inputs = [operands[position] for position in host.differentiable]
     _, *found = host_call(out[0], *inputs, *cotangents.values(), host=host.pullback([*cotangents]))
     by_position = dict(zip(host.differentiable, found))
+    if not isinstance(out[0], Value):  # The eager engine can ask at once what the call has used.
+        masks = list(np.eye(len(inputs), dtype=bool))
+        _, *reached = host.reach(len(out) - 1).recall(np.asarray(out[0]), masks)
+        used = np.any([reached[position] for position in cotangents], axis=0)
+        by_position = dict(itertools.compress(by_position.items(), used))
     return [None, *map(by_position.get, range(len(operands)))]
 
 

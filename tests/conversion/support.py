@@ -48,13 +48,14 @@ def assert_same(actual, expected):
     """The same structure and values. A number on one path may be a tensor on all."""
     for got, wanted in zip(flatten(actual), flatten(expected), strict=True):
         if isinstance(wanted, ds.Tensor):
+            assert got is not None, f"None in place of {wanted}"
             assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
         if isinstance(wanted, ds.Tensor | float | np.ndarray):
             got, wanted = np.asarray(got), np.asarray(wanted)
             tolerance = 1e-4 if got.dtype == np.float32 else 1e-8
             np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance / 10)
         else:
-            assert got == wanted
+            assert got is None if wanted is None else got == wanted
 
 
 def derivatives(function, values, order):
@@ -70,7 +71,7 @@ def derivatives(function, values, order):
         grads = [None] * len(floats)
         if terms:
             grads = ds.grad(sum(terms), floats, create_graph=True, allow_unused=True)
-        results.append([ds.zeros_like(x) if g is None else g for x, g in zip(floats, grads)])
+        results.append(list(grads))
     return results
 
 

@@ -637,3 +637,17 @@ def test_a_constant_function_of_a_tensor_runs_on_every_call():
     median = ds.jit.constant(lambda x: float(np.median(x)))
     compiled = static(lambda x: x.sum() * median(x))
     assert [float(compiled(tensor([k, k]))) for k in (1.0, 3.0)] == [2, 18]
+
+
+def test_an_argument_that_a_call_leaves_unused_gets_no_gradient(backend):
+    def function(x, y):
+        for _ in range(2):
+            x = sorted([x, y], key=float)[1] ** 2
+        return x
+
+    compiled = static(function)
+    for values in ([2.0, 1.0], [-1.0, 3.0]):
+        assert_same(derivatives(compiled, values, 2), derivatives(function, values, 2))
+        x, y = map(tensor, values)
+        compiled(x, y).backward()
+        assert (x.grad is None, y.grad is None) == (values[0] < values[1], values[0] > values[1])

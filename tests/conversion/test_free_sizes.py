@@ -139,7 +139,10 @@ def test_plain_code_is_traced_twice(function, counts):
     compiled = static(function, backend="interpreter")
     for n in SIZES:
         assert_same(compiled(tensor(rows(n))), function(tensor(rows(n))))
-        assert_same(derivatives(compiled, [rows(n)], 2), derivatives(function, [rows(n)], 2))
+        # Eager mode makes a Hessian row by row, so one of no rows has no history.
+        order = 0 if function is curvature and n == 0 else 2
+        expected = derivatives(function, [rows(n)], order)
+        assert_same(derivatives(compiled, [rows(n)], order), expected)
     # A loop over no rows has a trace of its own, since it leaves even the types as they were.
     assert counts["traces"] == 2 + (function is loops)
 

@@ -33,7 +33,8 @@ def test_agrees_with_eager_mode(name, tmp_path):
     for number, values in enumerate(case.input_sets):
         order = case.max_order if number == 1 else 0
         expected = derivatives(build(case), values, order)
-        assert_same(leaves(derivatives(loaded, values, order)), leaves(expected))
+        result, *grads = derivatives(loaded, values, order)
+        assert_same([leaves(result), grads], [leaves(expected[0]), expected[1:]])
         feed = {entry.name: np.asarray(value) for entry, value in zip(runtime.get_inputs(), values)}
         results = runtime.run(None, feed)
         if not re.search("'rows'|'choice'", str(model.eval.outputs)):

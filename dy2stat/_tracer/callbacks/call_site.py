@@ -10,7 +10,7 @@ import numpy as np
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._tracer.callbacks.calling import outcome_of
-from dy2stat._tracer.callbacks.differentiating import Pullback, argument, captured_tensors
+from dy2stat._tracer.callbacks.differentiating import Pullback, Reach, argument, captured_tensors
 from dy2stat._tracer.callbacks.lessons import Lessons, Retrace
 from dy2stat._tracer.callbacks.log import CallKey, CallLog, Raised, Record
 from dy2stat._tracer.callbacks.results import (
@@ -72,6 +72,9 @@ class CallSite(LoggedHost):
 
     def pullback(self, seeded: Sequence[int]) -> Host:
         return Pullback(self.key, self.outputs, len(self.differentiable), seeded)
+
+    def reach(self, results: int) -> Host:
+        return Reach(self.key, self.outputs, results)
 
     def outputs(self, record: Record) -> list[Tensor]:
         return [*program_values(self.expected, record.outcome)] if self.expected else []

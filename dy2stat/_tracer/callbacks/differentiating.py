@@ -12,7 +12,7 @@ from dy2stat._core.graph.node import Edges, Gradient, Node, clock
 from dy2stat._core.graph.traversal import ancestors
 from dy2stat._core.state import state
 from dy2stat._core.tensor import Tensor, wrap
-from dy2stat._tracer.callbacks.log import CallKey, CallLog, Record
+from dy2stat._tracer.callbacks.log import CallKey, CallLog, Record, find_step
 from dy2stat._tracer.callbacks.reachable import reachable_from
 from dy2stat._tracer.callbacks.results import parts_of
 from dy2stat._tracer.callbacks.steps import LoggedHost
@@ -118,6 +118,9 @@ class Pullback(LoggedHost):
     def pullback(self, seeded: Sequence[int]) -> Host:
         return Pullback(self.key, self.outputs, len(self.differentiable), seeded)
 
+    def reach(self, results: int) -> Host:
+        return Reach(self.key, self.outputs, results)
+
     def outputs(self, record: Record) -> list[Tensor]:
         return [*record.outcome]
 
@@ -138,3 +141,34 @@ class Pullback(LoggedHost):
         record = Record(None, (), grads, [*inputs, *cotangents])
         log.add(self.key, record)
         return record
+
+
+@dataclass(eq=False, repr=False)
+class Reach(LoggedHost):
+    """The host that reads, from the graph of another's call, which inputs each result comes from.
+
+    The others must get a gradient of None, not the zeros that a `Pullback` gives them.
+    """
+
+    key: CallKey
+    outputs_of: Callable[[Record], list[Tensor]]
+    results: int
+    differentiable: Sequence[int] = ()
+
+    def __repr__(self) -> str:
+        return f"the inputs that {self.key.name} has used"
+
+    def result_types(self, operands: Sequence[TensorType]) -> list[TensorType]:
+        return [operands[0]] * self.results
+
+    def recall(self, ticket: Array, operands: Sequence[Array]) -> tuple[Array, ...]:
+        record = find_step(ticket)[1].record
+        assert record is not None
+        masks = [(node, mask) for x, mask in zip(record.inputs, operands) if (node := edge_to(x))]
+        oldest = min((node.serial for node, _ in masks), default=math.inf)
+        unions = []
+        for y in self.outputs_of(record):
+            behind = set(ancestors([root] if (root := edge_to(y)) else [], oldest))
+            used = [mask for node, mask in masks if node in behind]
+            unions.append(np.bitwise_or.reduce([np.zeros_like(operands[0]), *used]))
+        return ticket, *unions

@@ -6,6 +6,7 @@ import numpy as np
 
 from dy2stat._core.tensor import Tensor
 from dy2stat._tracer.callbacks.log import CallKey, CallLog, LogStep, Record, find_step
+from dy2stat.program.primitives import Host
 from dy2stat.program.types import Array
 
 
@@ -18,6 +19,12 @@ class LoggedHost:
         raise NotImplementedError
 
     def outputs(self, record: Record) -> list[Tensor]:
+        raise NotImplementedError
+
+    def pullback(self, seeded: Sequence[int]) -> Host:
+        raise NotImplementedError
+
+    def reach(self, results: int) -> Host:
         raise NotImplementedError
 
     def perform(self, ticket: Array, operands: Sequence[Array]) -> tuple[Array, ...]:
