@@ -21,6 +21,7 @@ from dy2stat.static import InputSpec
 RNG = np.random.default_rng(0)
 ROUNDS, SECONDS = 7, 0.04  # the contestants take turns, and each one's best round counts
 
+FACTORISATIONS = ("lu", "qr", "eigh", "svd")
 REPEAT = """
 #include <stdlib.h>
 #include "model.h"
@@ -100,7 +101,7 @@ MODELS = {
     "laplacian": (laplacian, [1, 40, 10_000]),
     "wide": (wide, [1, 256]),
     "newton": (newton, [1000]),
-    **{name: (factorisation(name), [30, 200]) for name in ("qr", "eigh", "svd")},
+    **{name: (factorisation(name), [30, 200, 800]) for name in FACTORISATIONS},
 }
 
 
@@ -156,7 +157,7 @@ def report(name, folder):
     make, sizes = MODELS[name]
     model, specs, _ = make(1)
     ds.jit.save(model, folder / "model", specs)
-    in_c, has_onnx = from_c(folder), name not in ("qr", "eigh", "svd")
+    in_c, has_onnx = from_c(folder), name not in FACTORISATIONS
     if has_onnx:
         ds.onnx.export(model, folder / "model", specs)
     for size in sizes:

@@ -21,6 +21,7 @@ from dy2stat.program.primitives import control
 from dy2stat.program.primitives.control import LoopOutputs, item_type, loop_inputs, loop_outputs
 from dy2stat.program.primitives.host import host_call, host_recall
 from dy2stat.program.primitives.shapes import constant, full_like
+from dy2stat.program.types import TensorType
 
 UNLIMITED = np.int64(np.iinfo(np.int64).max)
 
@@ -94,13 +95,14 @@ def loop(
     limit: Operand = UNLIMITED,
     proceed: Operand = np.True_,
     reverse: bool = False,
+    types: Sequence[TensorType] = (),
 ) -> LoopOutputs[Value]:
     """`body(carries, items)` returns (proceed, carries, outputs).
 
-    It is called again whenever a carry's shape turns out to change.
+    It is called again whenever a carry's shape turns out to change, from `types` if given.
     """
     initial = [literal(carry) for carry in carries]
-    types = [carry.type for carry in initial]
+    types = [*types] or [carry.type for carry in initial]
     while True:
         with current_builder().region(repeated=True) as builder:
             block = builder.block
@@ -134,6 +136,20 @@ def custom_vjp(
 def emit_like(op: Op, operands: Sequence[Value]) -> list[Value]:
     """Emit an op without regions again, on other operands."""
     return listed(emit(op.primitive, *merge_sizes(operands, op.attrs)))
+
+
+def first_types(loop: Op, initial: Sequence[Value]) -> list[TensorType]:
+    """The types to replay a loop's body on, given new initial carries.
+
+    An unknown size that starts as 0 stays unknown. Such a carry may only hold the place of a
+    variable that is not set yet, and the ops that use it once it is would refuse its shape.
+    """
+    return [
+        TensorType(
+            x.dtype, tuple(old if new == 0 else new for old, new in zip(param.shape, x.shape))
+        )
+        for param, x in zip(loop.regions[0].params, initial)
+    ]
 
 
 def zeros_like(value: Value) -> Value:
@@ -189,7 +205,13 @@ class Replay:
             return loop_outputs(op, self.block(op.regions[0], [*carries, *items, *invariants]))
 
         trips, carries, stacked = loop(
-            body, initial, sequences, limit=limit, proceed=proceed, reverse=op.attrs["reverse"]
+            body,
+            initial,
+            sequences,
+            limit=limit,
+            proceed=proceed,
+            reverse=op.attrs["reverse"],
+            types=first_types(op, initial),
         )
         return [trips, *carries, *stacked]
 

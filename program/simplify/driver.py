@@ -89,7 +89,13 @@ class ForExecution(regions.Replay):
             return passes[-1]
 
         trips, carries, stacked = regions.loop(
-            body, initial, sequences, limit=limit, proceed=proceed, reverse=op.attrs["reverse"]
+            body,
+            initial,
+            sequences,
+            limit=limit,
+            proceed=proceed,
+            reverse=op.attrs["reverse"],
+            types=regions.first_types(op, initial),
         )
         again, _, outputs = passes[-1]
         if proceed.constant and again.constant:

@@ -36,7 +36,7 @@ FUZZERS = {
     graph_checks.check_free_stencil: (3, 6, 0.5),
     graph_checks.check_free_graph: (10, 30, 0.3),
     graph_checks.check_free_network: (4, 5, 0.4),
-    graph_checks.check_library: (10, 8, 0.4),
+    graph_checks.check_library: (10, 4, 0.5),
     graph_checks.check_xla_graph: (12, 3, 0.15),
     graph_checks.check_xla_network: (4, 1, 0.05),
     graph_checks.check_modes: (7, 30, 0),

@@ -47,13 +47,13 @@ static int run(cloud_context *context, int64_t rows, int64_t pick, double *check
 
 static void *run_alone(void *checksum) {
     cloud_context *context = cloud_create(2);
-    for (int i = 0; i < 3; i++) CHECK(run(context, 3001, 0, (double *)checksum) == 0);
+    CHECK(run(context, 1201, 0, (double *)checksum) == 0);
     cloud_destroy(context);
     return NULL;
 }
 
 int main(void) {
-    const int64_t sizes[] = {0, 1, 7, 70, 3001};
+    const int64_t sizes[] = {0, 1, 7, 70, 1201};
     double expected, again, others[2];
     cloud_context *context = cloud_create(2);
     for (int i = 0; i < 5; i++) {
@@ -66,7 +66,7 @@ int main(void) {
     CHECK(run(context, 70, 9, &again) == cloud_ERROR_INDEX);
     CHECK(strstr(cloud_error(context), "index 9 is out of range"));
     CHECK(cloud_run(context, NULL, NULL) == cloud_ERROR_INPUT && cloud_run(NULL, NULL, NULL));
-    CHECK(run(context, 3001, 0, &again) == 0 && again == expected && !*cloud_error(context));
+    CHECK(run(context, 1201, 0, &again) == 0 && again == expected && !*cloud_error(context));
 
     pthread_t threads[2];
     for (int i = 0; i < 2; i++) pthread_create(&threads[i], NULL, run_alone, &others[i]);

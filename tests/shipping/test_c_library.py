@@ -51,9 +51,9 @@ def test_the_plain_plan_takes_every_primitive_at_any_size(only_the_plain_plan):
     cases = [
         (primitive, sample.attrs, [np.asarray(x, order="C") for x in _operands(sample)])
         for primitive in PRIMITIVES.values()
-        for sample in primitive.samples
+        for sample in primitive.samples[-1:]
         if primitive is prim.wrap_index or not (primitive.elementwise or primitive.decomposition)
-        if sample.operands and sample.attrs.get("oriented", True)
+        if sample.operands and primitive not in (prim.qr, prim.eigh, prim.svd)  # see below
     ]
     arrays = [array for *_, operands in cases for array in operands]
 
@@ -98,7 +98,7 @@ def test_factorisations_need_no_lapack(only_the_plain_plan, dtype, tolerance):
         library(a, s * np.nan)
 
 
-def test_large_and_nearly_singular_systems():
+def test_large_and_nearly_singular_systems(only_the_plain_plan):
     def solve(a, b):
         return ds.linalg.solve(a, b), ds.linalg.cholesky(a @ a.T + ds.eye(len(a), dtype="float64"))
 

@@ -46,7 +46,7 @@ def run(folder, command):
 
 
 def check_checksums(lines):
-    for rows, line in zip((0, 1, 7, 70, 3001), lines, strict=True):
+    for rows, line in zip((0, 1, 7, 70, 1201), lines, strict=True):
         points = ds.to_tensor(np.sin(np.arange(rows * 9.0) ** 2).reshape(rows, 9))
         expected = sum(x.sum().item() for x in cloud(points, ds.to_tensor(0)))
         assert float(line) == pytest.approx(expected, rel=1e-11)

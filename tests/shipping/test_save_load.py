@@ -398,3 +398,17 @@ def test_a_compiled_function_tells_two_loaded_models_of_one_signature_apart(tmp_
         assert float(run(ds.jit.load(tmp_path / name), const(1))) == pytest.approx(
             float(function(const(1)))
         )
+
+
+def test_a_carry_that_starts_unset_keeps_its_free_size(tmp_path):
+    def momentum(x, steps):
+        previous = None
+        for _ in range(steps):
+            if previous is not None:
+                x = x + previous
+            previous = 2 * x
+        return x
+
+    ds.jit.save(momentum, tmp_path / "model", [InputSpec([None]), InputSpec([], "int64")])
+    loaded, inputs = ds.jit.load(tmp_path / "model"), (ds.ones([2]), ds.to_tensor(3))
+    assert loaded(*inputs).tolist() == ds.to_static(loaded)(*inputs).tolist() == [9, 9]

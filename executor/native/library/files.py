@@ -97,7 +97,15 @@ def _linked(code: bytes, file_name: str, target: Target) -> bytes | None:
     with tempfile.TemporaryDirectory() as folder:
         source, goal = Path(folder, "model.o"), Path(folder, file_name)
         source.write_bytes(code)
-        command += ["-shared", "-o", str(goal), str(source), "-lm", "-lpthread"]
+        command += [
+            "-shared",
+            f"-Wl,-soname,{file_name}",
+            "-o",
+            str(goal),
+            str(source),
+            "-lm",
+            "-lpthread",
+        ]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode == 0:
             return goal.read_bytes()

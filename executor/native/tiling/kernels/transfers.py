@@ -104,9 +104,19 @@ def _read(
     form: Interleaving,
 ) -> None:
     if form.width == 1:
-        return _copy_column(f, geometry, rows, array, count)
-    with f.loop(count) as row:
-        _copy_row(f, rows + row.index * form.padded, array + row.index * form.width, form)
+        _copy_column(f, geometry, rows, array, count)
+    else:
+        with f.loop(count) as row:
+            _copy_row(f, rows + row.index * form.padded, array + row.index * form.width, form)
+    _fill_spare_rows(f, geometry, rows, count, form)
+
+
+def _fill_spare_rows(
+    f: Function, geometry: Geometry, rows: Pointer, count: Numeric, form: Interleaving
+) -> None:
+    """A last tile repeats its first row. Stale memory often reads as subnormals, which are slow."""
+    with f.when(count < geometry.height, rare=True), f.loop(geometry.height, count) as row:
+        _copy_row(f, rows + row.index * form.padded, rows, form)
 
 
 def _write(
@@ -125,7 +135,7 @@ def _write(
 
 def _gather(
     f: Function,
-    _: Geometry,
+    geometry: Geometry,
     rows: Pointer,
     table: Pointer,
     count: Numeric,
@@ -137,6 +147,7 @@ def _gather(
     with f.loop(count) as row:
         source = table + _checked(f, row.index, index, length, flag) * form.width
         _copy_row(f, rows + row.index * form.padded, source, form)
+    _fill_spare_rows(f, geometry, rows, count, form)
 
 
 def _scatter(
