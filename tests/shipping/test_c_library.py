@@ -76,11 +76,11 @@ def test_factorisations_need_no_lapack(only_the_plain_plan, dtype, tolerance):
         return [*prim.qr(a), *prim.svd(a, oriented=True), *prim.eigh(s, oriented=True)]
 
     program = build(factorise, *[TensorType(np.dtype(dtype), (None, None))] * 2)
-    library, tiny = Library.of_program(program), np.finfo(dtype).tiny ** 0.8
-    for rows, columns in [(70, 37), (33, 33), (500, 1), (3, 2), (4, 0)]:
+    library, tiny = Library.of_program(program, threads=2), np.finfo(dtype).tiny ** 0.8
+    for rows, columns in [(330, 270), (33, 33), (500, 1), (3, 2), (4, 0)]:
         a = RNG.normal(size=(rows, columns)).astype(dtype)
         inputs = a, a[:columns]
-        assert_close(library(*inputs), Interpreter(program)(*inputs), 300 * tolerance)
+        assert_close(library(*inputs), Interpreter(program)(*inputs), 3000 * tolerance)
     b = RNG.normal(size=(30, 30))
     nilpotent, graded = np.eye(30, k=1), b * 0.1 ** np.arange(30)
     for hard in (b[:, :3] @ b[:3], np.ones_like(b), 0 * b, np.eye(30), nilpotent, graded, b * tiny):

@@ -48,7 +48,7 @@ def plan_tiers(
         tiers.append(_fast_plans(program, axes, [(axes.usual, False)], image, threads))
     if axes.usual or not tiers[-1] or tiers[-1][0].code.unit.causes.difference(FINAL_CAUSES):
         plain = factorising_in_float64(simplify(program, is_lowered=is_plainly_lowered))
-        tiers.append([Plan(Translation(plain, 1, None, image, plain_schedule))])
+        tiers.append([Plan(Translation(plain, threads, None, image, plain_schedule))])
     return tiers
 
 

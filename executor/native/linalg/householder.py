@@ -12,17 +12,27 @@ from dy2stat.executor.native.dense.matrix import Matrix, call_shared, copy_trans
 from dy2stat.executor.native.linalg import implicit_qr, orthogonal, row_updates
 from dy2stat.executor.native.linalg.blocked import swap
 from dy2stat.executor.native.linalg.grids import Grid, Loops
-from dy2stat.executor.native.linalg.implicit_qr import Band, Vectors
+from dy2stat.executor.native.linalg.implicit_qr import Band
+from dy2stat.executor.native.linalg.rotations import LOG_WORDS, PANEL, Vectors
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
-from dy2stat.executor.native.rounding import round_up
+from dy2stat.executor.native.rounding import ceil_div, round_up
 from dy2stat.executor.native.site import Size
 from dy2stat.program.types import DType
 
-_PADDING = 16  # elements, which make whole vectors of any dtype
+_SKEW = 16  # elements, so that the rows of a panel use all sets of the cache
+_BLOCK = 32  # rows or columns that a thread takes at once
+
+
+def _stride(length: Size) -> Size:
+    return round_up(length, PANEL) + _SKEW
 
 
 def workspace_bytes(rows: Size, columns: Size, dtype: DType) -> Size:
-    long, short = round_up(rows, _PADDING), round_up(columns, _PADDING)
+    return _cleared_bytes(rows, columns, dtype) + 2 * 8 * LOG_WORDS
+
+
+def _cleared_bytes(rows: Size, columns: Size, dtype: DType) -> Size:
+    long, short = _stride(rows), _stride(columns)
     return (columns * (long + short) + long) * dtype.itemsize + 16 * short + 128
 
 
@@ -33,26 +43,33 @@ class _Workspace(NamedTuple):
     right: Matrix
     spare: Pointer
     band: Band
+    logs: list[Pointer]  # of the rotations of `left` and of `right`
 
     @staticmethod
     def at(f: Function, memory: Pointer, rows: Numeric, columns: Numeric) -> "_Workspace":
-        f.zero(memory.cast("uint8"), workspace_bytes(rows, columns, memory.dtype))
-        long, short = round_up(rows, _PADDING), round_up(columns, _PADDING)
+        cleared = _cleared_bytes(rows, columns, memory.dtype)
+        f.zero(memory.cast("uint8"), cleared)
+        logs = [(memory.cast("uint8") + cleared).cast("int64") + LOG_WORDS * i for i in range(2)]
+        for log in logs:
+            log.store(0)
+        long, short = _stride(rows), _stride(columns)
         left = Matrix(((memory.address() + 63) & -64).to_pointer(memory.dtype), long)
         right = Matrix(left.at(columns), short)
         d = (right.at(columns) + long).cast("float64")
         band = Band(d, d + (columns + 1), columns, float(np.finfo(memory.dtype).eps))
-        return _Workspace(left, right, right.at(columns), band)
+        return _Workspace(left, right, right.at(columns), band, logs)
 
 
 class Householder:
     """Stands in for `Lapack`. `memory` has `workspace_bytes`, and the dtype of the matrices."""
 
-    def __init__(self, f: Function, memory: Pointer, fail_if: Callable[[Numeric], None]) -> None:
-        self.f, self.memory, self.fail_if = f, memory, fail_if
+    def __init__(
+        self, f: Function, memory: Pointer, threads: int, fail_if: Callable[[Numeric], None]
+    ) -> None:
+        self.f, self.memory, self.threads, self.fail_if = f, memory, threads, fail_if
 
     def qr(self, a: Matrix, q: Matrix, r: Matrix, rows: Size, columns: Size) -> None:
-        call_shared(self.f, _qr, self.memory, a, q, r, rows, columns)
+        call_shared(self.f, _qr, self.memory, self.threads, a, q, r, rows, columns)
 
     def eigh(self, a: Matrix, values: Pointer, vectors: Matrix | None, side: Size) -> None:
         self._iterate(_eigh, a, values, [] if vectors is None else [vectors], side)
@@ -64,30 +81,41 @@ class Householder:
 
     def _iterate(self, routine: Callable[..., None], *arguments: object) -> None:
         is_stuck = self.f.stack("bool")
-        call_shared(self.f, routine, self.memory, is_stuck, *arguments)
+        call_shared(self.f, routine, self.memory, self.threads, is_stuck, *arguments)
         self.fail_if(is_stuck.load())
 
 
 def _qr(
-    f: Function, memory: Pointer, a: Matrix, q: Matrix, r: Matrix, rows: Numeric, columns: Numeric
+    f: Function,
+    memory: Pointer,
+    threads: Numeric,
+    a: Matrix,
+    q: Matrix,
+    r: Matrix,
+    rows: Numeric,
+    columns: Numeric,
 ) -> None:
-    x, _, diagonal, _ = _Workspace.at(f, memory, rows, columns)
+    x, _, diagonal, *_ = _Workspace.at(f, memory, rows, columns)
     copy_transposed(f, x, a, rows, columns)
-    with f.loop(columns) as step:
-        diagonal[step.index] = _clear_column(f, x, step.index, rows, columns)
+    with f.loop(columns, step=row_updates.GROUP) as group:
+        first, end = group.index, f.minimum(group.index + row_updates.GROUP, columns)
+        with f.loop(end, first) as step:
+            diagonal[step.index] = _clear_column(f, x, step.index, end, rows, threads)
+        row_updates.reflect_rest(f, x, [first, end], columns, rows, threads, step=1)
     copy_transposed(f, r, x, columns, columns)
     with f.loop(columns) as row:
         f.zero(r.at(row.index), row.index)
         r.at(row.index)[row.index] = diagonal[row.index]
-    call_shared(f, row_updates.expand_reflections, x, columns, rows)
+    call_shared(f, row_updates.expand_reflections, x, columns, rows, threads)
     copy_transposed(f, q, x, columns, rows)
 
 
-def _clear_column(f: Function, x: Matrix, k: Numeric, rows: Numeric, columns: Numeric) -> Numeric:
-    """Reflect the matrix whose transpose is `x` from the left. Returns its new diagonal entry."""
-    v = x.at(k) + k
-    head = _make_reflection(f, v, rows - k)
-    call_shared(f, row_updates.reflect, x.starting_at(k + 1, k), v, columns - k - 1, rows - k)
+def _clear_column(
+    f: Function, x: Matrix, k: Numeric, end: Numeric, rows: Numeric, threads: Numeric
+) -> Numeric:
+    """Reflect the columns up to `end`, which are rows of `x`. Returns the new diagonal entry."""
+    head = _make_reflection(f, x.at(k) + k, rows - k)
+    row_updates.reflect_rest(f, x, [k, k + 1], end, rows, threads, step=1)
     return head
 
 
@@ -113,30 +141,73 @@ def _load_scaled(
     return unit
 
 
+def _in_blocks(
+    f: Function, body: Callable[..., None], x: Matrix, v: Pointer, w: Pointer, *sizes: Numeric
+) -> None:
+    """Call `body(f, x, v, w, first, height, width)` for blocks of the rows of `x`."""
+
+    def block(
+        f: Function, part: Numeric, data: Pointer, v: Pointer, w: Pointer, *sizes: Numeric
+    ) -> None:
+        (stride, rows, width), first = sizes, part * _BLOCK
+        body(
+            f,
+            Matrix(data, stride).starting_at(first, 0),
+            v,
+            w,
+            first,
+            f.minimum(rows - first, _BLOCK),
+            width,
+        )
+
+    rows, width, threads = sizes
+    arguments = x.data, v, w, x.rows, rows, width
+    row_updates.share_out(f, block, arguments, ceil_div(rows, _BLOCK), rows * width, threads)
+
+
+def _multiply(
+    f: Function, x: Matrix, v: Pointer, w: Pointer, first: Numeric, *shape: Numeric
+) -> None:
+    call_shared(f, row_updates.multiply, w + first, x, v, *shape)
+
+
+def _subtract(
+    f: Function, x: Matrix, v: Pointer, w: Pointer, first: Numeric, *shape: Numeric
+) -> None:
+    call_shared(f, row_updates.subtract_outer, x, [v + first], [w], *shape)
+
+
+def _subtract_both(
+    f: Function, x: Matrix, v: Pointer, w: Pointer, first: Numeric, *shape: Numeric
+) -> None:
+    call_shared(f, row_updates.subtract_outer, x, [v + first, w + first], [w, v], *shape)
+
+
 def _eigh(
     f: Function,
     memory: Pointer,
+    threads: Numeric,
     is_stuck: Pointer,
     a: Matrix,
     values: Pointer,
     wanted: list[Matrix],
     side: Numeric,
 ) -> None:
-    x, basis, w, band = _Workspace.at(f, memory, side, side)
+    x, basis, w, band, logs = _Workspace.at(f, memory, side, side)
     unit = _load_scaled(f, x, a, side, side, symmetric=True)
     with f.loop(side, start=1) as step:
         k = step.index
         v, rest, count = basis.at(k) + k, x.starting_at(k, k), side - k
         f.copy(v, x.at(k - 1) + k, count)
         band.e[k - 1] = _make_reflection(f, v, count).cast("float64")
-        call_shared(f, row_updates.multiply, w, rest, v, count, count)
+        _in_blocks(f, _multiply, rest, v, w, count, count, threads)
         half = f.stack(v.dtype)
         half.store(row_updates.dot(f, v, w, count) * 0.5)
         call_shared(f, row_updates.subtract_outer, Matrix(w, 0), [half], [v], 1, count)
-        call_shared(f, row_updates.subtract_outer, rest, [v, w], [w, v], count, count)
+        _in_blocks(f, _subtract_both, rest, v, w, count, count, threads)
     with f.loop(side) as row:
         band.d[row.index] = x.at(row.index)[row.index].cast("float64")
-    vectors = _expanded(f, basis, side, side, bool(wanted))
+    vectors = _expanded(f, Vectors(basis, side, logs[1], threads), side, bool(wanted))
     implicit_qr.diagonalise_tridiagonal(f, band, vectors)
     _deliver(f, band, unit, values, is_stuck, list(zip(wanted, [vectors])), descending=False)
 
@@ -144,6 +215,7 @@ def _eigh(
 def _svd(
     f: Function,
     memory: Pointer,
+    threads: Numeric,
     is_stuck: Pointer,
     a: Matrix,
     values: Pointer,
@@ -151,10 +223,10 @@ def _svd(
     rows: Numeric,
     columns: Numeric,
 ) -> None:
-    x, basis, w, band = _Workspace.at(f, memory, rows, columns)
+    x, basis, w, band, logs = _Workspace.at(f, memory, rows, columns)
     unit = _load_scaled(f, x, a, rows, columns, symmetric=False)
     with f.loop(columns) as step:
-        band.d[step.index] = _clear_column(f, x, step.index, rows, columns).cast("float64")
+        band.d[step.index] = _clear_column(f, x, step.index, columns, rows, threads).cast("float64")
         k = step.index + 1
         with f.when(k < columns):
             v, rest, count = basis.at(k) + k, x.starting_at(k, k), columns - k
@@ -162,9 +234,9 @@ def _svd(
                 v[row.index] = rest.at(row.index)[-1]
             band.e[k - 1] = _make_reflection(f, v, count).cast("float64")
             call_shared(f, row_updates.combine, w, rest, v, count, rows - k)
-            call_shared(f, row_updates.subtract_outer, rest, [v], [w], count, rows - k)
-    left = _expanded(f, x, columns, rows, bool(wanted))
-    right = _expanded(f, basis, columns, columns, bool(wanted))
+            _in_blocks(f, _subtract, rest, v, w, count, rows - k, threads)
+    left = _expanded(f, Vectors(x, rows, logs[0], threads), columns, bool(wanted))
+    right = _expanded(f, Vectors(basis, columns, logs[1], threads), columns, bool(wanted))
     implicit_qr.diagonalise_bidiagonal(f, band, left, right)
     with f.loop(columns) as each:
         value, line = band.d[each.index], basis.at(each.index)
@@ -174,10 +246,12 @@ def _svd(
     _deliver(f, band, unit, values, is_stuck, list(zip(wanted, [left, right])), descending=True)
 
 
-def _expanded(f: Function, x: Matrix, count: Numeric, length: Numeric, is_wanted: bool) -> Vectors:
-    if is_wanted:
-        call_shared(f, row_updates.expand_reflections, x, count, length)
-    return Vectors(x, length if is_wanted else f.const(0))
+def _expanded(f: Function, x: Vectors, count: Numeric, is_wanted: bool) -> Vectors:
+    """Vectors that nothing reads get the length 0, and then cost nothing."""
+    if not is_wanted:
+        return x._replace(length=f.const(0))
+    call_shared(f, row_updates.expand_reflections, x.rows, count, x.length, x.threads)
+    return x
 
 
 def _deliver(

@@ -7,8 +7,7 @@ first `e` and after the last. Its largest entry is near 1, so no square overflow
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dy2stat.executor.native.dense.matrix import Matrix
-from dy2stat.executor.native.linalg.row_updates import rotate
+from dy2stat.executor.native.linalg.rotations import Vectors
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 
 _MOST_STEPS = 30  # for each value, on average; two or three do
@@ -19,16 +18,6 @@ class Band(NamedTuple):
     e: Pointer
     side: Numeric
     eps: float  # of the dtype that it came from
-
-
-class Vectors(NamedTuple):
-    """One in each row, to which the rotations are applied. With `length` 0 that costs nothing."""
-
-    rows: Matrix
-    length: Numeric
-
-    def rotate(self, f: Function, i: Numeric, j: Numeric, cosine: Numeric, sine: Numeric) -> None:
-        rotate(f, self.rows.at(i), self.rows.at(j), cosine, sine, self.length)
 
 
 def diagonalise_tridiagonal(f: Function, band: Band, vectors: Vectors) -> None:
@@ -46,6 +35,7 @@ def diagonalise_tridiagonal(f: Function, band: Band, vectors: Vectors) -> None:
             e[k + 1] *= c
             vectors.rotate(f, k, k + 1, c, s)
             step.next(e[k], bulge)
+    vectors.flush(f)
 
 
 def diagonalise_bidiagonal(f: Function, band: Band, left: Vectors, right: Vectors) -> None:
@@ -58,6 +48,8 @@ def diagonalise_bidiagonal(f: Function, band: Band, left: Vectors, right: Vector
             _clear_row(f, band, left, search.results[0], high)
         with branch.otherwise():
             _golub_kahan_step(f, band, left, right, low, high)
+    left.flush(f)
+    right.flush(f)
 
 
 def _clear_row(f: Function, band: Band, left: Vectors, row: Numeric, high: Numeric) -> None:

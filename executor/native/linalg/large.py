@@ -64,7 +64,7 @@ class LargeKernels:
     def _orthogonal(self, like: Grid) -> Lapack | Householder:
         if self.workspace is None:
             return self._lapack(like)
-        return Householder(self.f, self.workspace.cast(like.dtype), self.fail_if)
+        return Householder(self.f, self.workspace.cast(like.dtype), self.threads, self.fail_if)
 
     def _is_blocked(self, side: Size) -> Condition:
         return self.f.module.is_standalone or side <= LARGEST_BLOCKED

@@ -1,12 +1,32 @@
-"""Reflections and rotations of the contiguous rows of a matrix, with vectors along the rows."""
+"""Reflections of the contiguous rows of a matrix, with vectors along the rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from dy2stat.executor.native.dense.matrix import Matrix, call_shared
 from dy2stat.executor.native.linalg.blocked import HEIGHT, block_rows, whole_vectors_then_rest
 from dy2stat.executor.native.linalg.grids import Loops
 from dy2stat.executor.native.linalg.orthogonal import magnitude
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.rounding import ceil_div
+from dy2stat.executor.native.threads import parallel
+
+GROUP = 16  # reflections that a row gets while it is in cache
+_WORK_FOR_THREADS = 50_000  # multiply-adds
+
+
+def share_out(
+    f: Function,
+    body: Callable[..., None],
+    arguments: Sequence[Any],
+    parts: Numeric,
+    work: Numeric,
+    threads: Numeric,
+) -> None:
+    """Call `body(f, part, *arguments)` for each part, on several threads if that pays."""
+    task = f.module.function(body.__name__.strip("_"), ["int64", "int64"])
+    body(task, task.params[0], *[task.param(argument.type) for argument in arguments])
+    parallel(f, task.finish(), arguments, parts, f.select(work < _WORK_FOR_THREADS, 1, threads))
 
 
 def _each_vector(
@@ -108,25 +128,44 @@ def reflect(f: Function, x: Matrix, v: Pointer, rows: Numeric, count: Numeric) -
         call_shared(f, subtract_outer, block, [along], [v], height, count)
 
 
-def expand_reflections(f: Function, x: Matrix, rows: Numeric, count: Numeric) -> None:
-    """Row k holds a `v` from its diagonal on. It becomes column k of the reflections' product."""
-    with f.loop(-1, rows - 1, -1) as step:
-        k = step.index
-        v, below = x.at(k) + k, x.starting_at(k + 1, k)
-        with f.loop(rows - k - 1) as row:
-            below.at(row.index).store(0)
-        call_shared(f, reflect, below, v, rows - k - 1, count - k)
-        call_shared(f, scale, v, v, -v.load(), count - k)
-        v.store(v.load() + 1)
-
-
-def rotate(
-    f: Function, x: Pointer, y: Pointer, cosine: Numeric, sine: Numeric, count: Numeric
+def reflect_rest(
+    f: Function,
+    x: Matrix,
+    ks: list[Numeric],
+    rows: Numeric,
+    count: Numeric,
+    threads: Numeric,
+    step: int,
 ) -> None:
-    """The rows are padded to whole vectors."""
-    lanes = f.target.lanes(x.dtype)
-    cosine, sine = (factor.cast(x.dtype).splat(lanes) for factor in (cosine, sine))
-    with f.loop(count, step=lanes) as loop:
-        a, b = ((row + loop.index).load(lanes) for row in (x, y))
-        (x + loop.index).store(cosine * a + sine * b)
-        (y + loop.index).store(cosine * b - sine * a)
+    """Reflect the rows from `ks[1]` on by those from `ks[0]` to there, in order or backwards.
+
+    Row k holds a `v` from its diagonal on.
+    """
+
+    def reflect_block(f: Function, block: Numeric, data: Pointer, *sizes: Numeric) -> None:
+        stride, first, end, rows, count = sizes
+        x, row = Matrix(data, stride), end + block * HEIGHT
+        with f.loop(*((end, first, 1) if step > 0 else (first - 1, end - 1, -1))) as each:
+            k, height = each.index, f.minimum(rows - row, HEIGHT)
+            call_shared(f, reflect, x.starting_at(row, k), x.at(k) + k, height, count - k)
+
+    first, end = ks
+    blocks, work = ceil_div(rows - end, HEIGHT), (rows - end) * (count - first) * (end - first)
+    share_out(f, reflect_block, [x.data, x.rows, *ks, rows, count], blocks, work, threads)
+
+
+def expand_reflections(
+    f: Function, x: Matrix, rows: Numeric, count: Numeric, threads: Numeric
+) -> None:
+    """Row k holds a `v` from its diagonal on. It becomes column k of the reflections' product."""
+    with f.loop(rows) as row:
+        f.zero(x.at(row.index), row.index)
+    with f.loop(0, rows, -GROUP) as group:
+        first, end = f.maximum(group.index - GROUP, 0), group.index
+        reflect_rest(f, x, [first, end], rows, count, threads, step=-1)
+        with f.loop(first - 1, end - 1, -1) as each:
+            k = each.index
+            v = x.at(k) + k
+            call_shared(f, reflect, x.starting_at(k + 1, k), v, end - k - 1, count - k)
+            call_shared(f, scale, v, v, -v.load(), count - k)
+            v.store(v.load() + 1)
