@@ -43,20 +43,21 @@ def define_attempt(code: Translation, layout: Layout, shared: Shared) -> Callee:
         place = place_of(largest_result(code.program)[1])
         fail_if(f, owner, ~is_there, Status.MEMORY, NO_MEMORY + place)
 
+    def reserve(buffer: int, size: Numeric | int) -> Numeric:
+        require_memory(f.call(RESERVE, owner + buffer, size + frame.ALIGNMENT))
+        return (owner[buffer] + (frame.ALIGNMENT - 1)) & -frame.ALIGNMENT
+
     if code.tables is not None:
         words[frame.TABLES] = f.data(code.tables)
         with f.when(~f.call(sizes.EVALUATE, words, sizes.GUARDS)):
             f.return_early(f.const(DECLINED, "int32"))
         require_memory(f.call(sizes.EVALUATE, words, sizes.ENTRY))
-    arena_bytes = min(memory.arena_bytes, 2**62) + frame.ALIGNMENT
-    require_memory(f.call(RESERVE, owner + shared.arena, arena_bytes))
-    words[frame.ARENA] = (owner[shared.arena] + frame.ALIGNMENT - 1) & -frame.ALIGNMENT
+    words[frame.ARENA] = reserve(shared.arena, min(memory.arena_bytes, 2**62))
     for port, buffer in zip(outputs, shared.results):
         if port.shape is not None:
             shape = _shape(f, port, words)
             require_memory(~is_absurd(f, shape, port.type.dtype.itemsize))
-            require_memory(f.call(RESERVE, owner + buffer, _byte_size(f, port, shape)))
-            words[port.slot] = owner[buffer]
+            words[port.slot] = reserve(buffer, _byte_size(f, port, shape))
 
     owner[context.PRINTS_MET] = 0
     with f.when(~f.call(code.main, f.data(code.record), words), rare=True):
