@@ -120,7 +120,7 @@ def compile_call(
     except Exception as error:
         if not (attempts and attempts[-1].groups):
             raise
-        refusal = _as_refusal(error)
+        refusal = as_refusal(error)
     if refusal is None:
         sizes.confirm()
     elif (refused := attempts[-1]).groups:
@@ -131,7 +131,7 @@ def compile_call(
     return entry
 
 
-def _as_refusal(error: Exception) -> ConversionError:
+def as_refusal(error: Exception) -> ConversionError:
     """A copy, which holds no frames and so none of the arguments."""
     cause = error if isinstance(error, ConversionError) else unexpected(error)
     return ConversionError(cause.reason, at=cause.location, hint=cause.hint)
@@ -163,7 +163,7 @@ def _compile(
         script.cancel()
         script.do(f"return {script.constant(EAGER)}")
         may_be_mistake = not isinstance(error, ConversionError)
-        return Entry(script.compile(), signature, None, _as_refusal(error), may_be_mistake)
+        return Entry(script.compile(), signature, None, as_refusal(error), may_be_mistake)
 
 
 def until_traced(new_tracer: Callable[[Strategy], Tracer], trace: Callable[[Tracer], T]) -> T:
@@ -178,7 +178,7 @@ def until_traced(new_tracer: Callable[[Strategy], Tracer], trace: Callable[[Trac
             pass
         except Exception as error:
             if (loop := tracer.rolling.suspect) is not None:
-                plan.blame(loop, _as_refusal(error))
+                plan.blame(loop, as_refusal(error))
                 continue
             if (failed := strategies.pop(0)) == Strategy():
                 strategies = [replace(failed, **{k: v}) for k, v in tracer.fallbacks.items()]

@@ -20,7 +20,7 @@ from dy2stat._tracer.state.size_history import SizeHistory
 from dy2stat._tracer.tracer import TRACING
 from dy2stat._transpiler.convert import as_text, conversion_of, keep_source
 from dy2stat.executor.run import choose_backend
-from dy2stat.jit._compile import Call, compile_call
+from dy2stat.jit._compile import Call, as_refusal, compile_call
 from dy2stat.jit._entry import EAGER, Entry
 from dy2stat.jit._errors import ConversionWarning, without_our_frames
 from dy2stat.jit._input_spec import InputSpec, example, flat, map_nest
@@ -90,7 +90,7 @@ class StaticFunction:
             return caller.call(function, *args, **kwargs)
         if not self.enabled:
             return function(*args, **kwargs)
-        entries, miss, entry = self._entries, None, None
+        entries, miss, entry, untraceable = self._entries, None, None, None
         log = CallLog() if self._calls_python else None
         try:
             while True:
@@ -109,6 +109,8 @@ class StaticFunction:
                     entry = miss = None
                 except Exception as error:
                     failure = self._failure(entry, error, log)
+                    if entry is None and self._options.full_graph:
+                        untraceable = as_refusal(error)
                     break
                 if entry is None:
                     entries = self._entries
@@ -124,7 +126,10 @@ class StaticFunction:
                     raise without_our_frames(failure)
             finally:
                 del failure
-            return self._run_eagerly(entry, args, kwargs, log)
+            result = self._run_eagerly(entry, args, kwargs, log)
+            if untraceable is not None:  # Eager mode has shown that the error was not the user's.
+                raise untraceable
+            return result
         finally:
             if log is not None:
                 log.close()

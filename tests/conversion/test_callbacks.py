@@ -651,3 +651,16 @@ def test_an_argument_that_a_call_leaves_unused_gets_no_gradient(backend):
         x, y = map(tensor, values)
         compiled(x, y).backward()
         assert (x.grad is None, y.grad is None) == (values[0] < values[1], values[0] > values[1])
+
+
+def test_a_trace_that_fails_after_a_call_is_refused_and_not_run_eagerly_in_silence():
+    windows = queue.SimpleQueue()
+    windows.put(slice(2))
+    with pytest.raises(ds.jit.ConversionError, match="cannot index"):
+        static(lambda x: x[windows.get()])(ds.ones([4]))
+
+
+def test_numpys_spelling_of_a_slice_needs_no_call():
+    function = static(lambda x: x[np.s_[:2, ::2]])
+    assert function(ds.ones([4, 4])).shape == [2, 2]
+    assert "calls back" not in function.explain()

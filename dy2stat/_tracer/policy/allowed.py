@@ -26,7 +26,8 @@ _NAMES = {
         _GeneratorContextManager _GeneratorContextManagerBase contextmanager nullcontext
         suppress""",
     "inspect": "BoundArguments Parameter Signature isclass isfunction ismethod signature",
-    "numpy": """all allclose any append arange argmax argmin argsort around array array_equal
+    "numpy": """IndexExpression
+        all allclose any append arange argmax argmin argsort around array array_equal
         array_split asarray ascontiguousarray astype atleast_1d atleast_2d broadcast_to ceil clip
         column_stack concatenate copy copyto cross cumprod cumsum diag diff dot dtype einsum empty
         errstate expand_dims eye finfo flatiter flip frompyfunc full full_like geomspace hstack
@@ -66,10 +67,11 @@ def is_allowed(code: Any) -> bool:
 
 
 def _is_basic(kind: type) -> bool:
-    """Python's own classes, exceptions, and the classes of numpy's arrays and numbers."""
+    """Python's own classes, exceptions, and those of numpy's arrays, numbers and `s_`."""
     if kind.__module__ == "numpy" and issubclass(kind, np.generic):
         return not issubclass(kind, np.datetime64)  # It can read the clock.
-    return kind.__module__ == "builtins" or kind is np.ndarray or issubclass(kind, BaseException)
+    is_numpys = kind in (np.ndarray, type(np.s_))
+    return is_numpys or kind.__module__ == "builtins" or issubclass(kind, BaseException)
 
 
 def _class_of(code: Any) -> type | None:
