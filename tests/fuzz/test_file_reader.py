@@ -177,7 +177,8 @@ def all_regions(program):
 
 def altered(data, value):
     if isinstance(value, np.ndarray):
-        fill = {"i": INTEGERS, "f": st.floats(), "b": st.booleans()}[value.dtype.kind]
+        fills = {"i": INTEGERS, "f": st.floats(), "c": st.complex_numbers(), "b": st.booleans()}
+        fill = fills[value.dtype.kind]
         with np.errstate(all="ignore"):
             return np.full(value.shape, data.draw(fill)).astype(value.dtype)
     if isinstance(value, tuple) and value:
