@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 from dy2stat._core.promotion import as_tensor
 from dy2stat._core.tensor import Tensor
+from dy2stat._ops import reductions
 from dy2stat._ops.arguments import Scalar, ShapeLike, as_axes, as_axis, as_float, as_sizes, invalid
 from dy2stat._ops.calling import method
 from dy2stat._ops.concat_split import concat
 from dy2stat._ops.extents import Size
 from dy2stat._ops.rearranging import distinct
+from dy2stat._ops.scans import cumsum
 from dy2stat.program.types import BOOL
 
-__all__ = ["diff", "narrow", "slice", "strided_slice", "trapezoid"]
+__all__ = ["cumulative_trapezoid", "diff", "narrow", "slice", "strided_slice", "trapezoid"]
 
 
 @method
@@ -72,6 +74,18 @@ def trapezoid(
     y: Tensor, x: Tensor | None = None, dx: Scalar | None = None, axis: int = -1
 ) -> Tensor:
     """The integral of `y` along `axis`, sampled at the points `x` or `dx` apart."""
+    return reductions.sum(_trapezoids(y, x, dx, axis), axis)
+
+
+@method
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, dx: Scalar | None = None, axis: int = -1
+) -> Tensor:
+    """`trapezoid` from the first point up to each later one."""
+    return cumsum(_trapezoids(y, x, dx, axis), axis)
+
+
+def _trapezoids(y: Tensor, x: Tensor | None, dx: Scalar | None, axis: int) -> Tensor:
     y = as_float(y)
     axis = as_axis(axis, y.ndim)
     if x is None:
@@ -83,5 +97,5 @@ def trapezoid(
     else:
         widths = diff(x, axis=axis)
     left, right = _neighbours(y, axis)
-    area: Tensor = ((left + right) * widths).sum(axis) / 2
-    return area
+    areas: Tensor = (left + right) * widths / 2
+    return areas

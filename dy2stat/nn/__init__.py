@@ -23,6 +23,7 @@ from dy2stat.nn._layers.activations import (
     Silu,
     Softmax,
     Softplus,
+    Softshrink,
     Softsign,
     Swish,
     Tanh,
@@ -53,6 +54,7 @@ from dy2stat.nn._layers.losses import (
     SmoothL1Loss,
 )
 from dy2stat.nn._layers.normalization import (
+    BatchNorm,
     BatchNorm1D,
     BatchNorm2D,
     BatchNorm3D,
@@ -77,7 +79,15 @@ from dy2stat.nn._layers.pooling import (
     MaxPool3D,
 )
 from dy2stat.nn._layers.recurrent import GRU, LSTM, RNN, BiRNN, SimpleRNN
-from dy2stat.nn._layers.shapes import Flatten, Pad1D, Pad2D, Pad3D, PixelShuffle, Upsample
+from dy2stat.nn._layers.shapes import (
+    Flatten,
+    Pad1D,
+    Pad2D,
+    Pad3D,
+    PixelShuffle,
+    PixelUnshuffle,
+    Upsample,
+)
 from dy2stat.nn._layers.transformer import (
     Transformer,
     TransformerDecoder,
@@ -107,6 +117,7 @@ __all__ = [
     "AvgPool3D",
     "BCELoss",
     "BCEWithLogitsLoss",
+    "BatchNorm",
     "BatchNorm1D",
     "BatchNorm2D",
     "BatchNorm3D",
@@ -162,6 +173,7 @@ __all__ = [
     "Parameter",
     "ParameterList",
     "PixelShuffle",
+    "PixelUnshuffle",
     "RNNCellBase",
     "ReLU",
     "ReLU6",
@@ -173,6 +185,7 @@ __all__ = [
     "SmoothL1Loss",
     "Softmax",
     "Softplus",
+    "Softshrink",
     "Softsign",
     "Swish",
     "Tanh",

@@ -50,6 +50,7 @@ ACTIVATIONS = [
     activation("mish", lambda x: x * np.tanh(softplus(x))),
     activation("softplus", softplus),
     activation("softplus", lambda x: np.where(x > 2, x, softplus(2 * x) / 2), beta=2, threshold=4),
+    activation("softshrink", lambda x: x - np.clip(x, -2, 2), threshold=2),
     activation("softsign", lambda x: x / (1 + abs(x))),
     activation("tanhshrink", lambda x: x - np.tanh(x)),
     activation("hardtanh", lambda x: np.clip(x, -1, 1)),
@@ -282,6 +283,18 @@ RESHAPES = [
         lambda x: x.reshape(2, 2, 2, 5, 4).transpose(0, 3, 1, 4, 2).reshape(2, 1, 10, 8),
         IMAGES,
         upscale_factor=2,
+    ),
+    like(
+        "pixel_unshuffle",
+        lambda x: np.concatenate([x[:, :, i::2, j::2] for i in (0, 1) for j in (0, 1)], 1),
+        (2, 1, 4, 6),
+        downscale_factor=2,
+    ),
+    Case(
+        "max_unpool2d",
+        lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_mask=True), 2),
+        lambda x: x * (x == x.reshape(2, 2, 1, 2, 2, 2).max((3, 5)).repeat(2, 2).repeat(2, 3)),
+        (2, 2, 2, 4),
     ),
 ]
 

@@ -153,6 +153,7 @@ REDUCTIONS = [
     like("bincount", np.bincount, COUNTS, (6,)),
     like("diff", np.diff, CUBE, args=(2,)),
     like("trapezoid", scipy.integrate.trapezoid, MATRIX, VECTOR),
+    like("cumulative_trapezoid", scipy.integrate.cumulative_trapezoid, MATRIX, VECTOR),
 ]
 
 SHAPES = [

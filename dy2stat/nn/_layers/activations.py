@@ -108,6 +108,13 @@ class Softplus(FunctionLayer):
         super().__init__(F.softplus, beta=beta, threshold=threshold)
 
 
+class Softshrink(FunctionLayer):
+    """`x` moved towards 0 by `threshold`, and no further than 0."""
+
+    def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
+        super().__init__(F.softshrink, threshold=threshold)
+
+
 class Softsign(FunctionLayer):
     """`x / (1 + abs(x))`."""
 

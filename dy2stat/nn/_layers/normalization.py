@@ -82,6 +82,32 @@ class BatchNorm3D(_BatchNorm):
     _ranks = (5, 5)
 
 
+class BatchNorm(_BatchNorm):
+    """The older form, for any rank. `act` names a function of `functional` to apply afterwards."""
+
+    _ranks = (2, 5)
+
+    def __init__(
+        self,
+        num_channels: int,
+        act: str | None = None,
+        *,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_layout: str = "NCHW",
+        use_global_stats: bool = False,
+    ) -> None:
+        settings = momentum, epsilon, param_attr, bias_attr, data_layout, use_global_stats or None
+        super().__init__(num_channels, *settings)
+        self._activation = act and getattr(F, act)
+
+    def forward(self, input: Tensor) -> Tensor:
+        output = super().forward(input)
+        return self._activation(output) if self._activation else output
+
+
 class _InstanceNorm(_Norm):
     _rank: int
 

@@ -50,6 +50,17 @@ class PixelShuffle(FunctionLayer):
         super().__init__(F.pixel_shuffle, upscale_factor=upscale_factor, data_format=data_format)
 
 
+class PixelUnshuffle(FunctionLayer):
+    """Trades resolution for channels."""
+
+    def __init__(
+        self, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
+    ) -> None:
+        super().__init__(
+            F.pixel_unshuffle, downscale_factor=downscale_factor, data_format=data_format
+        )
+
+
 class _Pad(FunctionLayer):
     _layout: str
 

@@ -20,6 +20,7 @@ from dy2stat.nn.functional._activations import (
     sigmoid,
     silu,
     softplus,
+    softshrink,
     softsign,
     swish,
     tanhshrink,
@@ -69,8 +70,9 @@ from dy2stat.nn.functional._pooling import (
     max_pool1d,
     max_pool2d,
     max_pool3d,
+    max_unpool2d,
 )
-from dy2stat.nn.functional._resampling import interpolate, pixel_shuffle
+from dy2stat.nn.functional._resampling import interpolate, pixel_shuffle, pixel_unshuffle
 from dy2stat.nn.functional._warping import affine_grid, grid_sample
 
 __all__ = [
@@ -121,6 +123,7 @@ __all__ = [
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "max_unpool2d",
     "mish",
     "mse_loss",
     "nll_loss",
@@ -128,6 +131,7 @@ __all__ = [
     "one_hot",
     "pad",
     "pixel_shuffle",
+    "pixel_unshuffle",
     "prelu",
     "relu",
     "relu6",
@@ -139,6 +143,7 @@ __all__ = [
     "smooth_l1_loss",
     "softmax",
     "softplus",
+    "softshrink",
     "softsign",
     "swish",
     "tanh",

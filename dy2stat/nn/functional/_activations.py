@@ -46,6 +46,14 @@ def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = 
     return apply(prim.where, x <= min, min, apply(prim.where, x >= max, max, x))
 
 
+def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
+    """`x` moved towards 0 by `threshold`, and no further than 0."""
+    if threshold < 0:
+        raise invalid(f"threshold must not be negative, and is {threshold}")
+    x = as_float(x)
+    return apply(prim.where, abs(x) <= threshold, 0, x - threshold * ops.sign(x))
+
+
 def relu6(x: Tensor, name: str | None = None) -> Tensor:
     """`x` kept between 0 and 6."""
     return hardtanh(x, 0.0, 6.0)

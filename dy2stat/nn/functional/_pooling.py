@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dy2stat import _ops as ops
@@ -12,7 +13,9 @@ from dy2stat._ops.arguments import as_float, check_ndim, require, shown
 from dy2stat.nn.functional._arguments import (
     Ints,
     along,
+    check_shape,
     from_channels_first,
+    known_shape,
     per_axis,
     to_channels_first,
 )
@@ -194,3 +197,32 @@ def max_pool3d(
 ) -> Any:
     """Like `max_pool2d`, for [batch, channels, depth, height, width]."""
     return _Pool(3, x, kernel_size, stride, padding, ceil_mode, data_format).largest(return_mask)
+
+
+def max_unpool2d(
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    data_format: str = "NCHW",
+    output_size: Sequence[int] | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """An image of zeros, with each item at the position that `max_pool2d` gave for it.
+
+    It is the smallest image that pools to this shape, unless `output_size` ends with its sizes.
+    """
+    check_ndim(x, 4, 4)
+    check_shape("indices", indices, known_shape(x))
+    x, indices = to_channels_first(x, data_format), to_channels_first(indices, data_format)
+    n, channels, *counts = sizes(x)
+    if output_size is None:
+        spans = per_axis("kernel_size", kernel_size, 2)
+        strides = spans if stride is None else per_axis("stride", stride, 2)
+        axes = zip(counts, strides, spans, per_axis("padding", padding, 2, least=0))
+        output_size = [(count - 1) * step + span - 2 * margin for count, step, span, margin in axes]
+    *_, height, width = output_size
+    zeros = ops.zeros([n, channels, height * width], x.dtype)
+    placed = ops.put_along_axis(zeros, ops.flatten(indices, 2), ops.flatten(x, 2), 2)
+    return from_channels_first(ops.reshape(placed, [n, channels, height, width]), data_format)

@@ -126,3 +126,15 @@ def pixel_shuffle(
     blocks = reshaped(x, (n, channels // r**2, r, r, h, w))
     blocks = prim.transpose(blocks, perm=(0, 1, 4, 2, 5, 3))
     return from_channels_first(reshaped(blocks, (n, channels // r**2, h * r, w * r)), data_format)
+
+
+def pixel_unshuffle(
+    x: Tensor, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
+    """Undo `pixel_shuffle`."""
+    check_ndim(x, 4, 4)
+    x, r = to_channels_first(x, data_format), downscale_factor
+    n, channels, h, w = sizes(x)
+    blocks = reshaped(x, (n, channels, h // r, r, w // r, r))
+    blocks = prim.transpose(blocks, perm=(0, 1, 3, 5, 2, 4))
+    return from_channels_first(reshaped(blocks, (n, channels * r**2, h // r, w // r)), data_format)
