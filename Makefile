@@ -1,12 +1,21 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint fuzz bench
+.PHONY: demo test test-paddlescience lint fuzz bench
 
 demo: .venv-samples/installed
 	.venv-samples/bin/python samples/burgers.py
 
-test: .venv-dev/installed
+test: .venv-dev/installed test-paddlescience
 	.venv-dev/bin/pytest -q -n auto
+
+# PaddleScience needs numpy 1.26, so this also runs the tests that most depend on numpy's version.
+test-paddlescience: .venv-paddlescience/installed
+	.venv-paddlescience/bin/pytest -q tests/paddlescience tests/program/test_numpy_rules.py \
+		tests/ops/test_sampling.py tests/optimizer/test_first_order.py
+	.venv-paddlescience/bin/pytest -q tests/ops/test_table.py tests/nn/test_functional.py -k test_eager
+
+# Little of what it installs is ever imported.
+.venv-paddlescience/installed: PIP_OPTIONS = --no-compile
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check
@@ -30,5 +39,5 @@ bench: .venv-bench/installed
 # One environment per extra in pyproject.toml.
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/pip install --quiet --editable '.[$*]'
+	.venv-$*/bin/pip install --quiet $(PIP_OPTIONS) --editable '.[$*]'
 	touch $@

@@ -6,6 +6,8 @@ import pytest
 import dy2stat as ds
 from dy2stat.program.numpy_rules import IS_NUMPY_1
 
+collect_ignore = ["paddlescience"]  # It has an environment of its own.
+
 
 def with_strict(assert_allclose):
     """numpy 1.26 lacks the argument `strict`."""
