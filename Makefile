@@ -12,7 +12,6 @@ test: .venv-dev/installed test-paddlescience
 test-paddlescience: .venv-paddlescience/installed
 	.venv-paddlescience/bin/pytest -q tests/paddlescience tests/program/test_numpy_rules.py \
 		tests/ops/test_sampling.py tests/optimizer/test_first_order.py
-	.venv-paddlescience/bin/pytest -q tests/ops/test_table.py tests/nn/test_functional.py -k test_eager
 
 # Little of what it installs is ever imported.
 .venv-paddlescience/installed: PIP_OPTIONS = --no-compile

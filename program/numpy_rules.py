@@ -60,3 +60,13 @@ else:
     _context = contextvars.Context()
     _context.run(np.seterr, all="ignore")
     quiet, quiet_context = functools.partial(np.errstate, all="ignore"), _context.copy
+
+
+def _where_1(condition: Any, x: Any, y: Any) -> Any:
+    """The switch reaches ufuncs, but `where` would still take a Python number as 64 bits wide."""
+    dtype = _Numpy1Rules().run(np.result_type, x, y)
+    return np.where(condition, np.asarray(x, dtype), np.asarray(y, dtype))
+
+
+numpy_where: Callable[[Any, Any, Any], Any] = _where_1 if IS_NUMPY_1 else np.where
+"""`np.where`, for a kernel that may give it a Python number."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2stat.program.numpy_rules import numpy_where
 from dy2stat.program.primitive import JOINTLY, PRIMITIVES, Operand, Primitive, Raises, Rule, sample
 from dy2stat.program.primitives.checks import (
     ANY_KIND,
@@ -243,7 +244,7 @@ atanh = _real_or_complex(
 
 def _sigmoid(x: Array) -> Any:
     small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, 1) / (1 + small)
+    return numpy_where(x < 0, small, 1) / (1 + small)
 
 
 sigmoid = elementwise_primitive("sigmoid", _sigmoid, lambda grad, out, _x: grad * (out * (1 - out)))
@@ -286,7 +287,7 @@ def _where_type(condition: TensorType, x: TensorType, y: TensorType) -> TensorTy
 where: Primitive = Primitive(
     "where",
     _where_type,
-    np.where,
+    numpy_where,
     vjp=[
         None,
         lambda grad, _, condition, _x, _y: where(condition, grad, 0),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from dy2stat.program.numpy_rules import numpy_where
 from dy2stat.program.primitive import (
     Operand,
     Primitive,
@@ -111,7 +112,7 @@ def with_least_item(x: Operand, axis: int) -> Operand:
 
 def _logsumexp(x: Array, *, axes: Axes) -> Array:
     peak = x.max(axes, keepdims=True, initial=-np.inf)
-    peak = np.where(np.isfinite(peak), peak, 0)
+    peak = numpy_where(np.isfinite(peak), peak, 0)
     return np.log(sum_axes(np.exp(x - peak), axes)) + peak.squeeze(axes)
 
 

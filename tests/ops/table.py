@@ -47,6 +47,11 @@ def like_numpy(names, *inputs, **options):
     ]
 
 
+def solve(a, b):
+    """numpy 1.26 takes a `b` with one axis fewer than `a` for a stack of vectors."""
+    return np.linalg.inv(a) @ b
+
+
 def on_both(name, function, *inputs, **options):
     """One expression, with dy2stat or numpy as its first argument."""
     return Case(
@@ -152,7 +157,7 @@ REDUCTIONS = [
     like("bucketize", lambda x, bounds: np.searchsorted(bounds, x), MATRIX, [-1.0, 0.0, 1.0]),
     like("bincount", np.bincount, COUNTS, (6,)),
     like("diff", np.diff, CUBE, args=(2,)),
-    like("trapezoid", scipy.integrate.trapezoid, MATRIX, VECTOR),
+    like("trapezoid", lambda y, x: scipy.integrate.trapezoid(y + 0 * x, x), MATRIX, VECTOR),
     like("cumulative_trapezoid", scipy.integrate.cumulative_trapezoid, MATRIX, VECTOR),
 ]
 
@@ -335,8 +340,8 @@ LINEAR_ALGEBRA = [
     like("inverse", np.linalg.inv, REGULAR[0]),
     *[like("det", np.linalg.det, NOISE[:, :n, :n]) for n in (1, 2, 3, 4)],
     like("slogdet", lambda x: np.stack(np.linalg.slogdet(x)), -REGULAR[:, :3, :3]),
-    like("solve", np.linalg.solve, REGULAR, (4, 3), known=[-1]),
-    like("solve", np.linalg.solve, REGULAR, (4,)),
+    like("solve", solve, REGULAR, (4, 3), known=[-1]),
+    like("solve", solve, REGULAR, (4,)),
     like("triangular_solve", scipy.linalg.solve_triangular, REGULAR[0], (4, 2)),
     like(
         "triangular_solve",
@@ -356,7 +361,7 @@ LINEAR_ALGEBRA = [
     like("pinv", np.linalg.pinv, NOISE[0], args=(0.4,), known=[-2, -1]),
     like("matrix_exp", scipy.linalg.expm, NOISE[:, :2, :2]),
     like("inv_ex", lambda x: (np.linalg.inv(x), FINE), REGULAR),
-    like("solve_ex", lambda a, b: (np.linalg.solve(a, b), FINE), REGULAR, (4,)),
+    like("solve_ex", lambda a, b: (solve(a, b), FINE), REGULAR, (4,)),
     like("solve", np.linalg.solve, REGULAR[0], (2, 4, 3)),
     like("solve", lambda a, b, _: np.linalg.solve(a.T, b.T).T, REGULAR[0], (2, 4), args=(False,)),
     Case(

@@ -6,7 +6,12 @@ import numpy as np
 import pytest
 
 import dy2stat as ds
+from dy2stat.program.gradients import gradients
 from dy2stat.program.numpy_rules import quiet
+from dy2stat.program.primitive import listed
+from dy2stat.program.simplify import simplify
+from tests.program.support import build
+from tests.program.test_primitives import DIFFERENTIABLE, as_function, operands
 
 
 def users_rules():
@@ -25,6 +30,22 @@ def test_a_scalar_keeps_its_dtype_through_a_step(form):
     assert {x.dtype for x in (loss, pole, slope, weight.grad, weight)} == {ds.float32}
     assert (pole.item(), slope.item(), round(weight.item(), 4)) == (np.inf, -np.inf, 0.5)
     assert users_rules() == before
+
+
+@pytest.mark.parametrize(("primitive", "sample"), DIFFERENTIABLE)
+def test_no_kernel_rule_or_decomposition_widens_float32(primitive, sample):
+    function, arrays = as_function(primitive, sample), operands(primitive, sample, "float32")
+
+    def with_gradients(differentiate, *inputs):
+        results = [y for y in listed(function(*inputs)) if y.dtype.kind == "f"]
+        grads = differentiate(results, [x for x in inputs if x.dtype.kind == "f"])
+        return [*results, *(grad for grad in grads if grad is not None)]
+
+    tensors = [ds.to_tensor(x, stop_gradient=x.dtype.kind != "f") for x in arrays]
+    eager = with_gradients(lambda ys, xs: ds.grad(ys, xs, allow_unused=True), *tensors)
+    program = build(lambda *values: with_gradients(gradients, *values), *arrays)
+    decomposed = simplify(program, is_lowered=lambda _: False)
+    assert {x.dtype for x in (*eager, *decomposed.outputs)} == {ds.float32}
 
 
 def test_the_rules_nest_and_end_with_an_error():

@@ -144,7 +144,9 @@ def _cofactors_slope(a: Operand, direction: Operand) -> Operand:
     determinant, inverse = per_matrix(det(a)), _inverse_transposed(a)
     relative = times(inverse, direction, transpose_b=True)
     usual = determinant * (_trace(relative) * inverse - times(relative, inverse))
-    is_poor = largest_magnitude(a) * largest_magnitude(inverse) > np.finfo(a.dtype).eps ** -0.5
+    is_poor = (
+        largest_magnitude(a) * largest_magnitude(inverse) > float(np.finfo(a.dtype).eps) ** -0.5
+    )
 
     def by_svd(u: Operand, values: Operand, v: Operand) -> Operand:
         inner, is_same = times(u, times(direction, v), transpose_a=True), on_diagonal(a)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dy2stat.program.numpy_rules import numpy_where
 from dy2stat.program.primitive import Operand, Primitive, sample
 from dy2stat.program.primitives.linalg.matrices import (
     ON_BAD_MATRIX,
@@ -32,7 +33,7 @@ def _solve_triangular(
     if not pivots.all():
         if check:
             raise singular_error()
-        pivots = np.where(pivots == 0, 1, pivots)
+        pivots = numpy_where(pivots == 0, 1, pivots)
     a, pivots = a.swapaxes(-1, -2) if transpose else a, pivots[..., None]
     if lower != transpose:
         return _substituted(a, pivots, b)
