@@ -36,11 +36,18 @@ def problems(ppsci):
     flow = ppsci.equation.NavierStokes(0.01, 1.0, 2, False).equations
     for name, equations, outputs, layers, width, interior, boundary in [
         ("burgers", burgers, ("u",), 3, 20, 2540, 240),
+        ("small", burgers, ("u",), 3, 20, 128, 32),
         ("laplace", laplace, ("u",), 5, 20, 9801, 400),
         ("navier-stokes", flow, ("u", "v", "p"), 9, 50, 2500, 400),
     ]:
         held = constraints(ppsci, equations, outputs[:2], square, interior, boundary)
         yield name, mlp(("x", "y"), outputs, layers, width), held
+
+    fields = np.random.default_rng(0).normal(size=(2, 16, 1, 32, 32)).astype("float32")
+    pairs = {"name": "NamedArrayDataset", "input": {"a": fields[0]}, "label": {"u": fields[1]}}
+    loading = {"dataset": pairs, "batch_size": 16, "num_workers": 0}
+    held = {"pairs": ppsci.constraint.SupervisedConstraint(loading, ppsci.loss.MSELoss())}
+    yield "fourier", ppsci.arch.TFNO2dNet(("a",), ("u",), 16, 16, 32, 1, 1, 256, 64), held
 
 
 def main(engine, *chosen):

@@ -25,6 +25,8 @@ class CPUPlace:
         """False."""
         return False
 
+    is_cuda_pinned_place = is_gpu_place
+
 
 def check_cpu(device: Any) -> None:
     if device is not None and device != CPUPlace() and str(device).lower() not in ("cpu", "cpu:0"):

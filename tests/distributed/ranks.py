@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dy2stat as ds
 from dy2stat import distributed as dist
 from dy2stat import nn
+from dy2stat.compat import install
 from dy2stat.program.location import ConversionError
 
 SCENARIOS = {}
@@ -73,6 +74,21 @@ def cores_are_shared():
     assert dist.get_world_size() == 2
     if hasattr(os, "sched_getaffinity"):
         assert ds.get_num_threads() == max(len(os.sched_getaffinity(0)) // 2, 1)
+
+
+@scenario
+def fleet_averages_what_no_sync_has_left():
+    install()
+    from paddle.distributed import fleet
+    from paddle.distributed.fleet.utils import hybrid_parallel_util
+
+    fleet.init(is_collective=True)
+    net, alone = wrapped_and_alone()
+    with net.no_sync():
+        residual_loss(net, points(share())).backward()
+    hybrid_parallel_util.fused_allreduce_gradients(net.parameters(), None)
+    residual_loss(alone, points(X)).backward()
+    assert_alike(net, alone)
 
 
 @scenario
