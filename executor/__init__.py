@@ -1,1 +1,1 @@
-"""Runs a Program, on the reference interpreter or as native code."""
+"""Runs a Program, on the reference interpreter, as native code or on XLA."""

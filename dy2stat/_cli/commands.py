@@ -70,7 +70,9 @@ def _parser() -> argparse.ArgumentParser:
         "-o", "--output", help="FOLDER/NAME, for NAME.h and NAME.o (default: beside the model)"
     )
     library.add_argument(
-        "--cpu", default="native", help="native (the default), avx512, avx2, sse2 or aarch64"
+        "--cpu",
+        default="native",
+        help="native (the default), generic, avx512, avx2, sse2 or aarch64",
     )
     library.add_argument(
         "--threads", type=int, help="the most that a context may use (default: this machine's)"
