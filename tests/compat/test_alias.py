@@ -50,7 +50,7 @@ def test_a_paddle_script_runs_with_its_arguments_and_neighbours(tmp_path):
 def test_a_missing_name_says_that_dy2stat_lacks_it(tmp_path):
     source = """
         import paddle
-        for line in ("paddle.nn.Absent", "import paddle.sparse", "from paddle.nn import Absent"):
+        for line in ("paddle.nn.Absent", "import paddle.audio", "from paddle.nn import Absent"):
             try:
                 exec(line)
             except (AttributeError, ImportError) as error:
@@ -60,7 +60,7 @@ def test_a_missing_name_says_that_dy2stat_lacks_it(tmp_path):
     *errors, probes = run_script(tmp_path, source)
     assert [error.split()[0] for error in errors] == [
         "paddle.nn.Absent",
-        "paddle.sparse",
+        "paddle.audio",
         "paddle.nn.Absent",
     ]
     assert all("dy2stat lacks it" in error for error in errors)
