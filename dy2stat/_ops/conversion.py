@@ -12,7 +12,7 @@ from dy2stat._core.dispatch import constant, sizes
 from dy2stat._core.dtypes import as_dtype
 from dy2stat._core.promotion import as_tensor, convert
 from dy2stat._core.state import at_once, state
-from dy2stat._core.subscript_site import may_index_an_array
+from dy2stat._core.subscript_site import indexes_an_array
 from dy2stat._core.tensor import Shape, Tensor, tensor_method
 from dy2stat._core.traced import TracedNumber
 from dy2stat._ops.arguments import TensorLike, as_axis, as_values, invalid, shown
@@ -187,7 +187,8 @@ def __complex__(x: Tensor) -> complex:
 def __index__(x: Tensor) -> int:
     if x.dtype.kind not in "biu" or any(size != 1 for size in x._read("using it as an int").shape):
         raise TypeError(f"a tensor of {x.dtype}{shown(x)} cannot stand for an int")
-    if (x.ndim or x.dtype.kind == "b") and may_index_an_array(sys._getframe(1)):
+    is_mask = x.dtype.kind == "b"
+    if (x.ndim or is_mask) and indexes_an_array(sys._getframe(1), if_unknown=is_mask):
         raise TypeError(
             f"a tensor of {x.dtype}{shown(x)} is no position here: write int() around it"
         )

@@ -51,7 +51,26 @@ def test_python_still_takes_one_element_for_an_int(run):
     assert run(positions, one) == ("b", "b", "y", 0, 1)
     assert (names[:one], len(TABLE[one:])) == (["a"], 2)
     with pytest.raises(TypeError, match=r"write int\(\)"):
-        sorted(names)[one]
+        sorted(names)[one > 0]
+
+
+def test_a_container_may_be_any_expression(run):
+    batch, key, x = {"x": TABLE, "names": ["a", "b"], "both": [TABLE, "ab"]}, "x", ds.eye(2, 3)
+
+    def positions(i):
+        named = batch["names"][i], batch["both"][1][i], sorted(batch["names"])[i], key.join("ab")[i]
+        return *named, x.shape[i], TABLE.shape[i], [key, "y"][i]
+
+    def rows(i):
+        made = np.arange(5)[i], (2 * TABLE)[i], TABLE.T[i]
+        return *made, batch["x"][i], batch[key][i], batch["both"][0][i], x.numpy()[i]
+
+    one = ds.to_tensor([1])
+    assert run(positions, one) == positions(1)
+    assert (x.tolist()[one], TABLE.tolist()[one]) == (x.tolist()[1], TABLE.tolist()[1])
+    for got, expected in zip(rows(one), rows(np.array([1])), strict=True):
+        same(got, expected)
+    assert np.array([7])[ds.to_tensor([False])].size == (lambda: NAMES[:1])()[one > 1].size == 0
 
 
 def statistics(x):
