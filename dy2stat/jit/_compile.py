@@ -199,6 +199,8 @@ def _entry(tracer: Tracer, call: Call, backend: str, full_graph: bool) -> Entry:
             # What follows a call whose result is unknown may fail for that very reason.
             if not tracer.python.has_unlearnt or isinstance(error, Retrace):
                 raise
+            if isinstance(error, ConversionError) and tracer.rolling.suspect:
+                raise  # Unrolling may cure it, where a call that is never reached teaches nothing.
             script.drop_actions()
             epilogue, backend = Epilogue(tracer, call.location), "interpreter"
             returned = f"{script.constant(_failing(error))}()"

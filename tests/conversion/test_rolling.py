@@ -617,3 +617,30 @@ def test_a_free_length_changes_no_result():
         assert type(results[0][1]) is type(results[1][1])
         if trips:
             assert_same(*(ds.grad(states[-1].sum(), states[3]) for states, _ in results))
+
+
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_call_into_python_that_no_trip_reaches_is_no_obstacle(grows):
+    def checked(x, series):
+        for t in range(TRIPS):
+            if x.sum() > 50:
+                raise ValueError("%s" % x.numpy())  # noqa: UP031
+            x = x + (series[: t + 1].mean() if grows else 1)
+        return x
+
+    compiled, series = static(checked, backend="interpreter"), ds.ones([TRIPS])
+    assert compiled(ds.to_tensor([-20.0]), series).tolist() == [40]
+    assert loop_lines(compiled)[0].startswith("unrolled" if grows else "rolled")
+    with pytest.raises(ValueError, match=r"^\[51\.\]$"):
+        compiled(ds.to_tensor([0.0]), series)
+
+
+def test_a_call_into_python_in_one_late_trip():
+    def sometimes(x):
+        for t in range(TRIPS):
+            x = x + (ds.to_tensor(np.sort(x.numpy())) * next(counts) if t == 40 else 1)
+        return x
+
+    counts = iter(range(1, 9))
+    compiled = static(sometimes, backend="interpreter")
+    assert [compiled(ds.zeros([1])).item() for _ in range(2)] == [99, 139]

@@ -53,8 +53,6 @@ def record_call(session: Session, request: Request) -> Any:
             f"{request.name}() calls back into Python, which cannot be done for all lanes at once",
             hint="call it outside vmap; if it is pure, wrap the callee in jit.constant",
         )
-    if not request.is_discarded:
-        session.rolling.forbid(f"each trip needs the result of {request.name}() from Python")
     if refusal := python.lessons.refusals.get(key):
         raise ConversionError(refusal.reason, at=refusal.location, hint=refusal.hint)
     if python.forbidding and not (request.is_read and _is_before_any_effect(session)):
@@ -279,6 +277,8 @@ def _host_call(session: Session, request: Request, site: CallSite, rendered: Cal
     if site.expected is None:
         python.has_unlearnt = True
         raise Unlearnt
+    # Not before: a call on a path that no trip has taken yet is no reason to unroll.
+    session.rolling.forbid(f"each trip needs the result of {request.name}() from Python")
     return _host_result(session, site.expected, iter(results), TracedNumber(Symbol(ticket)), ())
 
 
