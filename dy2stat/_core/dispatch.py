@@ -152,7 +152,7 @@ def named(error: Exception) -> Exception:
             name = owner.__name__
             break
         if _is_public(frame):
-            name = frame.f_code.co_name
+            name = owner.__name__ if frame.f_code.co_name == "__init__" else frame.f_code.co_name
         frame = frame.f_back
     kind = next(c for c in type(error).__mro__ if c.__module__ in ("builtins", "numpy.linalg"))
     renamed: Exception = kind(f"{name.strip('_')}: {error}")

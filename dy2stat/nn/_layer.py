@@ -369,6 +369,10 @@ def load_state(targets: Mapping[str, Tensor], values: Mapping[str, Any]) -> None
     given = {key: as_tensor(values[key]) for key in targets if key in values}
     if misfits := {key: x for key, x in given.items() if x.shape != targets[key].shape}:
         raise ValueError(describe_wrong_shapes(targets, misfits))
+    for key, value in given.items():
+        if value.is_complex() and not targets[key].is_complex():
+            dtype = targets[key].dtype
+            raise TypeError(f"set_state_dict: `{key}` is {dtype}, but its value is {value.dtype}")
     # Copies first, since a value may itself be one of the targets.
     copies = {key: convert(prim.detach(value), targets[key].dtype) for key, value in given.items()}
     for key, value in copies.items():

@@ -3,7 +3,12 @@
 from dy2stat.program.types import DType, Shape, TensorType, format_shape, real_dtype
 
 FLOATS, NUMBERS, INTEGERS, BITS, ANY_KIND = "f", "fiu", "iu", "biu", "fiub"
-_KIND_NAMES = {FLOATS: "float", NUMBERS: "numeric", INTEGERS: "integer", BITS: "bool or integer"}
+_KIND_NAMES = {
+    FLOATS: "a float",
+    NUMBERS: "a numeric",
+    INTEGERS: "an integer",
+    BITS: "a bool or integer",
+}
 
 
 def common_dtype(*types: TensorType, kinds: str = ANY_KIND) -> DType:
@@ -16,7 +21,7 @@ def common_dtype(*types: TensorType, kinds: str = ANY_KIND) -> DType:
         if other.dtype != dtype:
             raise TypeError(f"dtypes differ: {', '.join(type.dtype.name for type in types)}")
     if real_dtype(dtype).kind not in kinds:
-        raise TypeError(f"needs a {_KIND_NAMES[kinds]} dtype, not {dtype.name}")
+        raise TypeError(f"needs {_KIND_NAMES[kinds]} dtype, not {dtype.name}")
     return dtype
 
 

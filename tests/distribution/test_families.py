@@ -232,3 +232,8 @@ def test_a_transform_changes_the_density_by_its_determinant(transform):
     moved = transform(D.Independent(D.Normal(np.zeros(3), 1), 1))
     close(moved.log_prob(y), stats.norm.logpdf(x.numpy()).sum() - expected)
     assert moved.sample([2]).shape == [2, *moved.event_shape] == [2, *y.shape]
+
+
+def test_an_error_in_a_constructor_names_the_family():
+    with pytest.raises(np.linalg.LinAlgError, match=r"^MultivariateNormal: .* positive definite"):
+        ds.distribution.MultivariateNormal(ds.zeros([2]), -ds.eye(2))

@@ -1,5 +1,6 @@
 """Recurrent layers and attention: Paddle's values, and every way in which they can be run."""
 
+import copy
 import zlib
 
 import numpy as np
@@ -205,3 +206,24 @@ def test_decoding_with_a_cache_equals_a_causal_mask(mode):
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("normalize", [nn.utils.weight_norm, nn.utils.spectral_norm])
+def test_a_weight_can_be_replaced_under_its_second_name(normalize):
+    gru, plain, x = loaded(nn.GRU(2, 3)), loaded(nn.GRU(2, 3)), ds.to_tensor(wave((2, 4, 2)))
+    gru.weight_ih_l0 = ds.nn.Parameter(2 * gru.weight_ih_l0)
+    normalize(gru, "weight_hh_l0")
+    gru = copy.deepcopy(gru)
+    compiled = ds.to_static(lambda x: gru(x)[0], backend="interpreter", full_graph=True)
+    for _ in range(2):
+        plain.set_state_dict({key: getattr(gru, key) for key, _ in plain.named_parameters()})
+        assert_allclose(compiled(x).numpy(), plain(x)[0].numpy())
+        assert all(g.abs().sum() > 0 for g in ds.grad(gru(x)[0].sum(), gru.parameters()))
+        for parameter in gru.parameters():
+            parameter.set_value(parameter + 0.1)
+
+
+def test_a_complex_value_for_a_real_weight_names_its_key():
+    gru = nn.GRU(1, 1)
+    with pytest.raises(TypeError, match="`bias_hh_l0` is float32, but its value is complex64"):
+        gru.set_state_dict({"bias_hh_l0": ds.ones([3]) * 1j})

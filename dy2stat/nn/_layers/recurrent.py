@@ -1,6 +1,7 @@
 """Layers that take a cell through a sequence."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from dy2stat import _ops as ops
@@ -17,7 +18,7 @@ from dy2stat.nn import functional as F
 from dy2stat.nn._layer import Layer
 from dy2stat.nn._layers.cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell, packed, projected
 from dy2stat.nn._layers.containers import LayerList
-from dy2stat.nn._parameter import AttrLike
+from dy2stat.nn._parameter import AttrLike, Parameter
 from dy2stat.nn.functional._arguments import check_shape, one_of
 from dy2stat.program import primitives as prim
 
@@ -159,6 +160,11 @@ def _run_any(
     return filled(nest, [ops.flip(x, 0) if reverse else x for x in stacks]), states
 
 
+def _read(owner: Layer, name: str, _cell: Layer) -> Tensor:
+    weight: Tensor = getattr(owner, name)
+    return weight
+
+
 class _Stacked(LayerList):
     """Recurrent layers on top of each other."""
 
@@ -197,8 +203,30 @@ class _Stacked(LayerList):
             for suffix in ("", "_reverse")[: self.num_directions]
             for name in ("weight_ih", "weight_hh", *biases)
         ]
-        for name, parameter in zip(names, self.parameters()):
-            self.add_parameter(name, parameter)
+        places = [
+            (cell, slot)
+            for cell in self.sublayers()
+            for slot, _ in cell.named_parameters(include_sublayers=False)
+        ]
+        self._places = dict(zip(names, places))
+        for name, (cell, slot) in self._places.items():
+            self.add_parameter(name, getattr(cell, slot))
+
+    def add_parameter(self, name: str, parameter: Parameter | None) -> Any:
+        """A weight that is replaced under its second name is replaced in its cell too."""
+        if name in self._places:
+            cell, slot = self._places[name]
+            cell.add_parameter(slot, parameter)
+        return super().add_parameter(name, parameter)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        if (
+            name in self._places
+        ):  # The cell reads what takes its place, as a normalized weight does.
+            cell, slot = self._places[name]
+            cell._vacate(slot)
+            cell._computed[slot] = partial(_read, self, name)
 
     def forward(
         self, inputs: Tensor, initial_states: Tree = None, sequence_length: Tensor | None = None
@@ -210,6 +238,7 @@ class _Stacked(LayerList):
         """
         x = as_tensor(inputs)
         check_ndim(x, 3, 3)
+        check_shape("inputs", x, [None, None, self.input_size])
         initial, finals = iter(self._unstacked(initial_states)), list[list[Tensor]]()
         x = self._without_padding(x, sequence_length)
         for position, layer in enumerate(self):
