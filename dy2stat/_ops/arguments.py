@@ -24,6 +24,7 @@ TensorLike = Any  # a tensor, or an array, list or number that stands for a cons
 
 _PLAIN = (int, float)
 _SEQUENCES = (list, tuple, range)
+_GAP = "\0"  # in a message, for a number that only the call knows
 
 
 def invalid(message: str, kind: type[Exception] = ValueError) -> Exception:
@@ -31,22 +32,32 @@ def invalid(message: str, kind: type[Exception] = ValueError) -> Exception:
     return named(kind(message))
 
 
-def require(condition: Tensor | bool, problem: str) -> None:
-    """A check on data or sizes. Under a trace it becomes part of the program."""
+def require(condition: Tensor | bool, problem: str, *shapes: Sequence[Size]) -> None:
+    """A check on data or sizes. Under a trace it becomes part of the program.
+
+    The `shapes` fill the `{}` in `problem`, with the sizes of the call that fails.
+    """
     if state.trace is None or isinstance(condition, bool):
         if not condition:
-            raise invalid(problem)
-    else:
-        message = (str(invalid(problem)),)
-        failed = state.trace.operand(prim.not_(condition))
-        prim.raise_(failed, kind="ValueError", site="", texts=message, styles=())
+            raise invalid(problem.format(*map(shown, shapes)) if shapes else problem)
+        return
+    unknown = [state.trace.cut(n) for shape in shapes for n in shape if isinstance(n, Tensor)]
+    spelt = (", ".join(map(_size_or_gap, shape)) for shape in shapes)
+    message = str(invalid(problem.format(*map("[{}]".format, spelt)) if shapes else problem))
+    failed = state.trace.operand(prim.not_(condition))
+    texts, styles = tuple(message.split(_GAP)), ("number",) * len(unknown)
+    prim.raise_(failed, *unknown, kind="ValueError", site="", texts=texts, styles=styles)
+
+
+def _size_or_gap(size: Size) -> str:
+    return _GAP if isinstance(size, Tensor) else "?" if size is None else str(size)
 
 
 def fits(a: Sequence[Size], b: Sequence[Size]) -> bool:
     """Whether two shapes may be equal. Where a trace cannot tell, each call checks it."""
     same = all_same(a, b)
     if not isinstance(same, bool):
-        require(same, f"shapes {shown(a)} and {shown(b)} must be the same")
+        require(same, "shapes {} and {} must be the same", a, b)
     return same is not False
 
 

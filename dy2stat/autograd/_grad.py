@@ -13,9 +13,10 @@ from dy2stat._core.promotion import convert
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor, tensor_method, wrap
 from dy2stat._core.traced import TracedTensor
+from dy2stat._ops.arguments import fits
 from dy2stat.program import primitives as prim
 from dy2stat.program.collector import collector_paused
-from dy2stat.program.types import Array, DType, format_shape, may_equal
+from dy2stat.program.types import Array, DType, format_shape
 
 Tensors = Tensor | Sequence[Tensor]
 Cotangents = Tensor | Sequence[Tensor | None] | None
@@ -185,7 +186,7 @@ def _fitted(cotangent: Any, root: Tensor, name: str) -> Tensor:
     if {*shapes} == {(), (1,)}:  # Paddle's scalars once had the shape [1].
         return convert(prim.reshape(cotangent, sizes=shapes[1]), root.dtype)
     _require(
-        may_equal(*shapes),
+        fits(sizes(cotangent), sizes(root)),
         f"{name} has shape {format_shape(shapes[0])} for an output of {format_shape(shapes[1])}",
     )
     return convert(cotangent, root.dtype)

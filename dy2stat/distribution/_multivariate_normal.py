@@ -11,9 +11,9 @@ from dy2stat._ops.arguments import (
     as_values,
     check_ndim,
     common_shape,
+    fits,
     shown,
 )
-from dy2stat._ops.extents import may_match
 from dy2stat._ops.rearranging import stretched
 from dy2stat.distribution._base import Distribution
 from dy2stat.distribution._numerics import parameters
@@ -50,7 +50,7 @@ class MultivariateNormal(Distribution):
         )
         check_ndim(matrix, 2)
         event = sizes(matrix)[-1:]
-        if not may_match(sizes(matrix)[-2:], (sizes(self.loc)[-1:] or event) * 2):
+        if not fits(sizes(matrix)[-2:], (sizes(self.loc)[-1:] or event) * 2):
             raise ValueError(
                 f"MultivariateNormal: a loc of shape {shown(self.loc)} does not fit a matrix of "
                 f"shape {shown(matrix)}"

@@ -13,9 +13,8 @@ from dy2stat._core.state import call_user, recording, state
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedTensor
 from dy2stat._core.trees import Tree, aligned, filled, leaves, tensors_in, transformed
-from dy2stat._ops.arguments import shown
+from dy2stat._ops.arguments import fits, shown
 from dy2stat._ops.creation import zeros_like
-from dy2stat._ops.extents import may_match
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import current_builder
@@ -202,6 +201,6 @@ def _like(tensors: Sequence[Tensor], tree: Tree, given: Tree, what: str) -> list
     """What is given for each of the tensors of a tree."""
     matched = tensors_in([*aligned(given, tree, what, is_exact=True)], what)
     for x, like in zip(matched, tensors):
-        if not may_match(sizes(x), sizes(like)):
+        if not fits(sizes(x), sizes(like)):
             raise ValueError(f"{what} has shape {shown(x)} for a tensor of shape {shown(like)}")
     return [convert(x, like.dtype) for x, like in zip(matched, tensors)]

@@ -7,10 +7,18 @@ from dy2stat._core.dispatch import apply, apply_several, sizes
 from dy2stat._core.dtypes import DTypeLike
 from dy2stat._core.promotion import convert
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import Axes, as_axes, as_inexact, check_ndim, dtype_or, invalid, shown
+from dy2stat._ops.arguments import (
+    Axes,
+    as_axes,
+    as_inexact,
+    check_ndim,
+    dtype_or,
+    fits,
+    invalid,
+    shown,
+)
 from dy2stat._ops.arithmetic import subtract
 from dy2stat._ops.calling import method, public
-from dy2stat._ops.extents import may_match
 from dy2stat._ops.rearranging import reshaped, with_axis
 from dy2stat._ops.reductions import reduced_axes
 from dy2stat._ops.shapes import moveaxis
@@ -126,6 +134,6 @@ def dist(x: Tensor, y: Tensor, p: float = 2) -> Tensor:
 def cdist(x: Tensor, y: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
     """The `p`-distance from each row of `x` to each row of `y`, always from their differences."""
     x, y = as_inexact(x), as_inexact(y)
-    if min(x.ndim, y.ndim) < 2 or not may_match(sizes(x)[-1:], sizes(y)[-1:]):
+    if min(x.ndim, y.ndim) < 2 or not fits(sizes(x)[-1:], sizes(y)[-1:]):
         raise invalid(f"needs rows of one length, not shapes {shown(x)} and {shown(y)}")
     return vector_norm(with_axis(x, -2) - with_axis(y, -3), p, -1)

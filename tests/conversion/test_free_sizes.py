@@ -20,6 +20,7 @@ from dy2stat.static import InputSpec
 from tests.conversion.support import assert_same, derivatives, pattern, static, tensor
 
 SIZES = [5, 8, 3, 1, 0, 2, 21]
+GRU = nn.GRU(2, 2)
 
 
 @pytest.fixture
@@ -419,3 +420,24 @@ def test_python_that_is_left_alone_may_hand_back_a_tensor_of_free_size():
     for sizes in [(5, 2), (7, 2), (9, 2), (7, 2), (1, 2), (4, 8), (6, 3), (2, 9), (12, 3)]:
         x, y = (ds.to_tensor(np.cos(np.arange(size))) for size in sizes)
         np.testing.assert_allclose(compiled(x, y).numpy(), step(x, y).numpy())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: nn.functional.cross_entropy(a, b[:, 0].astype("int64")),
+        lambda a, b: nn.functional.binary_cross_entropy_with_logits(a, b),
+        lambda a, b: GRU(a[:, None], sequence_length=b[:, 0].astype("int64")),
+        lambda a, b: GRU(a[:, None], b[None]),
+        lambda a, b: ds.cdist(a.T, b.T),
+        lambda a, b: nn.functional.prelu(b.T, a[:, 0]),
+        lambda a, b: ds.func.jvp(ds.sin, (a,), (b,)),
+        lambda a, b: ds.grad(2 * a.requires_grad_(), a, b),
+    ],
+)
+def test_a_free_size_of_one_does_not_broadcast_where_eager_mode_refuses_it(function):
+    compiled = static(function, [InputSpec([None, 2])] * 2, backend="interpreter")
+    assert_same(*(f(ds.ones([3, 2]), ds.ones([3, 2])) for f in (compiled, function)))
+    for run in (compiled, function):
+        with pytest.raises((ValueError, AssertionError), match=r"3.*1\b|1\b.*3"):
+            run(ds.ones([3, 2]), ds.ones([1, 2]))

@@ -3,12 +3,12 @@
 import math
 
 from dy2stat import _ops as ops
-from dy2stat._core.dispatch import apply
+from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import promote
 from dy2stat._core.shortcuts import shortcut_relu
 from dy2stat._core.tensor import Tensor
 from dy2stat._core.writes import update
-from dy2stat._ops.arguments import as_axis, as_float, invalid, shown
+from dy2stat._ops.arguments import as_axis, as_float, invalid, require, shown
 from dy2stat._ops.calling import public
 from dy2stat.nn.functional._arguments import along, check_shape, is_channels_last, known_shape
 from dy2stat.program import primitives as prim
@@ -35,7 +35,10 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
     x, weight = promote(x, weight, floating=True)
     if known_shape(weight) not in ((), (1,)):
         axis = as_axis(-1 if is_channels_last(data_format) else 1, x.ndim)
-        check_shape("weight", weight, [known_shape(x)[axis]])
+        check_shape("weight", weight, [None])
+        (slopes,), channels = sizes(weight), sizes(x)[axis]
+        problem = "weight must have shape [1] or {}, not {}"
+        require((slopes == 1) | (slopes == channels), problem, [channels], [slopes])
         weight = along(weight, axis, x.ndim)
     return apply(prim.where, x > 0, x, x * weight)
 

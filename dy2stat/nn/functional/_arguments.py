@@ -5,10 +5,9 @@ from typing import Any
 
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import as_ints, invalid, shown
-from dy2stat._ops.extents import known
+from dy2stat._ops.arguments import as_ints, invalid, require
+from dy2stat._ops.extents import all_same, known
 from dy2stat._ops.rearranging import permuted, reshaped
-from dy2stat.program.types import may_equal
 
 Ints = int | Sequence[int]
 
@@ -25,8 +24,11 @@ def known_shape(x: Tensor) -> tuple[int | None, ...]:
 
 
 def check_shape(name: str, x: Tensor, expected: Sequence[Any]) -> None:
-    if not may_equal(known_shape(x), known(expected)):
-        raise invalid(f"{name} must have shape {shown(expected)}, not {shown(x)}")
+    """None stands for any size. A size that a trace does not know is checked by each call."""
+    shape = sizes(x)
+    wanted = [size if want is None else want for size, want in zip(shape, expected)]
+    is_right = len(shape) == len(expected) and all_same(shape, wanted)
+    require(is_right, name + " must have shape {}, not {}", expected, shape)
 
 
 def per_axis(name: str, value: Ints, count: int, least: int = 1) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import promote
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import as_int, check_ndim, invalid, require, shown
+from dy2stat._ops.arguments import as_int, check_ndim, invalid, require
 from dy2stat._ops.extents import Size
 from dy2stat._ops.rearranging import permuted, reshaped, window
 from dy2stat.nn.functional._arguments import (
@@ -73,7 +73,7 @@ class Convolution:
         """From a padded volume to [batch, output depth, channels, kernel depth, height, width]."""
         channels, depth = sizes(x)[1:3]
         fits_kernel = (depth >= self.spans[0]) & (channels == sizes(self.weight)[1] * self.groups)
-        require(fits_kernel, f"input {shown(self.x)} does not fit kernel {shown(self.weight)}")
+        require(fits_kernel, "input {} does not fit kernel {}", sizes(self.x), sizes(self.weight))
         x, step = _swap_depth(x), self.stride[0]
         count = (depth - self.spans[0]) // step + 1
         return ops.stack([window(x, 1, start, count, step) for start in self._depth_offsets()], 3)

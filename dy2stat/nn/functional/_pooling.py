@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import as_float, check_ndim, require, shown
+from dy2stat._ops.arguments import as_float, check_ndim, require
 from dy2stat.nn.functional._arguments import (
     Ints,
     along,
@@ -38,7 +38,7 @@ class _Window(NamedTuple):
         x = pad_axis(x, axis, self.before, self.after, value=margin)
         x = pad_axis(x, axis, 0, self.overhang, value=outside)
         size = sizes(x)[axis]
-        require(size >= self.span, f"a window of {self.span} does not fit shape {shown(x)}")
+        require(size >= self.span, f"a window of {self.span} does not fit shape {{}}", sizes(x))
         count = (size - self.span) // self.stride + 1
         return [
             apply(prim.slice_, x, axis=axis, step=self.stride, sizes=(start, count))

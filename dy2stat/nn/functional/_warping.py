@@ -9,7 +9,7 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import convert, promote
 from dy2stat._core.tensor import Tensor
-from dy2stat._ops.arguments import ShapeLike, as_float, as_shape, check_ndim, fits, invalid, shown
+from dy2stat._ops.arguments import ShapeLike, as_float, as_shape, check_ndim, invalid, shown
 from dy2stat._ops.extents import Size, greatest, product
 from dy2stat._ops.rearranging import positions, reshaped, stretched, with_axis
 from dy2stat.nn.functional._arguments import (
@@ -65,7 +65,6 @@ def grid_sample(
     check_ndim(x, 4, 5)
     batch, channels, *plane = sizes(x)
     check_shape("grid", grid, [batch, *[None] * len(plane), len(plane)])
-    fits([batch], sizes(grid)[:1])
     axes = [_Axis(size, padding_mode, align_corners) for size in plane]
     taps = [axis.taps(grid[..., -1 - k], mode) for k, axis in enumerate(axes)]
     cells = reshaped(from_channels_first(x, "NHWC"), (product([batch, *plane]), channels))
