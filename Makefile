@@ -1,11 +1,19 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-paddlescience lint fuzz bench
+# Tests start many processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all test-dev test-paddlescience lint fuzz bench
 
 demo: .venv-samples/installed
 	.venv-samples/bin/python samples/burgers.py
 
-test: .venv-dev/installed test-paddlescience
+test: test-dev test-paddlescience
+
+test-all:
+	DY2STAT_TEST_ALL=1 $(MAKE) test
+
+test-dev: .venv-dev/installed
 	.venv-dev/bin/pytest -q -n auto
 
 # PaddleScience needs numpy 1.26, so this also runs the tests that most depend on numpy's version.
@@ -13,8 +21,8 @@ test-paddlescience: .venv-paddlescience/installed
 	.venv-paddlescience/bin/pytest -q tests/paddlescience tests/program/test_numpy_rules.py \
 		tests/ops/test_sampling.py tests/optimizer/test_first_order.py
 
-# Little of what it installs is ever imported.
-.venv-paddlescience/installed: PIP_OPTIONS = --no-compile
+# Two installations at once would both write dy2stat.egg-info.
+.venv-paddlescience/installed: | .venv-dev/installed
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check
@@ -35,8 +43,8 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/transforms.py
 	.venv-bench/bin/python benchmarks/c_library.py
 
-# One environment per extra in pyproject.toml.
+# One environment per extra in pyproject.toml. Little of what each holds is ever imported.
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/pip install --quiet $(PIP_OPTIONS) --editable '.[$*]'
+	.venv-$*/bin/pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

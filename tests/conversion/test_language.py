@@ -19,7 +19,9 @@ def build(target):
     return target() if isinstance(target, type) else target
 
 
-@pytest.mark.parametrize(("backend", "order"), [("interpreter", 2), ("native", 1)])
+@pytest.mark.parametrize(
+    ("backend", "order"), [("interpreter", 2), pytest.param("native", 1, marks=pytest.mark.sampled)]
+)
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_eager_mode(name, backend, order):
     target = CASES[name]

@@ -26,6 +26,7 @@ def test_compiled(case):
     check_compiled(case)
 
 
+@pytest.mark.sampled
 @each_case
 def test_saved_with_unknown_sizes(case, tmp_path):
     check_saved(case, tmp_path)

@@ -12,6 +12,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=repr)
 def test_the_table_holds_every_function_that_computes_on_tensors():
     ops = ds._ops
     others = {"broadcast_shape", *ops.sampling.__all__, *ops.conversion.__all__}
+    others |= set(ops.interchange.__all__)
     others |= set(ops.complex_numbers.__all__)  # which `test_complex.py` checks
     others |= set(ops.creation.__all__) - {"assign", "clone"}
     assert {*ops.EXPORTED, *ds.linalg.__all__} - others - {case.name for case in CASES} == set()
@@ -27,6 +28,7 @@ def test_compiled(case):
     check_compiled(case)
 
 
+@pytest.mark.sampled
 @each_case
 def test_saved_with_unknown_sizes(case, tmp_path):
     check_saved(case, tmp_path)

@@ -1,5 +1,7 @@
 """Builds and runs programs straight on the IR."""
 
+import os
+
 import numpy as np
 
 from dy2stat.executor.interpreter import Interpreter
@@ -11,6 +13,10 @@ from dy2stat.program.primitive import listed
 from dy2stat.program.simplify import simplify
 from dy2stat.program.types import TensorType, type_of
 from dy2stat.program.verifier import verify
+
+EXHAUSTIVE = bool(os.environ.get("DY2STAT_TEST_ALL"))
+# XLA is slow to compile, and has quick tests of its own.
+TESTED_BACKENDS = [name for name in BACKENDS if EXHAUSTIVE or name != "xla"]
 
 
 def build(function, *examples):
@@ -29,7 +35,7 @@ def unknown(array):
     return TensorType(array.dtype, (None,) * array.ndim)
 
 
-def run(program, *arrays, backends=BACKENDS):
+def run(program, *arrays, backends=TESTED_BACKENDS):
     """The program's results, after checking that simplifying and native code change nothing."""
     expected = Interpreter(program)(*arrays)
     verify(simplify(program))
@@ -37,7 +43,7 @@ def run(program, *arrays, backends=BACKENDS):
     for backend in backends:
         results = run_program(Executable(program, backend), arrays)
         for result, reference in zip(results, expected, strict=True):
-            tolerance = 1e-4 if result.dtype == np.float32 else 1e-9
+            tolerance = 1e-4 if result.dtype in (np.float32, np.complex64) else 1e-9
             np.testing.assert_allclose(
                 result, reference, rtol=tolerance, atol=tolerance / 10, strict=True
             )
@@ -48,7 +54,7 @@ def total(x):
     return prim.sum_(x, axes=tuple(range(x.ndim)))
 
 
-def check_derivatives(function, *arrays, order=3, types=None, backends=BACKENDS):
+def check_derivatives(function, *arrays, order=3, types=None, backends=TESTED_BACKENDS):
     """Compare each directional derivative with central differences of the one before."""
     rng = np.random.default_rng(0)
     moves = [rng.normal(size=a.shape) if a.dtype.kind == "f" else None for a in arrays]
