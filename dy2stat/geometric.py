@@ -20,7 +20,7 @@ from dy2stat._ops.arguments import (
     shown,
     within,
 )
-from dy2stat._ops.collisions import extremes_at
+from dy2stat._ops.collisions import counts_at, extremes_at, sums_at
 from dy2stat._ops.extents import Size, choose
 from dy2stat._ops.rearranging import flattened, reshaped
 from dy2stat.program import primitives as prim
@@ -145,15 +145,11 @@ def _reduced(rows: Tensor, ids: Tensor, count: Size, how: str) -> Tensor:
     _check_row_for_each(rows, ids)
     if how in ("max", "min"):
         return extremes_at(ids, rows, count, largest=how == "max")
-    sums = apply(prim.scatter_add, rows, ids, axis=0, sizes=(count,))
+    sums = sums_at(ids, rows, count)
     if how == "sum":
         return sums
-    degrees = apply(prim.scatter_add, ops.ones_like(ids), ids, axis=0, sizes=(count,))
-    divisors = reshaped(
-        convert(prim.maximum(degrees, 1), rows.dtype), (count, *[1] * (rows.ndim - 1))
-    )
-    return (
-        sums / divisors
-        if rows.dtype.kind in DIFFERENTIABLE
-        else ops.sign(sums) * (abs(sums) // divisors)
-    )
+    degrees = convert(prim.maximum(counts_at(ids, count), 1), rows.dtype)
+    divisors = reshaped(degrees, (count, *[1] * (rows.ndim - 1)))
+    if rows.dtype.kind in DIFFERENTIABLE:
+        return sums / divisors
+    return ops.sign(sums) * (abs(sums) // divisors)

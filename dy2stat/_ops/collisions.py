@@ -17,26 +17,26 @@ def combined(old: Tensor, places: Tensor, values: Tensor, how: str, include_old:
         raise invalid(f"reduce must be one of assign, {', '.join(_COMBINERS)}, not {how!r}")
     (length,) = sizes(old)
     if how == "add" and include_old:
-        return old + _sums(places, values, length)
+        return old + sums_at(places, values, length)
     places = prim.wrap_index(places, sizes=(length,))
     if include_old:
         places = prim.concat(positions(length), places, axis=0)
         return _COMBINERS[how](places, prim.concat(old, values, axis=0), length)
-    is_hit = _counts(places, length) > 0
+    is_hit = counts_at(places, length) > 0
     return apply(prim.where, is_hit, _COMBINERS[how](places, values, length), old)
 
 
-def _sums(places: Tensor, values: Tensor, length: Size) -> Tensor:
+def sums_at(places: Tensor, values: Tensor, length: Size) -> Tensor:
     return apply(prim.scatter_add, values, places, axis=0, sizes=(length,))
 
 
-def _counts(places: Tensor, length: Size) -> Tensor:
-    return _sums(places, filled(sizes(places), 1, INT64), length)
+def counts_at(places: Tensor, length: Size) -> Tensor:
+    return sums_at(places, filled(sizes(places), 1, INT64), length)
 
 
 def _means(places: Tensor, values: Tensor, length: Size) -> Tensor:
-    counts = convert(prim.maximum(_counts(places, length), 1), values.dtype)
-    sums = _sums(places, values, length)
+    counts = convert(prim.maximum(counts_at(places, length), 1), values.dtype)
+    sums = sums_at(places, values, length)
     return sums / counts if values.dtype.kind in DIFFERENTIABLE else sums // counts
 
 
@@ -65,16 +65,16 @@ def extremes_at(places: Tensor, values: Tensor, length: Size, largest: bool) -> 
     flipped = flip(prim.detach(values))
     extremes = flip(apply(prim.scatter_max, flipped, places, axis=0, sizes=(length,)))
     if values.dtype.kind != "f":
-        is_hit = _counts(places, length) > 0
+        is_hit = counts_at(places, length) > 0
         flags = reshaped(is_hit, (length, *[1] * (values.ndim - 1)))
         return apply(prim.where, flags, extremes, 0)
     ties = (values == prim.take(extremes, places, axis=0)) | (values != values)
-    counts = prim.maximum(_sums(places, convert(ties, values.dtype), length), 1)
-    return _sums(places, prim.where(ties, values, 0), length) / counts
+    counts = prim.maximum(sums_at(places, convert(ties, values.dtype), length), 1)
+    return sums_at(places, prim.where(ties, values, 0), length) / counts
 
 
 _COMBINERS = {
-    "add": _sums,
+    "add": sums_at,
     "mul": _products,
     "multiply": _products,
     "mean": _means,

@@ -17,6 +17,7 @@ from dy2stat._ops.arguments import (
     shown,
 )
 from dy2stat._ops.calling import method
+from dy2stat._ops.collisions import sums_at
 from dy2stat._ops.creation import clone, filled
 from dy2stat._ops.extents import Size, greatest, may_match, product
 from dy2stat._ops.gathering import take_along_axis
@@ -131,7 +132,7 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: Size = 0) -> T
     require((index >= 0).all(), "cannot count negative numbers")
     (needed,) = as_shape(prim.concat(index + 1, filled((1,), 0, INT64), axis=0).max())
     length = greatest(needed, *as_shape(minlength))
-    return apply(prim.scatter_add, amounts, index, axis=0, sizes=(length,))
+    return sums_at(index, amounts, length)
 
 
 @method

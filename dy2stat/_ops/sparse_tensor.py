@@ -7,18 +7,13 @@ from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.promotion import as_tensor, promote
 from dy2stat._core.tensor import Shape, Tensor, tensor_method
 from dy2stat._ops.arguments import TensorLike, as_axes, check_ndim, fits, invalid, shown
+from dy2stat._ops.collisions import counts_at, sums_at
 from dy2stat._ops.concat_split import stack
 from dy2stat._ops.creation import filled
 from dy2stat._ops.extents import Size, product
-from dy2stat._ops.rearranging import (
-    flattened,
-    permuted,
-    reshaped,
-    swapped_perm,
-    with_axis,
-)
+from dy2stat._ops.rearranging import flattened, permuted, reshaped, swapped_perm, with_axis
 from dy2stat.program import primitives as prim
-from dy2stat.program.types import BOOL, INT64, DType
+from dy2stat.program.types import BOOL, DType
 
 
 class SparseTensor:
@@ -82,7 +77,7 @@ class SparseTensor:
         *leading, _ = self.to_sparse_csr()._places
         *batch, rows, _ = self._sizes()
         slots = _flat([*leading[:-1], leading[-1] + 1], (*batch, rows + 1))
-        counts = _sums(filled(sizes(slots), 1, INT64), slots, product([*batch, rows + 1]))
+        counts = counts_at(slots, product([*batch, rows + 1]))
         return flattened(reshaped(counts, (*batch, rows + 1)).cumsum(-1))
 
     def nnz(self) -> Size:
@@ -109,7 +104,7 @@ class SparseTensor:
         """The same tensor, with its zeros."""
         shape = self._sizes()
         sparse = shape[: len(self._places)]
-        return reshaped(_sums(self._values, _flat(self._places, sparse), product(sparse)), shape)
+        return reshaped(sums_at(_flat(self._places, sparse), self._values, product(sparse)), shape)
 
     def to_sparse_coo(self, sparse_dim: int | None = None) -> "SparseTensor":
         """The same tensor, by coordinates."""
@@ -129,7 +124,7 @@ class SparseTensor:
         """The same tensor, with its places in order and none twice."""
         sparse = self._sizes()[: len(self._places)]
         distinct, groups = _flat(self._places, sparse).unique(return_inverse=True)
-        values = _sums(self._values, groups, sizes(distinct)[0])
+        values = sums_at(groups, self._values, sizes(distinct)[0])
         return SparseTensor(_unflat(distinct, sparse), values, self._sizes(), self._is_csr)
 
     def transpose(self, perm: Sequence[int]) -> "SparseTensor":
@@ -155,7 +150,7 @@ class SparseTensor:
         sources = _flat([*matrix[: len(shared)], column], inner)
         terms = apply(prim.take, reshaped(dense, (product(inner), *trailing)), sources, axis=0)
         terms = terms * (with_axis(values, 1) if trailing else values)
-        sums = _sums(terms, _flat([*matrix, row], (*batch, rows)), product([*batch, rows]))
+        sums = sums_at(_flat([*matrix, row], (*batch, rows)), terms, product([*batch, rows]))
         return reshaped(sums, (*batch, rows, *trailing))
 
     def __rmatmul__(self, dense: TensorLike) -> Tensor:
@@ -199,10 +194,6 @@ def _unflat(index: Tensor, shape: Sequence[Size]) -> list[Tensor]:
     if len(shape) == 1:
         return [index]
     return [*_unflat(index // shape[-1], shape[:-1]), index % shape[-1]]
-
-
-def _sums(rows: Tensor, index: Tensor, count: Size) -> Tensor:
-    return apply(prim.scatter_add, rows, index, axis=0, sizes=(count,))
 
 
 @tensor_method

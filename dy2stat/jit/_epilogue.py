@@ -9,7 +9,7 @@ from dy2stat._core.tensor import Tensor
 from dy2stat._core.traced import TracedTensor
 from dy2stat._core.tracing import Input
 from dy2stat._core.writes import storage_of
-from dy2stat._ops.sampling import generator_key, with_leased_key
+from dy2stat._ops.sampling import Run, generator_key, with_leased_key
 from dy2stat._tracer import hooks
 from dy2stat._tracer.callbacks.call_arguments import places_read, shared_code
 from dy2stat._tracer.merging.forms import Leaf
@@ -21,7 +21,6 @@ from dy2stat._tracer.state.session import Session
 from dy2stat._tracer.tracer import TRACING
 from dy2stat.jit._dropped import SoleHolderCheck, dropped_caches
 from dy2stat.jit._running import (
-    Run,
     anchor,
     with_new_leaves,
     with_recording,

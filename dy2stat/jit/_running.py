@@ -8,14 +8,13 @@ from dy2stat._core.state import recording
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._core.tracing import Trace
 from dy2stat._core.writes import overwrite, update
+from dy2stat._ops.sampling import Run
 from dy2stat.program import primitives as prim
 from dy2stat.program.gradients.dependence import ops_between
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.location import ConversionError
 from dy2stat.program.sizes import is_concrete, symbols_in, value_of
 from dy2stat.program.types import Array
-
-Run = Callable[[Sequence[Tensor]], list[Tensor]]
 
 
 def write_data(target: Tensor, new: Tensor) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
+from dy2stat.program.blocks import readers_in
 from dy2stat.program.ir import Block, Builder, Op, Value, literal, originating
 from dy2stat.program.loops.budget import ASSUMED_TRIPS, fits_budget
 from dy2stat.program.loops.editing import (
@@ -21,7 +22,6 @@ from dy2stat.program.loops.editing import (
     inserting,
     loops_in,
     never_stops_early,
-    readers_in,
     retyped_from,
     substitute,
     trip_count,

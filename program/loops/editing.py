@@ -1,11 +1,11 @@
 """Reading and changing a finished `loop` in place."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dy2stat.program import primitives as prim
+from dy2stat.program.blocks import is_zero
 from dy2stat.program.ir import Block, Builder, Op, Origin, Value, literal, originating
 from dy2stat.program.simplify.dead_code import needed_values
 from dy2stat.program.simplify.rewriter import Rewriter
@@ -13,8 +13,6 @@ from dy2stat.program.simplify.size_values import as_size
 from dy2stat.program.sizes import Dim, UndecidedSize, at_most, typical
 from dy2stat.program.sizes.ops import size_value, with_sizes
 from dy2stat.program.types import TensorType
-
-Readers = dict[Value, list[Op | None]]  # None stands for a result of the block
 
 
 @dataclass(eq=False)
@@ -174,17 +172,6 @@ def retyped_from(value: Value) -> Value:
     return value
 
 
-def readers_in(block: Block) -> Readers:
-    """For each value, one entry for each time that it is read."""
-    readers: Readers = defaultdict(list)
-    for op in block.ops:
-        for operand in op.operands:
-            readers[operand].append(op)
-    for result in block.results:
-        readers[result].append(None)
-    return readers
-
-
 def substitute(block: Block, new: Mapping[Value, Value], ops: Iterable[Op] | None = None) -> None:
     """Make the block's results and its ops, or just the given ones, read the new values."""
     if not new:
@@ -220,9 +207,3 @@ def guarded_value(value: Value) -> tuple[Value, Value] | None:
         return None
     flag, x, _ = op.operands
     return (flag, x) if x.type == value.type else None
-
-
-def is_zero(value: Value) -> bool:
-    op = value.made_by(prim.broadcast)
-    array = (op.operands[0] if op else value).constant
-    return array is not None and not array.any()

@@ -9,16 +9,9 @@ import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
+from dy2stat.program.blocks import Readers, is_zero, readers_in
 from dy2stat.program.ir import Block, Builder, Op, Value
-from dy2stat.program.loops.editing import (
-    LoopPorts,
-    Readers,
-    guarded_value,
-    inserting,
-    is_zero,
-    readers_in,
-    substitute,
-)
+from dy2stat.program.loops.editing import LoopPorts, guarded_value, inserting, substitute
 from dy2stat.program.loops.sums import Summand, added_each_trip, is_sum, summands
 from dy2stat.program.primitive import Raises
 from dy2stat.program.sizes import typical

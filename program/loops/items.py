@@ -6,15 +6,14 @@
 from typing import NamedTuple
 
 from dy2stat.program import primitives as prim
+from dy2stat.program.blocks import Readers, readers_in
 from dy2stat.program.ir import Block, Op, Value
 from dy2stat.program.loops.budget import fits_budget
 from dy2stat.program.loops.editing import (
     LoopPorts,
-    Readers,
     assume_at_most,
     bytes_of,
     inserting,
-    readers_in,
     retyped_from,
     substitute,
     trip_count,

@@ -10,16 +10,10 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from dy2stat.program import primitives as prim
+from dy2stat.program.blocks import readers_in
 from dy2stat.program.ir import Block, Op, Value
 from dy2stat.program.loops.budget import ASSUMED_TRIPS, get_tape_budget
-from dy2stat.program.loops.editing import (
-    LoopPorts,
-    bytes_of,
-    readers_in,
-    retyped_from,
-    substitute,
-    trip_count,
-)
+from dy2stat.program.loops.editing import LoopPorts, bytes_of, retyped_from, substitute, trip_count
 from dy2stat.program.loops.numbering import TripNumbering, values_in
 from dy2stat.program.sizes import typical
 

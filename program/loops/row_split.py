@@ -14,6 +14,7 @@ import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
+from dy2stat.program.blocks import is_zero
 from dy2stat.program.ir import Block, Builder, Op, Value, current_builder, literal
 from dy2stat.program.loops.editing import (
     LoopPorts,
@@ -21,7 +22,6 @@ from dy2stat.program.loops.editing import (
     bytes_of,
     inserting,
     is_inside_bounds,
-    is_zero,
     known_length,
     may_fail,
     retyped_from,

@@ -8,18 +8,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dy2stat.program import primitives as prim
+from dy2stat.program.blocks import Readers, readers_in
 from dy2stat.program.ir import Block, Builder, Op, Value, originating
 from dy2stat.program.loops.budget import fits_budget
 from dy2stat.program.loops.editing import (
     CarryPort,
     LoopPorts,
-    Readers,
     bytes_of,
     guarded_value,
     inserting,
     is_literal,
     known_length,
-    readers_in,
     substitute,
     surely_runs,
     trip_count,

@@ -8,12 +8,11 @@ import numpy as np
 from dy2stat.program import primitives as prim
 from dy2stat.program.onnx.graph import Graph, Wire
 from dy2stat.program.onnx.lowering import Widening, lowers
+from dy2stat.program.primitives.special import BERNOULLI, ERF_SLOPE
 from dy2stat.program.types import FLOAT32, FLOAT64
 
 _IN_FLOAT64: Widening = {"float16": FLOAT64, "float32": FLOAT64}
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...
 _SHIFT = 10  # from here on, the asymptotic series of the gamma functions are exact in float64
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
 _HIGHEST_BESSEL_ORDER = 30  # beyond it, the power series overflows before the asymptotic one holds
 
 
@@ -36,7 +35,7 @@ def _sum_over(x: Wire, term: Callable[[Wire], Wire]) -> Wire:
 def _erf_and_erfc(size: Wire) -> tuple[Wire, Wire]:
     """Both, of a number that is not negative, each with a small relative error."""
     square = size * size
-    taylor = [_ERF_SLOPE * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(13)]
+    taylor = [ERF_SLOPE * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(13)]
     head = size * _polynomial(square, taylor)
     # The trapezoid rule with steps of 1/2 on erfc's integral, less the share of its pole.
     nodes = (np.arange(14) / 2) ** 2
@@ -70,11 +69,11 @@ def _erfinv(_: Graph, x: Wire) -> Wire:
     log = ((1 - size) * (1 + size)).to("Log")
     middle = 2 / (math.pi * 0.147) + log / 2
     guess = ((middle * middle - log / 0.147).to("Sqrt") - middle).to("Sqrt")
-    root = (size < 0.1).where(size / _ERF_SLOPE, guess)
+    root = (size < 0.1).where(size / ERF_SLOPE, guess)
     for _step in range(3):
         erf, erfc = _erf_and_erfc(root)
         excess = (size < 0.5).where(erf - size, (1 - size) - erfc)
-        newton = excess * (root * root).to("Exp") / _ERF_SLOPE
+        newton = excess * (root * root).to("Exp") / ERF_SLOPE
         root = root - newton / (1 + root * newton)
     root = size.equals(1).where(math.inf, root)
     return (x < 0).where(-root, root)
@@ -110,7 +109,7 @@ def _of_positive(x: Wire, order: int) -> Wire:
     inverse = 1 / far
 
     def series(weight: Callable[[int], float]) -> Wire:
-        terms = [number * weight(2 * k) for k, number in enumerate(_BERNOULLI, 1)]
+        terms = [number * weight(2 * k) for k, number in enumerate(BERNOULLI, 1)]
         return _polynomial(inverse * inverse, terms) * inverse
 
     if order < 0:

@@ -11,8 +11,8 @@ import numpy as np
 
 from dy2stat.program import primitives as prim
 from dy2stat.program import regions
+from dy2stat.program.blocks import blocks_of, replace_ops
 from dy2stat.program.ir import Block, Op, Value, literal
-from dy2stat.program.planar.editing import blocks_of, replace_ops
 from dy2stat.program.primitive import Operand
 from dy2stat.program.sizes import Dim, is_concrete, typical
 from dy2stat.program.types import FLOAT64, DType, complex_dtype, real_dtype, replace_axis

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from dy2stat.program import primitives as prim
+from dy2stat.program.blocks import is_zero
 from dy2stat.program.ir import Value
-from dy2stat.program.planar.editing import is_zero
 from dy2stat.program.primitive import Primitive
 from dy2stat.program.regions import zeros_like
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dy2stat.program import primitives as prim
+from dy2stat.program.blocks import blocks_of, is_zero, replace_ops
 from dy2stat.program.ir import Block, Op, Value, literal
-from dy2stat.program.planar.editing import blocks_of, is_zero, replace_ops
 from dy2stat.program.primitive import Operand
 from dy2stat.program.regions import emit_like
 from dy2stat.program.sizes import Dim, typical

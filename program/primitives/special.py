@@ -10,8 +10,9 @@ from dy2stat.program.primitives.checks import FLOATS, common_dtype
 from dy2stat.program.primitives.elementwise import elementwise_primitive, exp, sign
 from dy2stat.program.types import FLOAT64, Array, TensorType
 
+BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...
+ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 _POSITIVE = (0.3, 2.5)
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
 _HIGHEST_BESSEL_ORDER = 1000  # each order is a step of a recurrence
 
 
@@ -40,15 +41,15 @@ def _family(
 # The error function
 
 erf = elementwise_primitive(
-    "erf", lambda x: _scipy("erf", x), lambda grad, _, x: grad * (_ERF_SLOPE * exp(-(x * x)))
+    "erf", lambda x: _scipy("erf", x), lambda grad, _, x: grad * (ERF_SLOPE * exp(-(x * x)))
 )
 erfc = elementwise_primitive(
-    "erfc", lambda x: _scipy("erfc", x), lambda grad, _, x: grad * (-_ERF_SLOPE * exp(-(x * x)))
+    "erfc", lambda x: _scipy("erfc", x), lambda grad, _, x: grad * (-ERF_SLOPE * exp(-(x * x)))
 )
 erfinv = elementwise_primitive(
     "erfinv",
     lambda x: _scipy("erfinv", x),
-    lambda grad, out, _x: grad * (exp(out * out) / _ERF_SLOPE),
+    lambda grad, out, _x: grad * (exp(out * out) / ERF_SLOPE),
     domain=(-0.8, 0.8),
 )
 

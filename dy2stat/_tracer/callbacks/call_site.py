@@ -10,7 +10,7 @@ import numpy as np
 from dy2stat._core.state import recording, state
 from dy2stat._core.tensor import Tensor, wrap
 from dy2stat._tracer.callbacks.calling import outcome_of
-from dy2stat._tracer.callbacks.differentiating import Pullback, Reach, argument, captured_tensors
+from dy2stat._tracer.callbacks.differentiating import DifferentiableHost, argument, captured_tensors
 from dy2stat._tracer.callbacks.lessons import Lessons, Retrace
 from dy2stat._tracer.callbacks.log import CallKey, CallLog, Raised, Record
 from dy2stat._tracer.callbacks.results import (
@@ -21,10 +21,8 @@ from dy2stat._tracer.callbacks.results import (
     program_types,
     program_values,
 )
-from dy2stat._tracer.callbacks.steps import LoggedHost
 from dy2stat._tracer.state.places import DictItems, Place, attributes_of, contents_of
 from dy2stat.program.location import ConversionError, locate
-from dy2stat.program.primitives import Host
 from dy2stat.program.types import Array, TensorType
 
 
@@ -41,7 +39,7 @@ class Arguments(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class CallSite(LoggedHost):
+class CallSite(DifferentiableHost):
     key: CallKey
     build: Callable[[Sequence[Tensor], Sequence[Any], CallLog], Arguments]
     """Takes the operands, the outside objects and the log."""
@@ -69,12 +67,6 @@ class CallSite(LoggedHost):
 
     def result_types(self, operands: Sequence[TensorType]) -> list[TensorType]:
         return [*program_types(self.expected)] if self.expected else []
-
-    def pullback(self, seeded: Sequence[int]) -> Host:
-        return Pullback(self.key, self.outputs, len(self.differentiable), seeded)
-
-    def reach(self, results: int) -> Host:
-        return Reach(self.key, self.outputs, results)
 
     def outputs(self, record: Record) -> list[Tensor]:
         return [*program_values(self.expected, record.outcome)] if self.expected else []

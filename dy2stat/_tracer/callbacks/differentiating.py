@@ -96,8 +96,20 @@ def captured_tensors(
     return found
 
 
+class DifferentiableHost(LoggedHost):
+    """A host whose call records an eager graph, from which its derivatives come."""
+
+    differentiable: Sequence[int]
+
+    def pullback(self, seeded: Sequence[int]) -> Host:
+        return Pullback(self.key, self.outputs, len(self.differentiable), seeded)
+
+    def reach(self, results: int) -> Host:
+        return Reach(self.key, self.outputs, results)
+
+
 @dataclass(eq=False, repr=False)
-class Pullback(LoggedHost):
+class Pullback(DifferentiableHost):
     """The host that gives the gradients of another's inputs. It has a pullback in turn."""
 
     of: CallKey
@@ -107,19 +119,13 @@ class Pullback(LoggedHost):
 
     def __post_init__(self) -> None:
         self.key = CallKey(f"the gradient of {self.of.name}", self.of.location)
-        self.differentiable: Sequence[int] = range(self.inputs + len(self.seeded))
+        self.differentiable = range(self.inputs + len(self.seeded))
 
     def __repr__(self) -> str:
         return self.key.name
 
     def result_types(self, operands: Sequence[TensorType]) -> list[TensorType]:
         return [*operands[: self.inputs]]
-
-    def pullback(self, seeded: Sequence[int]) -> Host:
-        return Pullback(self.key, self.outputs, len(self.differentiable), seeded)
-
-    def reach(self, results: int) -> Host:
-        return Reach(self.key, self.outputs, results)
 
     def outputs(self, record: Record) -> list[Tensor]:
         return [*record.outcome]

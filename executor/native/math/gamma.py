@@ -17,10 +17,10 @@ from dy2stat.executor.native.math.floats import (
     split,
 )
 from dy2stat.executor.native.math.logarithm import log
+from dy2stat.program.primitives.special import BERNOULLI
 
 _ASYMPTOTIC_FROM = 4
 _DIGAMMA_ROOT = Fraction("1.461632144968362341262659542325721328468196204006446351295988")
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...
 # How many terms of polygamma's series are added, and how many Bernoulli terms stand for the rest.
 # With n and k of them the error is near (k / (pi e n))^(2 k), whatever the order.
 _TERMS = {"float32": (5, 4), "float64": (10, 8)}
@@ -104,7 +104,7 @@ def _positive_polygamma(f: Function, x: Numeric, order: int) -> Numeric:
     scale, leftover = _factorial_as_power(order, mantissa_bits(x) + 1)
     tail_terms = [
         number * math.comb(order + 2 * k - 1, 2 * k)
-        for k, number in enumerate(_BERNOULLI[:bernoulli_terms], 1)
+        for k, number in enumerate(BERNOULLI[:bernoulli_terms], 1)
     ]
     ratio = scale / (x + added)
     in_powers_of_ratio = [term / scale ** (2 * k) for k, term in enumerate(tail_terms, 1)]

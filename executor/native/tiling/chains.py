@@ -8,10 +8,9 @@ from typing import Self
 from dy2stat.executor.native.linalg.routines import ROUTINES
 from dy2stat.executor.native.tiling.row_analysis import FEWEST_ROWS, Rowwise, find_rowwise, work
 from dy2stat.program import primitives as prim
+from dy2stat.program.blocks import Readers
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.sizes import at_most, likely_at_least
-
-Users = dict[Value, list[Op | None]]  # None stands for the results of the block
 
 _NARROW = 16  # features; row-major code leaves the lanes of its vectors idle below this
 _WIDE = 128  # features; above this, as for all pairs of points, a tile outgrows the nearest cache
@@ -22,7 +21,7 @@ _LONG_ROW = 32  # elements
 class Chains:
     """The tiled ops of a run of ops. An op that mixes rows puts what follows in a later round."""
 
-    def __init__(self, ops: Sequence[Op], users: Users) -> None:
+    def __init__(self, ops: Sequence[Op], users: Readers) -> None:
         self.users = users
         self.tiled = find_rowwise(ops)
         for chain in list(self._connected()):

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from dy2stat.executor.native.tiling.chains import Chains, Users
+from dy2stat.executor.native.tiling.chains import Chains
 from dy2stat.executor.native.tiling.row_analysis import work
 from dy2stat.executor.native.tiling.totals import gather_terms
 from dy2stat.program import primitives as prim
+from dy2stat.program.blocks import readers_in
 from dy2stat.program.ir import Block, Op, Value
 from dy2stat.program.sizes import has_outgrown, typical
 
@@ -29,14 +30,7 @@ class Stage:
 
 def find_stages(block: Block) -> list[Stage]:
     """The stages of `block`. Its sums of totals are reassociated in place, to suit them."""
-    users: Users = defaultdict(list)
-    for op in block.ops:
-        for operand in op.operands:
-            users[operand].append(op)
-    for result in block.results:
-        users[result].append(None)
-
-    stages, ordered = [], []
+    users, stages, ordered = readers_in(block), [], []
     for _, run in itertools.groupby(block.ops, key=lambda op: op.has_effect):
         ops = list(run)
         chains = Chains(ops, users)

@@ -8,6 +8,7 @@ from dy2stat.program.primitives.linalg.matrices import (
     DEFINITE,
     ON_BAD_MATRIX,
     REGULAR,
+    Operands,
     coordinates,
     count,
     diagonal,
@@ -30,8 +31,6 @@ from dy2stat.program.primitives.linalg.substitution import substitute, swap_rows
 from dy2stat.program.primitives.reductions import cumsum
 from dy2stat.program.primitives.shapes import concat, full_like, size_of
 from dy2stat.program.types import INT64, Array, TensorType
-
-Operands = list[Operand]
 
 
 def _over_transpose(x: Operand, upper: Operand) -> Operand:

@@ -19,6 +19,8 @@ from dy2stat.program.primitives.shapes import (
 )
 from dy2stat.program.types import FLOAT32, FLOAT64, TensorType, format_shape, may_equal
 
+Operands = list[Operand]
+
 ON_BAD_MATRIX = Raises(np.linalg.LinAlgError, operand=0)
 
 # For samples: regular matrices whose eigenvalues lie well apart. The second needs pivoting.

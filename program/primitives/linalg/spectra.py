@@ -11,6 +11,7 @@ from dy2stat.program.primitives.linalg.matrices import (
     DEFINITE,
     ON_BAD_MATRIX,
     REGULAR,
+    Operands,
     as_row,
     diagonal,
     each_matrix,
@@ -25,8 +26,6 @@ from dy2stat.program.primitives.linalg.matrices import (
 from dy2stat.program.primitives.linalg.ties import DividedDifferences, differences, over_gaps, sums
 from dy2stat.program.primitives.shapes import full_like
 from dy2stat.program.types import Array, TensorType, may_equal
-
-Operands = list[Operand]
 
 
 def orientation_weight(position: Any) -> Any:
