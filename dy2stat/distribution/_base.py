@@ -16,7 +16,7 @@ from dy2stat.distribution._numerics import Shape, sum_last
 Divergence = TypeVar("Divergence", bound=Callable[[Any, Any], Tensor])
 
 
-class Record:
+class AttributesOnly:
     """An object that is only its attributes, which a compiled function can return or branch on."""
 
     _is_record = True
@@ -27,7 +27,7 @@ class Record:
             cls._is_record = True
 
 
-class Distribution(Record):
+class Distribution(AttributesOnly):
     """The base class. A draw has the shape `shape + batch_shape + event_shape`.
 
     A distribution holds the tensors that it is given and derives nothing ahead, so one that is made

@@ -9,11 +9,11 @@ from dy2stat import _ops as ops
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import ShapeLike, TensorLike, as_float, check_ndim
 from dy2stat._ops.extents import Size
-from dy2stat.distribution._base import Distribution, Record
+from dy2stat.distribution._base import AttributesOnly, Distribution
 from dy2stat.distribution._numerics import Shape, sum_last
 
 
-class Transform(Record):
+class Transform(AttributesOnly):
     """The base class of changes of variable.
 
     A subclass defines `_forward`, `_inverse`, and `_forward_log_det_jacobian` or

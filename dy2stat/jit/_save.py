@@ -85,7 +85,7 @@ class _Saver:
         plain = dynamic_form(self.target)
         owner = getattr(plain, "__self__", plain)
         self.layer = owner if isinstance(owner, Layer) else None
-        self.variables = Variables(self.layer)
+        self.variables = SavedVariables(self.layer)
 
     def other_methods(self) -> list[str]:
         """Those of a layer that are compiled, and whose arguments' types are known."""
@@ -146,7 +146,7 @@ def _in_mode(layer: Layer | None, training: bool) -> Iterator[None]:
             each.training = was_training
 
 
-class Variables:
+class SavedVariables:
     """All the state of the layer under its own keys, then whatever else the programs read."""
 
     def __init__(self, layer: Layer | None) -> None:

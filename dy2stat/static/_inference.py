@@ -10,7 +10,7 @@ from dy2stat._ops.sampling import generator_key
 from dy2stat.jit._export import Exported
 from dy2stat.jit._input_spec import flat
 from dy2stat.jit._load import TranslatedLayer
-from dy2stat.jit._save import Variables
+from dy2stat.jit._save import SavedVariables
 from dy2stat.program.file import Model, read_model, write_model
 from dy2stat.program.file.atomic import PathLike
 from dy2stat.program.ir import Value
@@ -53,7 +53,7 @@ def save_inference_model(
     used: set[Value] = {*needed.outputs, *(x for op in needed.body.ops for x in op.operands)}
     reads = [at for at, value in zip(held, needed.inputs[len(feeds) :]) if value in used]
 
-    variables = Variables(None)
+    variables = SavedVariables(None)
     exported = Exported(
         program=pruned(whole, [*arguments, *reads], results),
         specs=[],

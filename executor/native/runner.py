@@ -13,7 +13,7 @@ from dy2stat.executor.native.memory import aligned
 from dy2stat.executor.native.program_code import Translation, largest_result
 from dy2stat.executor.native.region_steps import LoopStep, estimate_work
 from dy2stat.executor.native.runtime import frame
-from dy2stat.executor.native.runtime.entry import MAIN, Plan
+from dy2stat.executor.native.runtime.entry import MAIN, PlanWord
 from dy2stat.executor.native.runtime.shared_code import Binding
 from dy2stat.executor.native.side_by_side import SideBySide
 from dy2stat.executor.native.step import Schedule, Step
@@ -79,20 +79,20 @@ class _Compiled(Binding):
         unit, memory = translation.unit, translation.unit.memory
         code = compile_module(unit.module, threads)
         settings = {
-            Plan.MAIN: code.address(MAIN.name),
-            Plan.RECORD: translation.record,
-            Plan.CONSTANTS: memory.constants.block(),
-            Plan.FRAME_BYTES: aligned(8 * memory.frame_words),
-            Plan.ARENA_BYTES: min(memory.arena_bytes, 2**62),
-            Plan.KEEPS_GIL: free is None
+            PlanWord.MAIN: code.address(MAIN.name),
+            PlanWord.RECORD: translation.record,
+            PlanWord.CONSTANTS: memory.constants.block(),
+            PlanWord.FRAME_BYTES: aligned(8 * memory.frame_words),
+            PlanWord.ARENA_BYTES: min(memory.arena_bytes, 2**62),
+            PlanWord.KEEPS_GIL: free is None
             and not any(op.regions for op in program.body.walk())
             and estimate_work(program.body) < frame.FULL_TANK,
-            Plan.INPUTS: len(program.inputs),
-            Plan.OUTPUTS: len(program.outputs),
-            Plan.GROWING_SLOTS: np.array(memory.growing_slots, np.int64),
-            Plan.GROWING_COUNT: len(memory.growing_slots),
-            Plan.TABLES: 0 if translation.tables is None else translation.tables,
-            Plan.HANDLERS: unit.handlers,
+            PlanWord.INPUTS: len(program.inputs),
+            PlanWord.OUTPUTS: len(program.outputs),
+            PlanWord.GROWING_SLOTS: np.array(memory.growing_slots, np.int64),
+            PlanWord.GROWING_COUNT: len(memory.growing_slots),
+            PlanWord.TABLES: 0 if translation.tables is None else translation.tables,
+            PlanWord.HANDLERS: unit.handlers,
         }
         super().__init__(settings, translation.ports, keep=code)
         self.threads = threads

@@ -141,8 +141,8 @@ def _cofactors(graph: Graph, a: Wire) -> Wire:
 def _cofactors_slope(graph: Graph, a: Wire, direction: Wire) -> Wire:
     determinant, inverse = _determinant_and_inverse_transposed(graph, a)
     trace = (inverse * direction).to("ReduceSum", [a.ndim - 2, a.ndim - 1])
-    turned = inverse.to("MatMul", _transposed(direction, a.ndim)).to("MatMul", inverse)
-    return determinant * (trace * inverse - turned)
+    inverse_slope = inverse.to("MatMul", _transposed(direction, a.ndim)).to("MatMul", inverse)
+    return determinant * (trace * inverse - inverse_slope)
 
 
 def _row_numbers(graph: Graph, x: Wire) -> Wire:

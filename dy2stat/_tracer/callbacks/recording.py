@@ -18,9 +18,9 @@ from dy2stat._tracer.callbacks.results import (
     AnyNumber,
     AnyObject,
     AnyTensor,
+    Container,
     Exactly,
     Expected,
-    Parts,
     admits,
     has_structure,
     join,
@@ -205,14 +205,18 @@ class _Prelude:
         self, expected: Expected, value: Any, variable: str, path: tuple[int, ...]
     ) -> Any:
         session, script, guards = self._session, self._script, self._session.guards
-        if isinstance(expected, Parts) and issubclass(expected.kind, tuple):
+        if isinstance(expected, Container) and issubclass(expected.kind, tuple):
             fits = f"type({variable}) is {script.constant(expected.kind)}"
             script.miss_if(f"not ({fits} and len({variable}) == {len(value)})", self._label)
             parts = enumerate(zip(expected.parts, value))
             return expected.assemble(
                 [self._stand_in(x, y, f"{variable}[{i}]", (*path, i)) for i, (x, y) in parts]
             )
-        if isinstance(expected, AnyTensor | Parts) or guards.source(value) or has_structure(value):
+        if (
+            isinstance(expected, AnyTensor | Container)
+            or guards.source(value)
+            or has_structure(value)
+        ):
             if isinstance(expected, AnyTensor):
                 guards.loose_shapes[id(value)] = expected.type.shape
             guards.admit(variable, self._label, value)
@@ -314,7 +318,7 @@ def _host_result(
             value = next(values)
             is_recorded = expected.takes_gradient
             return session.result(value if is_recorded else prim.detach(value), is_recorded)
-        case Parts():
+        case Container():
             parts = enumerate(expected.parts)
             return expected.assemble(
                 [_host_result(session, x, values, ticket, (*path, i)) for i, x in parts]

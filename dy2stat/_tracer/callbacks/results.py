@@ -36,7 +36,7 @@ class AnyTensor:
 
 
 @dataclass(frozen=True)
-class Parts:
+class Container:
     """A tuple, or a list or a dict that holds tensors."""
 
     kind: type
@@ -57,7 +57,7 @@ class AnyObject:
     array: TensorType | None = None
 
 
-Expected = Exactly | AnyNumber | AnyTensor | Parts | AnyObject
+Expected = Exactly | AnyNumber | AnyTensor | Container | AnyObject
 
 
 def observe(value: Any, exact: tuple[type, ...] = ()) -> Expected:
@@ -76,7 +76,7 @@ def observe(value: Any, exact: tuple[type, ...] = ()) -> Expected:
         return AnyNumber(number_dtype(value), value.dtype)
     if kind is tuple or hasattr(kind, "_make") or holds_tensors(value):
         keys = tuple(value) if kind is dict else None
-        return Parts(kind, keys, tuple(observe(part, exact) for part in parts_of(value)))
+        return Container(kind, keys, tuple(observe(part, exact) for part in parts_of(value)))
     return AnyObject(kind, type_of(value) if is_supported and kind is np.ndarray else None)
 
 
@@ -111,8 +111,12 @@ def join(a: Expected, b: Expected) -> Expected:
             return AnyNumber(np.result_type(a.dtype, b.dtype), numpy_dtype)
         case AnyTensor(), AnyTensor() if joined := _join_types(a.type, b.type):
             return AnyTensor(joined, a.takes_gradient or b.takes_gradient)
-        case Parts(), Parts() if (a.kind, a.keys, len(a.parts)) == (b.kind, b.keys, len(b.parts)):
-            return Parts(a.kind, a.keys, tuple(map(join, a.parts, b.parts)))
+        case Container(), Container() if (a.kind, a.keys, len(a.parts)) == (
+            b.kind,
+            b.keys,
+            len(b.parts),
+        ):
+            return Container(a.kind, a.keys, tuple(map(join, a.parts, b.parts)))
         case AnyObject(), AnyObject() if a.kind is b.kind:
             return AnyObject(a.kind, _join_types(a.array, b.array))
     return AnyObject()
@@ -125,7 +129,7 @@ def _join_types(a: TensorType | None, b: TensorType | None) -> TensorType | None
 def admits(expected: Expected, value: Any) -> bool:
     if isinstance(expected, Exactly):
         return type(value) is expected.kind and repr(value) == repr(expected.value)
-    if isinstance(expected, Parts):
+    if isinstance(expected, Container):
         keys = tuple(value) if type(value) is dict else None
         fits = (type(value), keys) == (expected.kind, expected.keys)
         parts = parts_of(value) if fits else []
@@ -142,7 +146,7 @@ def program_types(expected: Expected) -> Iterator[TensorType]:
             yield TensorType(expected.dtype, ())
         case AnyTensor():
             yield expected.type
-        case Parts():
+        case Container():
             for part in expected.parts:
                 yield from program_types(part)
 
@@ -154,6 +158,6 @@ def program_values(expected: Expected, value: Any) -> Iterator[Tensor]:
             yield Tensor(np.asarray(value, expected.dtype))
         case AnyTensor():
             yield value
-        case Parts():
+        case Container():
             for part, item in zip(expected.parts, parts_of(value)):
                 yield from program_values(part, item)

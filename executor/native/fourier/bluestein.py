@@ -43,7 +43,7 @@ def padded_length(f: Function, n: Numeric) -> Numeric:
     return padded
 
 
-class Convolution(NamedTuple):
+class ChirpConvolution(NamedTuple):
     """`roots` are those of order 2 n, and `padded_roots` those of order 2 `padded`."""
 
     n: Numeric

@@ -7,7 +7,7 @@ import numpy as np
 from dy2stat.executor.native.dense.matrix import call_shared
 from dy2stat.executor.native.fourier import bluestein, stockham
 from dy2stat.executor.native.fourier.lines import Complex, Points
-from dy2stat.executor.native.fourier.tile import Kind, Tile, transform_tile
+from dy2stat.executor.native.fourier.tile import LineTile, Variant, transform_tile
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target
 from dy2stat.executor.native.math.trigonometric import cos, sin
 from dy2stat.executor.native.memory import Located
@@ -44,7 +44,7 @@ class Fft(OpStep):
         points = self.n // 2 if self.has_real_side and not is_free and self.n % 2 == 0 else self.n
         may_convolve = is_free or bluestein.is_needed(points)
         radices = stockham.RADICES if may_convolve else stockham.radices_of(points)
-        self.kind = Kind(lanes, inner == 1, radices, may_convolve)
+        self.variant = Variant(lanes, inner == 1, radices, may_convolve)
         self.roots = None if may_convolve else _roots(2 * points).astype(self.dtype)
         longest = points * bluestein.MOST_PADDING if may_convolve else points
         self.table_size = tables_size(points, longest) * may_convolve
@@ -55,7 +55,7 @@ class Fft(OpStep):
         self.scratch_bytes = (self.table_size + threads * self.own_size) * x.dtype.itemsize
 
     def describe(self) -> str:
-        return f"{super().describe()} at length {self.n}, {self.kind.lanes} lines at a time"
+        return f"{super().describe()} at length {self.n}, {self.variant.lanes} lines at a time"
 
     def emit(self, site: Site) -> None:
         f, axis = site.f, self.op.attrs["axis"]
@@ -64,10 +64,10 @@ class Fft(OpStep):
         half = (n >> 1) + 1
         limits = half if len(self.op.results) == 1 else n, half if len(self.op.operands) == 1 else n
         site.fault_if((n < 1) | (given > limits[0]) | (wanted > limits[1]))
-        if self.kind.may_convolve:
+        if self.variant.may_convolve:
             tables = site.scratch().cast(self.dtype)
             buffers = tables + site.number(self.table_size)
-            fixed = {"lanes": self.kind.lanes, "may_halve": self.has_real_side}
+            fixed = {"lanes": self.variant.lanes, "may_halve": self.has_real_side}
             call_shared(f, fill_tables, tables, buffers, n, **fixed)
         with site.in_parallel(self.parts) as part:
             tables = scratch = site.scratch().cast(self.dtype)
@@ -78,7 +78,7 @@ class Fft(OpStep):
             outer, _, inner = around_axis(self.op.operands[0].static_shape, axis)
             sizes = [site.number(size) for size in (self.n, *lengths, outer, inner, self.parts)]
             arrays = [[*map(site.address, side)] for side in (self.op.results, self.op.operands)]
-            call_shared(site.f, each_tile, *arrays, tables, own, *sizes, part, kind=self.kind)
+            call_shared(site.f, each_tile, *arrays, tables, own, *sizes, part, variant=self.variant)
 
 
 def tables_size(points: Size, longest: Size) -> Size:
@@ -96,11 +96,13 @@ def _roots(order: int) -> np.ndarray:
     return pairs
 
 
-def _plan(f: Function, tables: Pointer, n: Numeric, may_convolve: bool) -> bluestein.Convolution:
+def _plan(
+    f: Function, tables: Pointer, n: Numeric, may_convolve: bool
+) -> bluestein.ChirpConvolution:
     padded = bluestein.padded_length(f, n) if may_convolve else f.const(0)
     roots = Points(tables)
     padded_roots = roots + 2 * n
-    return bluestein.Convolution(n, roots, padded, padded_roots, padded_roots + 2 * padded)
+    return bluestein.ChirpConvolution(n, roots, padded, padded_roots, padded_roots + 2 * padded)
 
 
 def _halved(f: Function, n: Numeric, may_halve: bool) -> tuple[Numeric, Numeric]:
@@ -109,7 +111,7 @@ def _halved(f: Function, n: Numeric, may_halve: bool) -> tuple[Numeric, Numeric]
 
 
 def _buffers(
-    f: Function, own: Pointer, plan: bluestein.Convolution, lanes: int
+    f: Function, own: Pointer, plan: bluestein.ChirpConvolution, lanes: int
 ) -> tuple[Points, Points]:
     first = Points(own, lanes)
     return first, first + (f.maximum(plan.n, plan.padded) + _SKEW)
@@ -149,22 +151,22 @@ def each_tile(
     inner: Numeric,
     parts: Numeric,
     part: Numeric,
-    kind: Kind,
+    variant: Variant,
 ) -> None:
     is_halved, points = _halved(f, n, len(results) + len(operands) < 4)
-    plan, lanes = _plan(f, tables, points, kind.may_convolve), kind.lanes
+    plan, lanes = _plan(f, tables, points, variant.may_convolve), variant.lanes
     buffers = _buffers(f, own, plan, lanes)
-    lines = outer if kind.is_last_axis else inner
+    lines = outer if variant.is_last_axis else inner
     across = ceil_div(lines, lanes)
-    start, stop = share_of(f, across if kind.is_last_axis else outer * across, 1, part, parts)
+    start, stop = share_of(f, across if variant.is_last_axis else outer * across, 1, part, parts)
     with f.loop(stop, start) as each:
-        if kind.is_last_axis:
+        if variant.is_last_axis:
             row = first = each.index * lanes
             column = f.const(0)
         else:
             row = each.index // across
             column = first = (each.index - row * across) * lanes
-        tile = Tile(kind, f.minimum(lines - first, lanes), inner)
+        tile = LineTile(variant, f.minimum(lines - first, lanes), inner)
         goals = [array + (row * wanted * inner + column) for array in results]
         sources = [array + (row * given * inner + column) for array in operands]
         transform_tile(f, tile, goals, sources, (given, wanted), is_halved, plan, buffers)

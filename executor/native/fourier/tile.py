@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.fourier import stockham
-from dy2stat.executor.native.fourier.bluestein import Convolution
+from dy2stat.executor.native.fourier.bluestein import ChirpConvolution
 from dy2stat.executor.native.fourier.lines import Complex, Points
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 
 
-class Kind(NamedTuple):
+class Variant(NamedTuple):
     """What the code depends on."""
 
     lanes: int
@@ -27,53 +27,63 @@ class Kind(NamedTuple):
         return self.is_last_axis and self.lanes > 1
 
 
-class Tile(NamedTuple):
+class LineTile(NamedTuple):
     """Lines side by side, whose points are `inner` apart; or on the last axis, rows."""
 
-    kind: Kind
+    variant: Variant
     lines: Numeric
     inner: Numeric
 
     def load(
         self, f: Function, buffer: Pointer, pitch: Numeric, array: Pointer, length: Numeric
     ) -> None:
-        if self.kind.transposes:
+        if self.variant.transposes:
             return copy_transposed(
-                f, Matrix(buffer, pitch), Matrix(array, length), self.lines, length, self.kind.lanes
+                f,
+                Matrix(buffer, pitch),
+                Matrix(array, length),
+                self.lines,
+                length,
+                self.variant.lanes,
             )
         mask = self._mask(f)
         with f.loop(length) as point:
-            vector = (array + point.index * self.inner).load(self.kind.lanes, mask)
+            vector = (array + point.index * self.inner).load(self.variant.lanes, mask)
             (buffer + point.index * pitch).store(vector)
 
     def store(
         self, f: Function, buffer: Pointer, pitch: Numeric, array: Pointer, length: Numeric
     ) -> None:
-        if self.kind.transposes:
+        if self.variant.transposes:
             return copy_transposed(
-                f, Matrix(array, length), Matrix(buffer, pitch), length, self.lines, self.kind.lanes
+                f,
+                Matrix(array, length),
+                Matrix(buffer, pitch),
+                length,
+                self.lines,
+                self.variant.lanes,
             )
         mask = self._mask(f)
         with f.loop(length) as point:
-            vector = (buffer + point.index * pitch).load(self.kind.lanes)
+            vector = (buffer + point.index * pitch).load(self.variant.lanes)
             (array + point.index * self.inner).store(vector, mask)
 
     def _mask(self, f: Function) -> Numeric | None:
-        return f.first_lanes(self.lines, self.kind.lanes) if self.kind.lanes > 1 else None
+        return f.first_lanes(self.lines, self.variant.lanes) if self.variant.lanes > 1 else None
 
 
 def transform_tile(
     f: Function,
-    tile: Tile,
+    tile: LineTile,
     results: Sequence[Pointer],
     operands: Sequence[Pointer],
     lengths: tuple[Numeric, Numeric],
     is_halved: Numeric,
-    plan: Convolution,
+    plan: ChirpConvolution,
     buffers: tuple[Points, Points],
 ) -> None:
     """`lengths` are those of the operands and the results. A real side has just one array."""
-    (data, spare), (given, wanted), lanes, n = buffers, lengths, tile.kind.lanes, plan.n
+    (data, spare), (given, wanted), lanes, n = buffers, lengths, tile.variant.lanes, plan.n
 
     def pitch(parts: Sequence[Pointer]) -> Numeric:
         whole = f.const(2 * lanes)
@@ -90,7 +100,7 @@ def transform_tile(
                 z = data[edge]
                 data[edge] = Complex(z.re * 2, z.im.like(0))
             _mix_mirror_modes(f, data, plan, sign=-1)
-    data = _transform(f, tile.kind, data, spare, plan)
+    data = _transform(f, tile.variant, data, spare, plan)
     if len(operands) == 1:
         with f.when(is_halved):
             data[n] = data[0]
@@ -99,21 +109,23 @@ def transform_tile(
         tile.store(f, data.data + part * lanes, pitch(results), array, wanted)
 
 
-def _transform(f: Function, kind: Kind, data: Points, spare: Points, plan: Convolution) -> Points:
+def _transform(
+    f: Function, variant: Variant, data: Points, spare: Points, plan: ChirpConvolution
+) -> Points:
     def directly() -> Points:
-        return stockham.transform(f, data, spare, plan.roots, plan.n, kind.radices)[0]
+        return stockham.transform(f, data, spare, plan.roots, plan.n, variant.radices)[0]
 
-    if not kind.may_convolve:
+    if not variant.may_convolve:
         return directly()
     is_smooth = f.branch(plan.padded == 0)
     with is_smooth.then():
         is_smooth.give(directly().data)
     with is_smooth.otherwise():
         is_smooth.give(plan.transform(f, data, spare)[0].data)
-    return Points(is_smooth.results[0], kind.lanes)
+    return Points(is_smooth.results[0], variant.lanes)
 
 
-def _mix_mirror_modes(f: Function, data: Points, plan: Convolution, sign: int) -> None:
+def _mix_mirror_modes(f: Function, data: Points, plan: ChirpConvolution, sign: int) -> None:
     """From the spectrum of the halved line to that of the real one; or with -1, the transpose."""
     with f.loop((plan.n >> 1) + 1) as mode:
         k, mirror = mode.index, plan.n - mode.index

@@ -3,14 +3,14 @@
 from dy2stat.executor.native.dense.matrix import call_shared
 from dy2stat.executor.native.fourier import bluestein, stockham
 from dy2stat.executor.native.fourier.step import buffers_size, each_tile, fill_tables, tables_size
-from dy2stat.executor.native.fourier.tile import Kind
+from dy2stat.executor.native.fourier.tile import Variant
 from dy2stat.executor.native.ops.iteration import around_axis
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep
 from dy2stat.program.ir import Op
 from dy2stat.program.types import replace_axis
 
-_KIND = Kind(lanes=4, is_last_axis=False, radices=stockham.RADICES, may_convolve=True)
+_VARIANT = Variant(lanes=4, is_last_axis=False, radices=stockham.RADICES, may_convolve=True)
 _LONGEST = 2**40  # points, so that the size of the workspace cannot overflow
 
 
@@ -35,10 +35,12 @@ class UnsizedFft(OpStep):
         site.end_if(outer * wanted * inner == 0)
         longest, dtype = n * bluestein.MOST_PADDING, operands[0].type.dtype
         start = tables_size(n, longest)
-        size = (start + buffers_size(longest, _KIND.lanes)) * dtype.itemsize
+        size = (start + buffers_size(longest, _VARIANT.lanes)) * dtype.itemsize
         tables, has_real_side = site.workspace(size).cast(dtype), len(operands + results) < 4
         buffers = tables + start
-        call_shared(f, fill_tables, tables, buffers, n, lanes=_KIND.lanes, may_halve=has_real_side)
+        call_shared(
+            f, fill_tables, tables, buffers, n, lanes=_VARIANT.lanes, may_halve=has_real_side
+        )
         arrays = [[x.data() for x in side] for side in (results, operands)]
         sizes = n, given, wanted, outer, inner
-        call_shared(f, each_tile, *arrays, tables, buffers, *sizes, 1, 0, kind=_KIND)
+        call_shared(f, each_tile, *arrays, tables, buffers, *sizes, 1, 0, variant=_VARIANT)

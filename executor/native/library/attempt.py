@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dy2stat.executor.native.library import context
-from dy2stat.executor.native.library.context import Layout, Status
+from dy2stat.executor.native.library.context import ContextLayout, Status
 from dy2stat.executor.native.library.faults import NO_MEMORY, place_of
 from dy2stat.executor.native.library.inputs import fail_if
 from dy2stat.executor.native.llvm import Callee, Function, Numeric, Pointer, pointer
@@ -18,7 +18,7 @@ from dy2stat.executor.native.site import is_absurd
 DECLINED = -1  # in place of a `Status`, where the sizes fail one of the plan's guards
 
 
-class Shared(NamedTuple):
+class SharedWords(NamedTuple):
     """Where a context has what all its plans use. The ranges are of arrays, the rest buffers."""
 
     inputs: range
@@ -27,7 +27,7 @@ class Shared(NamedTuple):
     arena: int
 
 
-def define_attempt(code: Translation, layout: Layout, shared: Shared) -> Callee:
+def define_attempt(code: Translation, layout: ContextLayout, shared: SharedWords) -> Callee:
     """It takes the context, the constants and whether to be lenient, and returns a `Status`."""
     memory = code.unit.memory
     f = code.unit.module.function("attempt", [pointer("int64"), pointer(), "int64"])

@@ -8,7 +8,7 @@ from dy2stat.executor.native.runtime import frame
 THREADS = 0
 POOL = 1  # the address of the pool's state
 STATUS = 2  # of the latest fault
-SINK = 3  # where text goes
+STREAM = 3  # where text goes
 PRINTS_MET = 4  # by the plan that is running
 PRINTS_DONE = 5  # in this run, by any plan
 KEY = 6  # of the random generator, until a run has given the next
@@ -27,7 +27,7 @@ class Status(IntEnum):
     OK, INPUT, SIZES, VALUES, INDEX, MEMORY, RAISED, PROCESSOR = range(8)
 
 
-class Layout:
+class ContextLayout:
     """Hands out the model's words. `owned` are those that hold the address of an allocation."""
 
     def __init__(self) -> None:

@@ -6,8 +6,8 @@ import numpy as np
 
 from dy2stat.executor.native import posix
 from dy2stat.executor.native.library import context
-from dy2stat.executor.native.library.attempt import DECLINED, Shared, define_attempt
-from dy2stat.executor.native.library.context import Layout, Status
+from dy2stat.executor.native.library.attempt import DECLINED, SharedWords, define_attempt
+from dy2stat.executor.native.library.context import ContextLayout, Status
 from dy2stat.executor.native.library.faults import define_report
 from dy2stat.executor.native.library.inputs import check_inputs, fail_if, stage_inputs
 from dy2stat.executor.native.library.interface import Interface
@@ -27,18 +27,18 @@ from dy2stat.program.primitives.random import RANDOM_STRIDE
 _WORDS = pointer("int64")
 
 
-class Entry:
+class PublicFunctions:
     """Defines the public functions around the plans, which are in the image already."""
 
     def __init__(
         self, module: LibraryModule, image: Image, interface: Interface, threads: int
     ) -> None:
         self.module, self.image, self.interface, self.threads = module, image, interface, threads
-        self.layout = layout = Layout()
+        self.layout = layout = ContextLayout()
         self.inputs = [*interface.inputs, *interface.state_ports]
         self.outputs = [*interface.outputs, *interface.state_ports]
         arrays = layout.arrays(len(self.inputs)), layout.arrays(len(self.outputs))
-        self.shared = Shared(*arrays, [layout.buffer() for _ in self.outputs], layout.buffer())
+        self.shared = SharedWords(*arrays, [layout.buffer() for _ in self.outputs], layout.buffer())
         self.state_arrays = self.shared.inputs[len(interface.inputs) :]
         self.state_places = [image.constants.place(each.array) for each in interface.state]
         self.constants = module.bulk_data(image.constants.block())

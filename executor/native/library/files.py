@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
-from dy2stat.executor.native.library.entry import Entry
+from dy2stat.executor.native.library.entry import PublicFunctions
 from dy2stat.executor.native.library.header import header
 from dy2stat.executor.native.library.interface import Interface, interface_of
 from dy2stat.executor.native.library.module import LibraryModule
@@ -84,7 +84,7 @@ def _object_code(
         raise ValueError(f"the weights take {size:,} bytes, and a C library holds at most 1 GiB")
     image, names = Image(module, interface.weights), [port.name for port in interface.inputs]
     tiers = plan_tiers(interface.program, names, image, threads, sizes)
-    Entry(module, image, interface, threads).define(tiers)
+    PublicFunctions(module, image, interface, threads).define(tiers)
     return bytes(module.object_code())
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from dy2stat.executor.native.library import context
-from dy2stat.executor.native.library.context import Layout, Status
+from dy2stat.executor.native.library.context import ContextLayout, Status
 from dy2stat.executor.native.library.faults import NO_MEMORY
 from dy2stat.executor.native.library.interface import Port
 from dy2stat.executor.native.library.text import Writer
@@ -61,7 +61,7 @@ def _check_type(
 def stage_inputs(
     f: Function,
     words: Pointer,
-    layout: Layout,
+    layout: ContextLayout,
     inputs: dict[int, Port],
     outputs: Sequence[Port],
     output_arrays: range,

@@ -4,7 +4,7 @@ from dy2stat.executor.native import ops
 from dy2stat.executor.native.fallback import Assertion, Interpreted
 from dy2stat.executor.native.fourier import UnsizedFft
 from dy2stat.executor.native.library import context
-from dy2stat.executor.native.library.text import Sink, Writer
+from dy2stat.executor.native.library.text import Stream, Writer
 from dy2stat.executor.native.linalg.elimination import settle_pivots
 from dy2stat.executor.native.linalg.grids import Grid, Loops
 from dy2stat.executor.native.linalg.matrix_step import MatrixStep
@@ -90,15 +90,15 @@ class _FinalLU(MatrixStep):
 class _Message(OpStep):
     takes_empty = True
 
-    def write(self, site: Site, sink: Sink, first_field: int, prefix: str = "") -> None:
+    def write(self, site: Site, stream: Stream, first_field: int, prefix: str = "") -> None:
         words, (start, *texts) = _context(site), self.op.attrs["texts"]
         writer, fields = Writer(site.f, words), self.op.operands[first_field:]
-        words[context.SINK] = int(sink)
+        words[context.STREAM] = int(stream)
         writer.write(prefix + start)
         for value, style, text in zip(fields, self.op.attrs["styles"], texts):
             writer.write_styled(site.buffer(value), style)
             writer.write(text)
-        words[context.SINK] = int(Sink.MESSAGE)
+        words[context.STREAM] = int(Stream.MESSAGE)
 
 
 class _Raise(_Message):
@@ -106,7 +106,7 @@ class _Raise(_Message):
         attrs = self.op.attrs
         with site.f.when(site.address(self.op.operands[0])[0], rare=True):
             colon = ": " if any(attrs["texts"]) or attrs["styles"] else ""
-            self.write(site, Sink.MESSAGE, first_field=1, prefix=attrs["kind"] + colon)
+            self.write(site, Stream.MESSAGE, first_field=1, prefix=attrs["kind"] + colon)
             site.fault(Cause.RAISED)
 
 
@@ -118,7 +118,7 @@ class _Print(_Message):
         words[context.PRINTS_MET] = met = words[context.PRINTS_MET] + 1
         with site.f.when(met > words[context.PRINTS_DONE]):
             words[context.PRINTS_DONE] = met
-            self.write(site, Sink.STDERR if attrs["stderr"] else Sink.STDOUT, first_field=0)
+            self.write(site, Stream.STDERR if attrs["stderr"] else Stream.STDOUT, first_field=0)
             if attrs["flush"]:
                 call_c(site.f, "fflush", site.f.const(0), returns="int32")
 

@@ -19,7 +19,7 @@ _MOST_SHOWN = 100  # elements of a tensor
 _LIKE_PRINTF = re.compile(r"(?:>(?!0))?([+ ]?0?\d{0,2}(?:\.\d{1,2})?)([eEfFgGd])")
 
 
-class Sink(IntEnum):
+class Stream(IntEnum):
     MESSAGE, STDOUT, STDERR = range(3)
 
 
@@ -28,7 +28,7 @@ def string(f: Function, text: str) -> Pointer:
 
 
 class Writer:
-    """Writes to the `Sink` that the context at `words` names."""
+    """Writes to the `Stream` that the context at `words` names."""
 
     def __init__(self, f: Function, words: Pointer) -> None:
         self.f, self.words = f, words
@@ -97,11 +97,11 @@ class Writer:
 
 
 def _write_string(f: Function, words: Pointer, text: Pointer) -> None:
-    with f.when(words[context.SINK] == Sink.STDOUT):
+    with f.when(words[context.STREAM] == Stream.STDOUT):
         _call_variadic(f, "printf", [string(f, "%s")], text)
-    with f.when(words[context.SINK] == Sink.STDERR):
+    with f.when(words[context.STREAM] == Stream.STDERR):
         _call_variadic(f, "dprintf", [f.const(2, "int32"), string(f, "%s")], text)
-    with f.when(words[context.SINK] == Sink.MESSAGE):
+    with f.when(words[context.STREAM] == Stream.MESSAGE):
         used = words[context.MESSAGE_LENGTH]
         end = (words + context.MESSAGE).cast("uint8") + used
         length = f.minimum(call_c(f, "strlen", text), context.MESSAGE_BYTES - 1 - used)

@@ -29,9 +29,9 @@ def diagonalise_tridiagonal(f: Function, band: Band, vectors: Vectors) -> None:
             c, s, length = _givens(f, *step.carried)
             e[k - 1] = f.select(k > low, length, 0)
             first, cross, second = d[k], e[k], d[k + 1]
-            turned = s * (second - first) + 2 * c * cross
-            d[k], d[k + 1] = first + s * turned, second - s * turned
-            e[k], bulge = c * turned - cross, s * e[k + 1]
+            rotated = s * (second - first) + 2 * c * cross
+            d[k], d[k + 1] = first + s * rotated, second - s * rotated
+            e[k], bulge = c * rotated - cross, s * e[k + 1]
             e[k + 1] *= c
             vectors.rotate(f, k, k + 1, c, s)
             step.next(e[k], bulge)

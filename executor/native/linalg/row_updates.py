@@ -29,7 +29,7 @@ def share_out(
     parallel(f, task.finish(), arguments, parts, f.select(work < _WORK_FOR_THREADS, 1, threads))
 
 
-def _each_vector(
+def _masked_vectors(
     f: Function, like: Pointer, count: Numeric
 ) -> Iterator[tuple[Numeric, int, Numeric | None]]:
     """Yields an offset, the lanes and a mask."""
@@ -40,7 +40,7 @@ def _each_vector(
 
 
 def scale(f: Function, goal: Pointer, source: Pointer, factor: Numeric, count: Numeric) -> None:
-    for offset, lanes, mask in _each_vector(f, goal, count):
+    for offset, lanes, mask in _masked_vectors(f, goal, count):
         (goal + offset).store((source + offset).load(lanes, mask) * factor, mask)
 
 
@@ -73,7 +73,7 @@ def combine(
         lines = block_rows(f, x.starting_at(row.index, 0), height)
         places = enumerate(block_rows(f, Matrix(weights + row.index, 1), height))
         factors = [f.select(height > i, place.load(), 0) for i, place in places]
-        for offset, lanes, mask in _each_vector(f, goal, count):
+        for offset, lanes, mask in _masked_vectors(f, goal, count):
             terms = ((line + offset).load(lanes, mask) * w for line, w in zip(lines, factors))
             (goal + offset).store(sum(terms, (goal + offset).load(lanes, mask)), mask)
 
@@ -89,7 +89,7 @@ def subtract_outer(
     """x -= the outer product of each vector in `downs` with its partner in `acrosses`"""
     with f.loop(rows) as row:
         line, factors = x.at(row.index), [down[row.index] for down in downs]
-        for offset, lanes, mask in _each_vector(f, line, count):
+        for offset, lanes, mask in _masked_vectors(f, line, count):
             rest = (line + offset).load(lanes, mask)
             for factor, across in zip(factors, acrosses):
                 rest -= factor * (across + offset).load(lanes, mask)

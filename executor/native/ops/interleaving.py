@@ -10,7 +10,7 @@ from dy2stat.program.ir import Op, Value
 
 
 def interleave(site: Site, op: Op) -> None:
-    for pairs, re, im, lanes in _each_vector(site, op.result, *op.operands):
+    for pairs, re, im, lanes in _vectors_of_parts(site, op.result, *op.operands):
         picks = [lane + side for lane in range(lanes) for side in (0, lanes)]
         if lanes == 1:
             pairs[0], pairs[1] = re[0], im[0]
@@ -19,13 +19,13 @@ def interleave(site: Site, op: Op) -> None:
 
 
 def deinterleave(site: Site, op: Op) -> None:
-    for pairs, re, im, lanes in _each_vector(site, op.operands[0], *op.results):
+    for pairs, re, im, lanes in _vectors_of_parts(site, op.operands[0], *op.results):
         both = pairs.load(2 * lanes)
         for first, part in enumerate((re, im)):
             part.store(both.shuffle(range(first, 2 * lanes, 2)))
 
 
-def _each_vector(
+def _vectors_of_parts(
     site: Site, pairs: Value, *parts: Value
 ) -> Iterator[tuple[Pointer, Pointer, Pointer, int]]:
     size, lanes = math.prod(parts[0].static_shape), site.f.target.lanes(pairs.dtype)

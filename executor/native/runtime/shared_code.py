@@ -12,7 +12,7 @@ from dy2stat.executor.native.llvm import Callee, MachineCode, Module
 from dy2stat.executor.native.llvm.jit import BackgroundCompilation, compiler_lock
 from dy2stat.executor.native.llvm.target import host_target
 from dy2stat.executor.native.runtime.cpython import METH_FASTCALL, python_function
-from dy2stat.executor.native.runtime.entry import Plan, Port, define_entry
+from dy2stat.executor.native.runtime.entry import PlanWord, PortWord, define_entry
 from dy2stat.executor.native.runtime.services import RESERVE, define_services
 from dy2stat.program.types import DTYPES, Array, TensorType, type_of
 
@@ -58,7 +58,7 @@ def reserve_function() -> Callable[[int, int], int]:
 
 
 class Boundary(NamedTuple):
-    """An input or an output: its slot, its type, and its `Port.SHAPE` unless that is 0."""
+    """An input or an output: its slot, its type, and its `PortWord.SHAPE` unless that is 0."""
 
     name: str
     slot: int
@@ -73,19 +73,19 @@ class Binding:
     """
 
     def __init__(
-        self, settings: Mapping[Plan, object], ports: Sequence[Boundary], keep: object
+        self, settings: Mapping[PlanWord, object], ports: Sequence[Boundary], keep: object
     ) -> None:
         self._kept = [keep]
         header = {
-            Plan.METHOD_NAME: ctypes.addressof(_METHOD_NAME),
-            Plan.METHOD_CODE: _address("call"),
-            Plan.METHOD_FLAGS: METH_FASTCALL,
-            Plan.METHOD_DOC: 0,
+            PlanWord.METHOD_NAME: ctypes.addressof(_METHOD_NAME),
+            PlanWord.METHOD_CODE: _address("call"),
+            PlanWord.METHOD_FLAGS: METH_FASTCALL,
+            PlanWord.METHOD_DOC: 0,
             **settings,
         }
-        entries = [header[word] for word in Plan]
+        entries = [header[word] for word in PlanWord]
         for port in map(_port, ports):
-            entries += [port[word] for word in Port]
+            entries += [port[word] for word in PortWord]
         plan = np.array([self._word(entry) for entry in entries], np.int64)
         self.call: Callable[..., list[Array] | None] = _new_builtin(plan.ctypes.data, plan, None)
         # The spare workspace may be as large as it is for the sake of this program alone.
@@ -98,15 +98,15 @@ class Binding:
         return entry.ctypes.data if isinstance(entry, np.ndarray) else id(entry)
 
 
-def _port(boundary: Boundary) -> dict[Port, object]:
+def _port(boundary: Boundary) -> dict[PortWord, object]:
     name, slot, type, shape = boundary
     return {
-        Port.SLOT: slot,
-        Port.DTYPE: DTYPES[type.dtype.name],
-        Port.NDIM: type.ndim,
-        Port.SHAPE: 0 if shape is None else np.array(shape, np.int64),
-        Port.CONFORM: partial(_conform, name, type),
-        Port.ITEM_BYTES: type.dtype.itemsize,
+        PortWord.SLOT: slot,
+        PortWord.DTYPE: DTYPES[type.dtype.name],
+        PortWord.NDIM: type.ndim,
+        PortWord.SHAPE: 0 if shape is None else np.array(shape, np.int64),
+        PortWord.CONFORM: partial(_conform, name, type),
+        PortWord.ITEM_BYTES: type.dtype.itemsize,
     }
 
 

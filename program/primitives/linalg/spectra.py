@@ -137,8 +137,8 @@ def _from_eigenvalues_vjp(
     values, vectors = eigh(a, oriented=True)
     inner = times(vectors, times(symmetric_part(grad), vectors), transpose_a=True)
     quotients = DividedDifferences(values, slopes, history, exposed, at_zero=False)
-    turned = times(vectors, quotients.between(differences) * inner)
-    return [times(turned, vectors, transpose_b=True), None, diagonal(inner)]
+    left = times(vectors, quotients.between(differences) * inner)
+    return [times(left, vectors, transpose_b=True), None, diagonal(inner)]
 
 
 # `V diag(slopes) V^T` for the eigenvectors V of `a`: the gradient of a function of the eigenvalues.
