@@ -15,6 +15,7 @@ from dy2stat._ops import (
     logic,
     matrices,
     products,
+    queries,
     reductions,
     sampling,
     scans,
@@ -35,6 +36,7 @@ from dy2stat._ops.interchange import *
 from dy2stat._ops.logic import *
 from dy2stat._ops.matrices import *
 from dy2stat._ops.products import *
+from dy2stat._ops.queries import *
 from dy2stat._ops.reductions import *
 from dy2stat._ops.sampling import *
 from dy2stat._ops.scans import *
@@ -55,6 +57,7 @@ EXPORTED = [
     *logic.__all__,
     *matrices.__all__,
     *products.__all__,
+    *queries.__all__,
     *reductions.__all__,
     *sampling.__all__,
     *scans.__all__,

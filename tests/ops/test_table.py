@@ -13,6 +13,7 @@ def test_the_table_holds_every_function_that_computes_on_tensors():
     ops = ds._ops
     others = {"broadcast_shape", *ops.sampling.__all__, *ops.conversion.__all__}
     others |= set(ops.interchange.__all__)
+    others |= set(ops.queries.__all__)
     others |= set(ops.complex_numbers.__all__)  # which `test_complex.py` checks
     others |= set(ops.creation.__all__) - {"assign", "clone"}
     assert {*ops.EXPORTED, *ds.linalg.__all__} - others - {case.name for case in CASES} == set()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dy2stat.executor.native.library import precision
+from dy2stat.executor.native.library.float16 import widened, without_float16
 from dy2stat.program.file import Model, Variable
 from dy2stat.program.ir import Builder, Program, Value, literal
 from dy2stat.program.location import UNKNOWN, ConversionError
@@ -73,8 +73,8 @@ def interface_of(model: Model) -> Interface:
         ],
         _output_ports(program, dict(zip(method.named_outputs, outputs))),
         [model.variables[position] for position in state],
-        [precision.widened(model.variables[position].array) for position in weights],
-        precision.without_float16(program, len(weights)),
+        [widened(model.variables[position].array) for position in weights],
+        without_float16(program, len(weights)),
     )
     for variable, value in zip(interface.state, block.results[len(outputs) :]):
         _port(variable.name, value, ())

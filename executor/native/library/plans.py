@@ -7,18 +7,19 @@ neither. It holds fast plans for a few likely sizes, and a plain one that takes 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from dy2stat.executor.native.library.precision import factorising_in_float64
 from dy2stat.executor.native.library.steps import fast_schedule, is_plainly_lowered, plain_schedule
 from dy2stat.executor.native.ops import is_lowered
 from dy2stat.executor.native.program_code import Image, Translation
 from dy2stat.executor.native.runtime.causes import Cause
-from dy2stat.program.ir import Program, Value
+from dy2stat.program import primitives as prim
+from dy2stat.program.ir import Builder, Op, Program, Value
 from dy2stat.program.loops.driver import optimise_loops
 from dy2stat.program.rare_paths import without_rare_paths
+from dy2stat.program.regions import Replay
 from dy2stat.program.simplify import simplify
 from dy2stat.program.simplify.specialise import FreeSizes, specialise
 from dy2stat.program.sizes import SizeMismatch, UndecidedSize, symbols_in, value_of
-from dy2stat.program.types import TensorType
+from dy2stat.program.types import FLOAT32, FLOAT64, TensorType
 
 FINAL_CAUSES = (Cause.MEMORY, Cause.RAISED)  # any other fault sends the call on to the next tier
 
@@ -47,7 +48,7 @@ def plan_tiers(
     if usual is not program:
         tiers.append(_fast_plans(program, axes, [(axes.usual, False)], image, threads))
     if axes.usual or not tiers[-1] or tiers[-1][0].code.unit.causes.difference(FINAL_CAUSES):
-        plain = factorising_in_float64(simplify(program, is_lowered=is_plainly_lowered))
+        plain = _factorising_in_float64(simplify(program, is_lowered=is_plainly_lowered))
         tiers.append([Plan(Translation(plain, threads, None, image, plain_schedule))])
     return tiers
 
@@ -150,3 +151,19 @@ def _fast_plans(
 
 def _is_covered(types: Sequence[TensorType], plans: Sequence[Plan], leniently: bool) -> bool:
     return any(free is None or free.accepts(types, leniently) for _, free in plans)
+
+
+def _factorising_in_float64(program: Program) -> Program:
+    """`lu` and `cholesky` work in float64, as in eager mode, so that the same matrices fail."""
+    with Builder() as builder:
+        block = builder.block
+        block.results = _Float64Factors().block(program.body, block.add_params_like(program.inputs))
+    return Program(block, program.name)
+
+
+class _Float64Factors(Replay):
+    def op(self, op: Op, operands: list[Value]) -> list[Value]:
+        if op.primitive not in (prim.lu, prim.cholesky) or operands[0].dtype != FLOAT32:
+            return super().op(op, operands)
+        factors, other = super().op(op, [prim.cast(*operands, dtype=FLOAT64)])
+        return [prim.cast(factors, dtype=FLOAT32), other]

@@ -1,4 +1,4 @@
-"""Computes in wider floats where Python would leave the op to numpy."""
+"""Computes float16 in float32, since a library has no numpy to leave those ops to."""
 
 import numpy as np
 
@@ -95,19 +95,3 @@ class _Halves(Replay):
             return [prim.cast(_round_to_half(prim.cast(*operands, dtype=FLOAT64)), dtype=FLOAT32)]
         results = zip(op.results, super().op(op, operands))
         return [_round_to_half(new) if old.dtype == _HALF else new for old, new in results]
-
-
-def factorising_in_float64(program: Program) -> Program:
-    """As eager mode does, so that the same matrices fail."""
-    with Builder() as builder:
-        block = builder.block
-        block.results = _Doubles().block(program.body, block.add_params_like(program.inputs))
-    return Program(block, program.name)
-
-
-class _Doubles(Replay):
-    def op(self, op: Op, operands: list[Value]) -> list[Value]:
-        if op.primitive not in (prim.lu, prim.cholesky) or operands[0].dtype != FLOAT32:
-            return super().op(op, operands)
-        factors, other = super().op(op, [prim.cast(*operands, dtype=FLOAT64)])
-        return [prim.cast(factors, dtype=FLOAT32), other]
