@@ -108,7 +108,7 @@ def run_unary(primitive: Primitive, x: Tensor, attrs: Attrs) -> Tensor:
     return result
 
 
-Tensor._bind = staticmethod(bind)  # type: ignore[attr-defined]
+Tensor._bind = staticmethod(bind)
 
 
 def apply(primitive: Primitive, *operands: Any, **attrs: Any) -> Tensor:

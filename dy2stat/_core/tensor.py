@@ -135,6 +135,11 @@ class Tensor:
         # Stands for the methods that `tensor_method` attaches.
         def __getattr__(self, name: str) -> Any: ...
 
+        _bind: Callable[..., Any]
+        T: Any
+        mT: Any
+        size: Any
+
         _Operator = Callable[["Tensor", Any], "Tensor"]
         __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = cast(_Operator, ...)
         __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = cast(_Operator, ...)

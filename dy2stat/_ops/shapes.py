@@ -212,8 +212,8 @@ def matrix_transpose(x: Tensor) -> Tensor:
     return _permuted_view(x, swapped_perm(x.ndim, -2, -1))
 
 
-Tensor.T = property(_reversed_axes)  # type: ignore[attr-defined]
-Tensor.mT = property(matrix_transpose)  # type: ignore[attr-defined]
+Tensor.T = property(_reversed_axes)
+Tensor.mT = property(matrix_transpose)
 
 
 @method

@@ -10,6 +10,7 @@ import linecache
 import warnings
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
+from typing import TypeGuard
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -67,7 +68,7 @@ class _Module:
             elif isinstance(node, ast.ClassDef):
                 owner = node.name
             elif is_global and _is_plain_import(node):
-                self._imports.append(node)  # type: ignore[arg-type]
+                self._imports.append(node)
             is_global = is_global and not isinstance(node, _SCOPES)
             pending += [(child, owner, is_global) for child in ast.iter_child_nodes(node)]
 
@@ -92,7 +93,7 @@ class _Module:
             yield from self._compiled[key]
 
 
-def _is_plain_import(node: ast.AST) -> bool:
+def _is_plain_import(node: ast.AST) -> TypeGuard[ast.Import | ast.ImportFrom]:
     if isinstance(node, ast.ImportFrom):
         return node.module != "__future__"
     return isinstance(node, ast.Import)

@@ -9,13 +9,15 @@ import numpy as np
 from ase import Atoms
 from ase.calculators import calculator
 from ase.stress import full_3x3_to_voigt_6_stress
+from numpy.typing import ArrayLike
 
 import dy2stat as ds
 from dy2stat.ase._neighbours import NeighbourList, Pairs
 from dy2stat.program.file.nest import leaves
 from dy2stat.program.types import Array, DType
 
-Source = str | Callable[[Atoms], Any]
+Source = str | Callable[[Atoms], ArrayLike]
+Model = Callable[..., Any]
 
 _OF_ATOMS: dict[str, Callable[[Atoms], Array]] = {
     "positions": lambda atoms: atoms.positions,
@@ -47,7 +49,7 @@ class Calculator(calculator.Calculator):
 
     def __init__(
         self,
-        model: Any,
+        model: Model | str | os.PathLike[str],
         cutoff: float | None = None,
         inputs: Mapping[str, Source] | None = None,
         dtype: str | None = None,
@@ -124,7 +126,7 @@ class Calculator(calculator.Calculator):
         return {name: tensor.detach() for name, tensor in found.items()}
 
 
-def _input_dtypes(model: Any, given: Mapping[str, Source]) -> dict[str, DType | None]:
+def _input_dtypes(model: Model, given: Mapping[str, Source]) -> dict[str, DType | None]:
     """The arguments to fill, each with the dtype that it was saved with, if it was."""
     if isinstance(model, ds.jit.TranslatedLayer):
         nest, values = model._saved.model.inputs, model.program().inputs
@@ -159,11 +161,11 @@ def _sources(names: Sequence[str], given: Mapping[str, Source]) -> dict[str, Sou
     return sources
 
 
-def _named(result: Any) -> dict[str, ds.Tensor]:
+def _named(result: object) -> dict[str, ds.Tensor]:
     if not isinstance(result, Mapping):
         parts = result if isinstance(result, tuple | list) else [result]
         result = dict(zip(("energy", "forces", "stress"), parts))
     found = {name: x for name, x in result.items() if isinstance(x, ds.Tensor)}
     if "energy" not in found and "energies" not in found:
         raise ValueError(f"the model must return a tensor as its energy, and gives {list(result)}")
-    return {"energy": found.get("energy", found.get("energies")), **found}  # type: ignore[dict-item]
+    return found if "energy" in found else {"energy": found["energies"], **found}

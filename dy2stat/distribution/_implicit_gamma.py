@@ -9,7 +9,6 @@ It is a smooth formula of a and of the draw itself, so it can be differentiated 
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import constant
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.rearranging import stretched
-from dy2stat.autograd import PyLayer
+from dy2stat.autograd import PyLayer, PyLayerContext
 from dy2stat.distribution._numerics import Shape, widened
 from dy2stat.distribution._sampling import log_gamma_draws
 
@@ -37,13 +36,13 @@ def log_standard_gamma(concentration: Tensor, shape: Shape) -> Tensor:
 
 class _KeepingQuantile(PyLayer):
     @staticmethod
-    def forward(ctx: Any, concentration: Tensor, draws: Tensor) -> Tensor:
+    def forward(ctx: PyLayerContext, concentration: Tensor, draws: Tensor) -> Tensor:
         result = ops.clone(draws)
         ctx.save_for_backward(concentration, result)
         return result
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: PyLayerContext, grad: Tensor) -> tuple[Tensor, None]:
         return grad * slope(*ctx.saved_tensor()), None
 
 

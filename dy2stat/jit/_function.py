@@ -25,7 +25,7 @@ from dy2stat.jit._entry import EAGER, Entry
 from dy2stat.jit._errors import ConversionWarning, without_our_frames
 from dy2stat.jit._input_spec import InputSpec, example, flat, map_nest
 from dy2stat.program.ir import Program
-from dy2stat.program.location import ConversionError, is_library_file
+from dy2stat.program.location import ConversionError, Location, is_library_file
 
 _ENTRIES_KEPT = 32
 _RETRACES_BEFORE_WARNING = 8
@@ -57,7 +57,7 @@ class StaticFunction:
         self._entries: tuple[Entry, ...] = ()
         self._latest: Entry | None = None
         self._retraces: Counter[str] = Counter()
-        self._warned: set[Any] = set()
+        self._warned: set[Location | str] = set()
         self._lessons = Lessons()
         self._sizes = SizeHistory()
         self._calls_python = False  # whether any entry does
@@ -197,7 +197,7 @@ class StaticFunction:
         self._entries = tuple(each for each in self._entries if each is not entry)
         self._latest = None
 
-    def _promote(self, entry: Any) -> None:
+    def _promote(self, entry: Entry) -> None:
         """The entry used last is tried first, and dropped last."""
         others = [each for each in self._entries if each is not entry]
         self._latest, self._entries = entry, (entry, *others[: _ENTRIES_KEPT - 1])
@@ -221,7 +221,7 @@ class StaticFunction:
             name = Call(self._function, (), {}).location.function
             self._warn(refusal.location, f"{name}() runs eagerly, because {refusal}")
 
-    def _warn(self, topic: Any, message: str) -> None:
+    def _warn(self, topic: Location | str, message: str) -> None:
         if topic not in self._warned:
             warnings.warn(message, ConversionWarning, stacklevel=_depth_of_caller())
             self._warned.add(topic)

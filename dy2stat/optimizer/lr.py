@@ -1,6 +1,7 @@
 """Learning rates that change. Pass one as an optimizer's `learning_rate`, and call its `step()`.
 
 The count of steps and the rate are held in tensors, so `step()` can be part of a compiled function.
+Under a trace, what is typed as a number here is a `TracedNumber`.
 """
 
 import math
@@ -54,25 +55,25 @@ def write_number(scalar: Tensor, number: Any) -> None:
     overwrite(scalar, prim.reshape(value, sizes=()) if value.ndim else value)
 
 
-def _select(condition: Any, if_true: Any, if_false: Any) -> Any:
+def _select(condition: bool, if_true: float, if_false: float) -> float:
     """A conditional expression that also takes traced numbers."""
     if not isinstance(condition, Tensor):
         return if_true if condition else if_false
     return as_number(prim.where(condition, convert(if_true, FLOAT64), convert(if_false, FLOAT64)))
 
 
-def _along_cosine(start: float, end: float, share: Any) -> Any:
+def _along_cosine(start: float, end: float, share: float) -> float:
     """The point at this share of half a cosine wave."""
     angle = math.pi * share
     cosine = as_number(prim.cos(angle)) if isinstance(angle, Tensor) else math.cos(angle)
     return end + (start - end) * (1 + cosine) / 2
 
 
-def _along_line(start: float, end: float, share: Any) -> Any:
+def _along_line(start: float, end: float, share: float) -> float:
     return start + (end - start) * share
 
 
-def _log(number: Any) -> Any:
+def _log(number: float) -> float:
     return as_number(prim.log(number)) if isinstance(number, Tensor) else math.log(number)
 
 
@@ -105,7 +106,7 @@ class LRScheduler:
         self.step()
 
     @property
-    def last_epoch(self) -> Any:
+    def last_epoch(self) -> int:
         """How many times `step` has been called."""
         return read_number(self._epoch)
 
@@ -114,7 +115,7 @@ class LRScheduler:
         write_number(self._epoch, epoch)
 
     @property
-    def last_lr(self) -> Any:
+    def last_lr(self) -> float:
         """The current learning rate."""
         return read_number(self._rate)
 
@@ -122,11 +123,11 @@ class LRScheduler:
     def last_lr(self, rate: float) -> None:
         write_number(self._rate, rate)
 
-    def __call__(self) -> Any:
+    def __call__(self) -> float:
         """The current learning rate."""
         return self.last_lr
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         """The learning rate for `self.last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} must define get_lr()")
 
@@ -137,7 +138,7 @@ class LRScheduler:
         self.last_lr = self._rate_after_step(epoch)
         self._report()
 
-    def _rate_after_step(self, epoch: float | None) -> Any:
+    def _rate_after_step(self, epoch: float | None) -> float:
         """The new rate, given the argument of `step`."""
         return call_user(self.get_lr)
 
@@ -173,21 +174,21 @@ class _Decay(LRScheduler):
 class ExponentialDecay(_Decay):
     """`learning_rate * gamma ** epoch`."""
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         return self.base_lr * self.gamma**self.last_epoch
 
 
 class NaturalExpDecay(_Decay):
     """`learning_rate * exp(-gamma * epoch)`."""
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         return self.base_lr * math.e ** (-self.gamma * self.last_epoch)
 
 
 class InverseTimeDecay(_Decay):
     """`learning_rate / (1 + gamma * epoch)`."""
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         return self.base_lr / (1 + self.gamma * self.last_epoch)
 
 
@@ -206,7 +207,7 @@ class StepDecay(_Decay):
         self.step_size = step_size
         super().__init__(learning_rate, gamma, last_epoch, verbose)
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         return self.base_lr * self.gamma ** (self.last_epoch // self.step_size)
 
 
@@ -224,7 +225,7 @@ class MultiStepDecay(_Decay):
         self.milestones = list(milestones)
         super().__init__(learning_rate, gamma, last_epoch, verbose)
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         return self.base_lr * self.gamma ** sum(self.last_epoch >= m for m in self.milestones)
 
 
@@ -245,7 +246,7 @@ class PiecewiseDecay(LRScheduler):
         self.boundaries, self.values = list(boundaries), list(values)
         super().__init__(values[0], last_epoch, verbose)
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         rate = self.values[-1]
         for boundary, value in reversed(list(zip(self.boundaries, self.values))):
             rate = _select(self.last_epoch < boundary, value, rate)
@@ -269,8 +270,9 @@ class PolynomialDecay(LRScheduler):
         self.decay_steps, self.end_lr, self.power, self.cycle = decay_steps, end_lr, power, cycle
         super().__init__(learning_rate, last_epoch, verbose)
 
-    def get_lr(self) -> Any:
-        epoch, span = self.last_epoch, self.decay_steps
+    def get_lr(self) -> float:
+        epoch = self.last_epoch
+        span: float = self.decay_steps
         if self.cycle:
             span = _select(epoch > span, -(-epoch // span) * span, span)
         left = _select(epoch < span, 1 - epoch / span, 0.0)
@@ -292,7 +294,7 @@ class CosineAnnealingDecay(LRScheduler):
         self.T_max, self.eta_min = T_max, float(eta_min)
         super().__init__(learning_rate, last_epoch, verbose)
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         return _along_cosine(self.base_lr, self.eta_min, self.last_epoch / self.T_max)
 
 
@@ -316,13 +318,13 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self.T_0, self.T_mult, self.eta_min = T_0, T_mult, float(eta_min)
         super().__init__(learning_rate, last_epoch, verbose)
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         return self._rate_at(self.last_epoch)
 
-    def _rate_after_step(self, epoch: float | None) -> Any:
+    def _rate_after_step(self, epoch: float | None) -> float:
         return super()._rate_after_step(epoch) if epoch is None else self._rate_at(epoch)
 
-    def _rate_at(self, epoch: Any) -> Any:
+    def _rate_at(self, epoch: float) -> float:
         require(epoch >= 0, "the epoch cannot be negative")
         if self.T_mult == 1:
             return _along_cosine(self.base_lr, self.eta_min, epoch % self.T_0 / self.T_0)
@@ -365,7 +367,7 @@ class CyclicLR(LRScheduler):
         self.scale_fn, self.scale_mode = scale_fn, scale_mode
         super().__init__(base_learning_rate, last_epoch, verbose)
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         epoch, up, down = self.last_epoch, self.step_size_up, self.step_size_down
         cycles, place = epoch // (up + down), epoch % (up + down)
         height = _select(place <= up, place / up, (up + down - place) / down)
@@ -407,7 +409,7 @@ class OneCycleLR(LRScheduler):
         self._corners = [(0, first), (peak, max_learning_rate), *back, last]
         super().__init__(first, last_epoch, verbose)
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         epoch = self.last_epoch
         require(epoch <= self.total_steps, f"OneCycleLR has only {self.total_steps} steps")
         along = _along_cosine if self.anneal_strategy == "cos" else _along_line
@@ -415,6 +417,7 @@ class OneCycleLR(LRScheduler):
         for (start, first), (end, last) in reversed(list(pairwise(self._corners))):
             in_phase = along(first, last, (epoch - start) / (end - start)) if end != start else last
             rate = in_phase if rate is None else _select(epoch <= end, in_phase, rate)
+        assert rate is not None
         return rate
 
 
@@ -435,7 +438,7 @@ class LinearLR(LRScheduler):
         self.total_steps, self.start_factor, self.end_factor = total_steps, start_factor, end_factor
         super().__init__(learning_rate, last_epoch, verbose)
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         share = _select(self.last_epoch < self.total_steps, self.last_epoch / self.total_steps, 1.0)
         return self.base_lr * _along_line(self.start_factor, self.end_factor, share)
 
@@ -455,7 +458,7 @@ class NoamDecay(LRScheduler):
         self.d_model, self.warmup_steps = d_model, warmup_steps
         super().__init__(learning_rate, last_epoch, verbose)
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         epoch = self.last_epoch
         peak_or_later = _select(epoch < self.warmup_steps, self.warmup_steps, epoch)
         return self.base_lr * self.d_model**-0.5 * epoch * peak_or_later**-1.5
@@ -481,7 +484,7 @@ class LinearWarmup(LRScheduler):
         self.start_lr, self.end_lr = start_lr, end_lr
         super().__init__(start_lr, last_epoch, verbose)
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         epoch, after = self.last_epoch, self.learning_rate
         warming = epoch < self.warmup_steps
         if isinstance(after, LRScheduler):
@@ -504,7 +507,7 @@ class LambdaDecay(LRScheduler):
         self.lr_lambda = lr_lambda
         super().__init__(learning_rate, last_epoch, verbose)
 
-    def get_lr(self) -> Any:
+    def get_lr(self) -> float:
         return self.base_lr * call_user(self.lr_lambda, self.last_epoch)
 
 
@@ -523,14 +526,14 @@ class MultiplicativeDecay(LambdaDecay):
         super().__init__(learning_rate, lr_lambda, last_epoch, verbose)
         self._is_under_way = True
 
-    def get_lr(self) -> Any:
-        def multiply(epoch: Any, rate: Any) -> tuple[Any, Any]:
+    def get_lr(self) -> float:
+        def multiply(epoch: int, rate: float) -> tuple[int, float]:
             return epoch + 1, rate * call_user(self.lr_lambda, epoch)
 
         last = self.last_epoch
         return while_loop(lambda epoch, _: epoch <= last, multiply, [1, self.base_lr])[1]
 
-    def _rate_after_step(self, epoch: float | None) -> Any:
+    def _rate_after_step(self, epoch: float | None) -> float:
         if epoch is None and self._is_under_way:  # One factor, not all since the start.
             return self.last_lr * call_user(self.lr_lambda, self.last_epoch)
         return super()._rate_after_step(epoch)
@@ -568,7 +571,7 @@ class ReduceOnPlateau(LRScheduler):
         self.num_bad_epochs = self.cooldown_counter = 0
 
     @at_once()
-    def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
+    def step(self, metrics: float | Tensor, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take note of this epoch's metric."""
         metric = float(metrics._read("step()").item() if isinstance(metrics, Tensor) else metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch

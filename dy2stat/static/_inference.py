@@ -66,7 +66,7 @@ def save_inference_model(
     write_model(Model(exported.inputs, variables.listed(), method, method), path_prefix)
 
 
-def _positions(program: Program, feeds: Sequence[Any]) -> list[int]:
+def _positions(program: Program, feeds: Sequence[Tensor]) -> list[int]:
     inputs = program._trace.inputs
     fed = {id(each.stand_in): at for at, each in enumerate(inputs) if each.tensor is None}
     if len(fed.keys() & map(id, feeds)) < len(feeds):

@@ -18,6 +18,7 @@ from dy2stat.program.batching.lanes import (
 from dy2stat.program.ir import Value, literal
 from dy2stat.program.primitive import Operand, Primitive
 from dy2stat.program.primitives.random import random_from_keys
+from dy2stat.program.types import DType
 
 BatchRule = Callable[..., Operand]
 """`rule(primitive, count, *operands, **attrs)` gives batched results. Some operand is batched."""
@@ -90,7 +91,9 @@ def _nonzero(*_: Any) -> Value:
 
 
 @batches(prim.random)
-def _random(_: Primitive, count: Count, keys: Lanes, sizes: tuple[Count, ...], dtype: Any) -> Value:
+def _random(
+    _: Primitive, count: Count, keys: Lanes, sizes: tuple[Count, ...], dtype: DType
+) -> Value:
     return reshape(random_from_keys(keys.value, total(sizes), dtype), count, *sizes)
 
 

@@ -119,7 +119,8 @@ class _GrowingList:
                     prim.raise_, [is_short], prim.raise_attrs(IndexError("list index out of range"))
                 )
             rows = [*(_as_rows(x.param) for x in lasts), *after]
-            return _row(rows, int(position.constant))  # type: ignore[arg-type]
+            assert position.constant is not None
+            return _row(rows, int(position.constant))
 
         self._replace_reads(length, item)
         with self._at_end():
@@ -342,7 +343,7 @@ def _rows_in(part: Value) -> Value:
     op = part.made_by(prim.cond)
     lengths = [arm.results[op.results.index(part)].shape[0] for arm in op.regions] if op else [None]
     if op and None not in lengths:
-        return literal(prim.where(op.operands[0], *map(np.int64, lengths)))  # type: ignore[arg-type]
+        return literal(prim.where(op.operands[0], *np.array(lengths, np.int64)))
     return literal(prim.size_of(part, 0) if part.shape[0] is None else np.int64(part.shape[0]))
 
 

@@ -17,6 +17,8 @@ from dy2stat.program.types import FLAG, Array, TensorType
 # What the operand is in Python, then the format spec if it is not shown by its repr.
 _STYLE = re.compile(r"(number|tensor|tracked)(:(?!.*\d{5}).*)?", re.DOTALL)
 
+Texts = tuple[str, ...]
+
 
 def format_tensor(array: Array, stop_gradient: bool, spec: str | None = None) -> str:
     """A tensor's repr, or with a `spec`, what `format` gives."""
@@ -52,13 +54,13 @@ def _check_message(count: int, texts: Sequence[str], styles: Sequence[str]) -> N
 
 
 def _print_type(
-    *values: TensorType, texts: tuple[str, ...], styles: tuple[str, ...], stderr: bool, flush: bool
+    *values: TensorType, texts: Texts, styles: Texts, stderr: bool, flush: bool
 ) -> list[TensorType]:
     _check_message(len(values), texts, styles)
     return []
 
 
-def _print(*values: Array, texts: Any, styles: Any, stderr: bool, flush: bool) -> None:
+def _print(*values: Array, texts: Texts, styles: Texts, stderr: bool, flush: bool) -> None:
     stream = sys.stderr if stderr else sys.stdout
     print(_message(values, texts, styles), end="", file=stream, flush=flush)
 
@@ -89,7 +91,9 @@ def _raise_type(
     return []
 
 
-def _raise(failed: Array, *values: Array, kind: str, site: str, texts: Any, styles: Any) -> None:
+def _raise(
+    failed: Array, *values: Array, kind: str, site: str, texts: Texts, styles: Texts
+) -> None:
     if failed:
         error: Any = getattr(builtins, kind)(_message(values, texts, styles))
         error.raised_by = site, [np.array(value) for value in values[len(styles) :]]

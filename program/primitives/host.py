@@ -6,7 +6,7 @@ recomputation must not call again: it recalls, by the ticket, what the first cal
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -46,7 +46,11 @@ def _host_type(ticket: TensorType, *operands: TensorType, host: Host) -> list[Te
 
 
 def _host_vjp(
-    grads: list[Operand | None], out: list[Operand], _ticket: Any, *operands: Operand, host: Host
+    grads: list[Operand | None],
+    out: list[Operand],
+    _ticket: Operand,
+    *operands: Operand,
+    host: Host,
 ) -> list[Operand | None]:
     cotangents = {position: grad for position, grad in enumerate(grads[1:]) if grad is not None}
     inputs = [operands[position] for position in host.differentiable]

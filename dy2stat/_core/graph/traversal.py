@@ -20,13 +20,13 @@ def ancestors(
 ) -> list[Node]:
     """The roots and the nodes they come from, inputs first, back to the serial `oldest`."""
     nodes = [root for root in set(roots) if root not in blocked]
-    seen = {None, *nodes, *blocked}
+    seen = {*nodes, *blocked}
     for node in nodes:  # grows as it goes
         for edge in node.edges:
-            if edge not in seen:
+            if edge is not None and edge not in seen:
                 seen.add(edge)
-                if edge.serial >= oldest:  # type: ignore[union-attr]
-                    nodes.append(edge)  # type: ignore[arg-type]
+                if edge.serial >= oldest:
+                    nodes.append(edge)
     nodes.sort(key=_by_age)
     return nodes
 

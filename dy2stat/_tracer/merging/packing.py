@@ -61,15 +61,17 @@ def match(forms: Sequence[Form], snapshots: Sequence[Form]) -> Matches:
         elif isinstance(form, Tree):
             if given is NOTHING:
                 pending += [(part, NOTHING) for part in form.parts]
-            elif _ends_in_run(form, given):
-                found[form.parts[-1]] = given.parts[len(form.parts) - 1 :]  # type: ignore[attr-defined]
-                pending += zip(form.parts[:-1], given.parts)  # type: ignore[attr-defined]
+                continue
+            assert isinstance(given, Tree)
+            if _ends_in_stack(form):
+                found[form.parts[-1]] = given.parts[len(form.parts) - 1 :]
+                pending += zip(form.parts[:-1], given.parts)
             else:
-                pending += zip(form.parts, aligned(given, form.layout))  # type: ignore[arg-type]
+                pending += zip(form.parts, aligned(given, form.layout))
     return found
 
 
-def _ends_in_run(form: Tree, given: Any) -> bool:
+def _ends_in_stack(form: Tree) -> bool:
     return bool(form.parts) and isinstance(form.parts[-1], Stack) and form.parts[-1].is_open
 
 

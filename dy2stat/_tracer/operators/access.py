@@ -77,18 +77,22 @@ def find_attribute(owner: Any, name: str) -> Any:
         guard_tensor_property(session, owner, name)
         return value
     if type(owner) is super:
-        kinds = owner.__self_class__.__mro__  # type: ignore[attr-defined]
-        kinds = kinds[kinds.index(owner.__thisclass__) + 1 :]  # type: ignore[attr-defined]
-        guard_class_attribute(session, kinds, name)
-        inherited = lookup(kinds, name)
-        if isinstance(inherited, property):
-            return session.call(inherited.fget, owner.__self__)  # type: ignore[attr-defined, arg-type]
-        return getattr(owner, name)
+        return _through_super(owner, name)
     guard_attribute(session, owner, name)
     inherited = lookup(type(owner).__mro__, name)
     if isinstance(owner, CONTAINERS) and not (callable(inherited) or _is_metadata(owner, name)):
         session.guards.open(owner)
     return _fetch(owner, name, inherited)
+
+
+def _through_super(owner: Any, name: str) -> Any:
+    session, kinds = current(), owner.__self_class__.__mro__
+    kinds = kinds[kinds.index(owner.__thisclass__) + 1 :]
+    guard_class_attribute(session, kinds, name)
+    inherited = lookup(kinds, name)
+    if isinstance(inherited, property) and inherited.fget:
+        return session.call(inherited.fget, owner.__self__)
+    return getattr(owner, name)
 
 
 def _is_metadata(owner: Any, name: str) -> bool:
@@ -99,8 +103,8 @@ def _fetch(owner: Any, name: str, inherited: Any) -> Any:
     """Python's own lookup, with the user's descriptors and `__getattr__` converted."""
     session = current()
     is_own = name in (attributes_of(owner) or ())
-    if isinstance(inherited, property) and is_users(inherited.fget):
-        return session.call(inherited.fget, owner)  # type: ignore[arg-type]
+    if isinstance(inherited, property) and inherited.fget and is_users(inherited.fget):
+        return session.call(inherited.fget, owner)
     if isinstance(inherited, functools.cached_property) and not is_own:
         value = session.call(inherited.func, owner)
         set_attribute(owner, name, value)

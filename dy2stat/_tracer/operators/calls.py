@@ -146,8 +146,8 @@ def _unbound(method: Any) -> Any:
     if owner is None or isinstance(owner, ModuleType | type):
         return None
     for kind in type(owner).__mro__:
-        candidate = vars(kind).get(method.__name__)
-        if hasattr(candidate, "__objclass__") and candidate.__get__(owner) == method:  # type: ignore[union-attr]
+        candidate: Any = vars(kind).get(method.__name__)
+        if hasattr(candidate, "__objclass__") and candidate.__get__(owner) == method:
             return candidate
     return None
 

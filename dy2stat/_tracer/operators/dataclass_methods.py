@@ -13,7 +13,7 @@ from dy2stat._tracer.state.session import current
 def has_generated_init(kind: type) -> bool:
     """Whether `dataclass` wrote the class's `__init__`, and that takes nothing but fields."""
     owner = next(base for base in kind.__mro__ if "__init__" in vars(base))
-    code = getattr(owner.__init__, "__code__", None)  # type: ignore[misc]
+    code = getattr(vars(owner)["__init__"], "__code__", None)
     if "__dataclass_fields__" not in vars(owner) or code is None or code.co_filename != "<string>":
         return False
     names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]

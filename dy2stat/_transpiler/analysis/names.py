@@ -81,8 +81,8 @@ def captured(nodes: Iterable[Node]) -> set[str]:
     return names
 
 
-def _declared(nodes: Iterable[Node], kind: type) -> set[str]:
-    return {name for node in walk(nodes) if isinstance(node, kind) for name in node.names}  # type: ignore[attr-defined]
+def _declared(nodes: Iterable[Node], kind: type[gast.Global | gast.Nonlocal]) -> set[str]:
+    return {name for node in walk(nodes) if isinstance(node, kind) for name in node.names}
 
 
 class Scope:

@@ -78,7 +78,7 @@ class GatedCell(RNNCellBase):
         self.bias_ih = self._parameter([width], bias_ih_attr)
         self.bias_hh = self._parameter([width], bias_hh_attr)
 
-    def _parameter(self, shape: list[int], attr: AttrLike) -> Any:
+    def _parameter(self, shape: list[int], attr: AttrLike) -> Tensor:
         is_bias, bound = len(shape) == 1, self.hidden_size**-0.5
         if attr is not False:
             return self.create_parameter(shape, attr, None, is_bias, Uniform(-bound, bound))

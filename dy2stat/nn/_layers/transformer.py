@@ -17,6 +17,7 @@ from dy2stat.nn._layers.normalization import LayerNorm
 from dy2stat.nn._parameter import AttrLike
 
 Attrs = AttrLike | Sequence[AttrLike]
+Cache = MultiHeadAttention.Cache | MultiHeadAttention.StaticCache
 
 
 class _Block(Layer):
@@ -57,23 +58,28 @@ class _Block(Layer):
             self.add_sublayer(f"dropout{branch}", Dropout(dropout))
 
     def _for_each_branch(self, attrs: Attrs) -> list[AttrLike]:
-        """Of a list, the last is for the feed-forward network and the others for attention."""
+        """An attribute for each attention, and then one for the feed-forward network."""
         given: list[Any] = list(attrs) if isinstance(attrs, list | tuple) else [attrs]
         if not 1 <= len(given) <= 3:
             raise ValueError(f"a list of attributes has one for each branch, not {len(given)}")
         for_attentions = given[:2] if len(given) == 3 else given[:1] * 2
         return [*for_attentions[: len(self._attentions)], given[-1]]
 
-    def _entering(self, branch: int, x: Tensor) -> Any:
+    def _entering(self, branch: int, x: Tensor) -> Tensor:
         return call_user(getattr(self, f"norm{branch}"), x) if self.normalize_before else x
 
-    def _leaving(self, branch: int, x: Tensor, change: Tensor) -> Any:
+    def _leaving(self, branch: int, x: Tensor, change: Tensor) -> Tensor:
         x = x + call_user(getattr(self, f"dropout{branch}"), change)
         return x if self.normalize_before else call_user(getattr(self, f"norm{branch}"), x)
 
     def _attend(
-        self, branch: int, x: Tensor, memory: Tensor | None, mask: Tensor | None, cache: Any
-    ) -> tuple[Tensor, Any]:
+        self,
+        branch: int,
+        x: Tensor,
+        memory: Tensor | None,
+        mask: Tensor | None,
+        cache: Cache | None,
+    ) -> tuple[Tensor, Cache | None]:
         attention, query = getattr(self, self._attentions[branch - 1]), self._entering(branch, x)
         source = query if memory is None else memory
         if cache is None:
@@ -82,7 +88,7 @@ class _Block(Layer):
             change, cache = call_user(attention, query, source, source, mask, cache)
         return self._leaving(branch, x, change), cache
 
-    def _feed_forward(self, x: Tensor) -> Any:
+    def _feed_forward(self, x: Tensor) -> Tensor:
         branch = len(self._attentions) + 1
         change = self._entering(branch, x)
         for function in (self.linear1, self.activation, self.dropout, self.linear2):
@@ -104,7 +110,7 @@ class TransformerEncoderLayer(_Block):
         x = self._feed_forward(x)
         return x if cache is None else (x, cache)
 
-    def gen_cache(self, src: Tensor) -> Any:
+    def gen_cache(self, src: Tensor) -> Cache:
         """An empty cache for this batch."""
         return call_user(self.self_attn.gen_cache, src)
 
@@ -129,7 +135,7 @@ class TransformerDecoderLayer(_Block):
         x = self._feed_forward(x)
         return x if cache is None else (x, (growing, static))
 
-    def gen_cache(self, memory: Tensor) -> tuple[Any, Any]:
+    def gen_cache(self, memory: Tensor) -> tuple[Cache, Cache]:
         """An empty cache for self-attention, and a static one of the memory."""
         static = MultiHeadAttention.StaticCache
         growing = call_user(self.self_attn.gen_cache, memory)
@@ -164,7 +170,7 @@ class TransformerEncoder(_Blocks):
         """The output, and the new list of caches if one is given."""
         return self._through_layers(src, cache, src_mask)
 
-    def gen_cache(self, src: Tensor) -> list[Any]:
+    def gen_cache(self, src: Tensor) -> list[Cache]:
         """An empty cache for each layer."""
         return [call_user(layer.gen_cache, src) for layer in self.layers]
 
@@ -230,7 +236,7 @@ class Transformer(Layer):
         src_mask: Tensor | None = None,
         tgt_mask: Tensor | None = None,
         memory_mask: Tensor | None = None,
-    ) -> Any:
+    ) -> Tensor:
         """The decoder's output for `tgt`, given the encoder's for `src`."""
         memory = call_user(self.encoder, src, src_mask=src_mask)
         return call_user(self.decoder, tgt, memory, tgt_mask=tgt_mask, memory_mask=memory_mask)

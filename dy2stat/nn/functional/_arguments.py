@@ -1,12 +1,11 @@
 """Reading and checking the arguments that many of these functions share."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_ints, invalid, require
-from dy2stat._ops.extents import all_same, known
+from dy2stat._ops.extents import Size, all_same, known
 from dy2stat._ops.rearranging import permuted, reshaped
 
 Ints = int | Sequence[int]
@@ -14,7 +13,7 @@ Ints = int | Sequence[int]
 _LAYOUTS = {3: ("NCL", "NCW", "NLC", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 
 
-def one_of(name: str, value: Any, *choices: Any) -> None:
+def one_of(name: str, value: object, *choices: object) -> None:
     if value not in choices:
         raise invalid(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
@@ -23,7 +22,7 @@ def known_shape(x: Tensor) -> tuple[int | None, ...]:
     return known(sizes(x))
 
 
-def check_shape(name: str, x: Tensor, expected: Sequence[Any]) -> None:
+def check_shape(name: str, x: Tensor, expected: Sequence[Size | None]) -> None:
     """None stands for any size. A size that a trace does not know is checked by each call."""
     shape = sizes(x)
     wanted = [size if want is None else want for size, want in zip(shape, expected)]

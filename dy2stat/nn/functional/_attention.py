@@ -1,7 +1,6 @@
 """Attention, and the masks of sequences."""
 
 import math
-from typing import Any
 
 from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
@@ -9,6 +8,7 @@ from dy2stat._core.dtypes import DTypeLike, as_dtype
 from dy2stat._core.promotion import as_tensor, convert, promote
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_size, check_ndim, invalid, shown
+from dy2stat._ops.extents import Size
 from dy2stat._ops.probabilities import softmax
 from dy2stat._ops.rearranging import permuted, positions, reshaped, stretched, with_axis
 from dy2stat.nn.functional._arguments import check_shape
@@ -83,7 +83,7 @@ def _as_bias(mask: Tensor, like: Tensor) -> Tensor:
     return apply(prim.where, mask, convert(0, like.dtype), -math.inf)
 
 
-def _for_each_head(x: Tensor, heads: Any) -> Tensor:
+def _for_each_head(x: Tensor, heads: Size) -> Tensor:
     batch, groups, *rest = sizes(x)
     if isinstance(heads, int) and isinstance(groups, int):
         if heads == groups:

@@ -145,7 +145,7 @@ def _merged(x: Tensor, axis: int) -> Tensor:
     return ops.flatten(x, axis, axis + 1)
 
 
-def _are_known(amounts: Sequence[Any]) -> bool:
+def _are_known(amounts: Sequence[Size]) -> bool:
     return all(isinstance(amount, int) for amount in amounts)
 
 

@@ -1,7 +1,6 @@
 """Padding."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
@@ -45,7 +44,12 @@ def pad(
 
 
 def pad_axis(
-    x: Tensor, axis: int, before: Any, after: Any, mode: str = "constant", value: Any = 0
+    x: Tensor,
+    axis: int,
+    before: Size,
+    after: Size,
+    mode: str = "constant",
+    value: float | Tensor = 0,
 ) -> Tensor:
     size = sizes(x)[axis]
     known = isinstance(before, int) and isinstance(after, int)
@@ -77,7 +81,9 @@ def _has_plain_margins(size: Size, width: int, mode: str) -> bool:
     return mode != "circular" or width == 1
 
 
-def _margin(x: Tensor, axis: int, width: int, is_upper: bool, mode: str, value: Any) -> Tensor:
+def _margin(
+    x: Tensor, axis: int, width: int, is_upper: bool, mode: str, value: float | Tensor
+) -> Tensor:
     size, shape = sizes(x)[axis], replace_axis(sizes(x), axis, width)
     if mode == "constant":
         return stretched(convert(value, x.dtype), shape)
@@ -88,11 +94,11 @@ def _margin(x: Tensor, axis: int, width: int, is_upper: bool, mode: str, value: 
     return window(x, axis, size - 2 if is_upper else width, width, -1)
 
 
-def _is_zero(value: Any) -> bool:
+def _is_zero(value: float | Tensor) -> bool:
     return not isinstance(value, Tensor) and value == 0
 
 
-def _source(places: Tensor, size: Any, mode: str) -> Tensor:
+def _source(places: Tensor, size: Size, mode: str) -> Tensor:
     """For each place, inside the axis or not, the item that is copied there."""
     if mode == "circular":
         return places % size

@@ -10,6 +10,7 @@ from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import as_float, check_ndim, require
+from dy2stat._ops.extents import Size
 from dy2stat.nn.functional._arguments import (
     Ints,
     along,
@@ -29,8 +30,8 @@ class _Window(NamedTuple):
 
     span: int
     stride: int
-    before: Any
-    after: Any
+    before: Size
+    after: Size
     overhang: int  # how far past the padding the last window may reach
 
     def taps(self, x: Tensor, axis: int, margin: float, outside: float) -> list[Tensor]:

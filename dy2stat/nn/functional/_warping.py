@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dy2stat import _ops as ops
 from dy2stat._core.dispatch import apply, sizes
@@ -128,7 +128,7 @@ class _Axis(NamedTuple):
         return _clamped(places, 0, self.size - 1)
 
 
-def _clamped(places: Tensor, low: Any, high: Any) -> Tensor:
+def _clamped(places: Tensor, low: float | Tensor, high: float | Tensor) -> Tensor:
     """With a slope of 0 at the bounds, and NaN kept."""
     low, high = (convert(bound, places.dtype) for bound in (low, high))
     return apply(prim.where, places <= low, low, apply(prim.where, places >= high, high, places))

@@ -6,14 +6,15 @@ from typing import Any
 from dy2stat._core.dispatch import sizes
 from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import invalid
+from dy2stat._ops.extents import Size
 from dy2stat.nn.functional._arguments import is_channels_last, one_of
 
 Padding = int | str | Sequence[Any]
-Margins = list[tuple[Any, Any]]
+Margins = list[tuple[Size, Size]]
 
 
 def margins(
-    x: Tensor, padding: Padding, spans: Sequence[Any], strides: Sequence[int], data_format: str
+    x: Tensor, padding: Padding, spans: Sequence[Size], strides: Sequence[int], data_format: str
 ) -> Margins:
     """(before, after) for each spatial axis of a channels-first `x`, for windows of these spans."""
     rank = len(spans)
@@ -34,7 +35,7 @@ def margins(
     return list(zip(flat[::2], flat[1::2]))
 
 
-def _same(size: Any, span: Any, stride: int) -> tuple[Any, Any]:
+def _same(size: Size, span: Size, stride: int) -> tuple[Size, Size]:
     """Just enough for `ceil(size / stride)` windows, with the odd item at the end."""
     total = span - 1 if stride == 1 else span - 1 - (size - 1) % stride
     total = total * (total > 0)

@@ -75,8 +75,9 @@ def counted_loop(
     """The test is at the bottom, behind a guard that known bounds make needless."""
     loop = LoopBlock(body, carry)
     first = start if isinstance(start, Numeric) else constant(body, start, vector("int64"))
-    known = not isinstance(start, Numeric) and not isinstance(stop, Numeric)
-    trips = len(range(start, stop, step)) if known else 0  # type: ignore[arg-type]
+    trips = 0
+    if not isinstance(start, Numeric) and not isinstance(stop, Numeric):
+        trips = len(range(start, stop, step))
     if trips == 1:
         loop.index = first
         yield loop

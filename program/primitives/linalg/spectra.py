@@ -1,7 +1,5 @@
 """Eigenvalues and singular values, their vectors, and the pseudo-inverse."""
 
-from typing import Any
-
 import numpy as np
 
 from dy2stat.program.primitive import History, Operand, Primitive, sample
@@ -28,7 +26,7 @@ from dy2stat.program.primitives.shapes import full_like
 from dy2stat.program.types import Array, TensorType, may_equal
 
 
-def orientation_weight(position: Any) -> Any:
+def orientation_weight(position: Operand) -> Operand:
     """An oriented vector has a positive product with these, for ints of any kind.
 
     They follow no pattern, so the vectors of a structured matrix are not orthogonal to them.
