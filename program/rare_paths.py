@@ -13,7 +13,7 @@ _TAKEN = FloatingPointError("this call takes a branch that was left out as rare"
 
 
 def without_rare_paths(program: Program) -> Program:
-    """It raises where `program` would have taken one. With none, it is `program` itself."""
+    """A copy that raises where `program` would take a rare branch; with none, `program` itself."""
     if not any(map(_is_rare_flag, program.body.ops)):
         return program
     with Builder() as builder:

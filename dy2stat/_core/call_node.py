@@ -18,7 +18,7 @@ from dy2stat.program.types import Array
 
 
 class Derivation(NamedTuple):
-    """Of a node whose program is the gradient of another's."""
+    """What links the node of a gradient program to the node that it differentiates."""
 
     primal: "CallNode"
     seeded: Sequence[int]

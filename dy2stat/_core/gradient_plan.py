@@ -36,7 +36,7 @@ class GradientPlan(NamedTuple):
 def plan_gradient(
     program: Program, backend: str, wanted: int, seeded: int, inner: int
 ) -> GradientPlan | None:
-    """None if nothing is worth doing ahead. The arguments are those of `backward_function`."""
+    """A plan for the pass that `backward_function` would make, or None if it would gain nothing."""
     is_wanted = [bool(wanted >> i & 1) for i in range(len(program.inputs))]
     is_seeded = [bool(seeded >> i & 1) for i in range(len(program.outputs))]
     targets, masks_wanted = [*positions(wanted)], [*positions(inner)]

@@ -214,7 +214,7 @@ _define("pow", power)
 
 
 def _modulus(z: Tensor) -> Tensor:
-    """With the derivatives of a norm at 0. The user may write to the copy, which no rule reads."""
+    """`abs(z)`, with the derivatives of a norm at 0. It is a copy, which the user may write to."""
     return bind(prim.copy, prim.norm(prim.real(z), prim.imag(z), axes=())[:1], _NO_ATTRS)
 
 

@@ -90,7 +90,7 @@ def _reshaped(node: Node | None, array: Array, shape: tuple[int, ...]) -> Node |
 
 
 def shortcut_matmul(x: Any, y: Any) -> Tensor | None:
-    """Of matrices with like batches, or of a matrix and a vector."""
+    """The matmul of matrices with like batches, or of a matrix and a vector."""
     a = plain_floats(x)
     if a is None or a.ndim < 2 or not isinstance(y, Tensor) or y._data.dtype is not a.dtype:
         return None

@@ -53,7 +53,7 @@ Run = Callable[[Sequence[Tensor]], list[Tensor]]
 
 
 def with_leased_key(run: Run, position: int) -> Run:
-    """For a program that reads the generator's key, and gives the next as result `position`.
+    """Wraps a run that reads the generator's key, and gives the next as result `position`.
 
     One thread at a time draws from that key. Others do not wait: they start from a random one.
     """

@@ -32,7 +32,7 @@ class SparseTensor:
 
     @property
     def shape(self) -> Shape:
-        """That of the dense tensor."""
+        """The shape of the dense tensor."""
         return Shape(self._sizes())
 
     @property
@@ -42,12 +42,12 @@ class SparseTensor:
 
     @property
     def dtype(self) -> DType:
-        """That of the values."""
+        """The dtype of the values."""
         return self._values.dtype
 
     @property
     def stop_gradient(self) -> bool:
-        """That of the values. It can be set."""
+        """The `stop_gradient` of the values. It can be set."""
         return bool(self._values.stop_gradient)
 
     @stop_gradient.setter
@@ -198,7 +198,7 @@ def _unflat(index: Tensor, shape: Sequence[Size]) -> list[Tensor]:
 
 @tensor_method
 def to_sparse_coo(x: Tensor, sparse_dim: int | None = None) -> SparseTensor:
-    """Its nonzero elements, or with `sparse_dim` its nonzero slices along that many axes."""
+    """The nonzero elements, or with `sparse_dim` the nonzero slices along that many axes."""
     shape = sizes(x)
     count = x.ndim if sparse_dim is None else sparse_dim
     if not 1 <= count <= x.ndim:

@@ -65,7 +65,7 @@ class Tracer(Session):
         self._freeing: Freeing | None = None
 
     def free_changed_sizes(self, freeing: Freeing) -> None:
-        """Of all tensors from outside but parameters, whose sizes shape the kernels."""
+        """Applies to all outside tensors but parameters, whose sizes shape the kernels."""
 
         def loosen(label: str, tensor: Tensor) -> LooseShape | None:
             is_data = type(tensor) is Tensor and not self.has_stand_in(tensor)

@@ -94,7 +94,7 @@ class Distribution(AttributesOnly):
         return kl_divergence(self, other)
 
     def _divergence(self, other: Any) -> Tensor:
-        """From another of the class that defines this method."""
+        """KL(self || other), where `other` is of the class that defines this method."""
         raise NotImplementedError
 
     def _lacks(self, what: str) -> Exception:

@@ -46,7 +46,7 @@ class Categorical(Distribution):
 
     @property
     def logits(self) -> Tensor:
-        """Those given, or the logarithm of `probs`."""
+        """The logits as given, or the logarithm of `probs`."""
         given = self._given
         return given if self._has_logits else ops.where(given == 0, -math.inf, ops.log(given))
 
@@ -93,7 +93,7 @@ class Multinomial(Distribution):
 
     @property
     def probs(self) -> Tensor:
-        """Those given, scaled to sum to 1."""
+        """The probabilities as given, scaled to sum to 1."""
         return _normalised(self._weights)
 
     @property

@@ -28,7 +28,7 @@ _DECAY = 40.0  # the integral ends where its exponent has fallen by this much
 
 
 def log_standard_gamma(concentration: Tensor, shape: Shape) -> Tensor:
-    """In float64. Logarithms, because draws underflow where the concentration is small."""
+    """Logarithms of draws in float64, since draws underflow where the concentration is small."""
     spread = stretched(widened(concentration), shape)
     draws: Tensor = _KeepingQuantile.apply(spread, log_gamma_draws(spread))
     return draws

@@ -31,12 +31,12 @@ def joint_shape(*tensors: Tensor) -> Shape:
 
 
 def widened(x: Tensor) -> Tensor:
-    """In float64, for a formula whose terms cancel."""
+    """`x` in float64, for a formula whose terms cancel."""
     return convert(x, FLOAT64)
 
 
 def inside_unit_interval(probs: Tensor) -> Tensor:
-    """Kept from 0 and 1, as in Paddle, so that both logarithms are finite."""
+    """`probs` kept from 0 and 1, as in Paddle, so that both logarithms are finite."""
     margin = float(np.finfo(probs.dtype).eps)
     return ops.clip(probs, margin, 1 - margin)
 

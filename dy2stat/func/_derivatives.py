@@ -170,7 +170,7 @@ class Linearised:
 
 
 class _OwnLeaf(Node):
-    """Of a tensor that takes gradients only for the sake of a transform."""
+    """The node of a tensor that takes gradients only for the sake of a transform."""
 
     def backward(self, grad: Gradient, wanted: Edges, create_graph: bool) -> Sequence[Gradient]:
         return ()

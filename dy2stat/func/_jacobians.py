@@ -110,5 +110,5 @@ def _on_unit_vectors(
 
 
 def _rotated(x: Tensor, count: int) -> Tensor:
-    """With its first `count` axes moved to the end."""
+    """The tensor with its first `count` axes moved to the end."""
     return permuted(x, [*range(count, x.ndim), *range(count)])

@@ -258,7 +258,7 @@ class StaticFunction:
 
     @property
     def outputs(self) -> list[InputSpec]:
-        """The same for each tensor that it returned. `jit.save` takes some as `output_spec`."""
+        """Like `inputs`, for the tensors returned. `jit.save` takes some as `output_spec`."""
         self._compiled()
         assert self._latest is not None
         types = self._latest.results

@@ -29,7 +29,7 @@ def write_recorded(target: Tensor, new: Tensor) -> None:
 
 
 def with_recording(run: Run, cleared: list[int]) -> Run:
-    """For a function that switches gradients on itself, as a whole or for some inputs."""
+    """Wraps the run of a function that switches gradients on, as a whole or for some inputs."""
 
     def record(tensors: Sequence[Tensor]) -> list[Tensor]:
         stopped = [tensors[position] for position in cleared if tensors[position]._stopped]

@@ -88,7 +88,7 @@ class _Saver:
         self.variables = SavedVariables(self.layer)
 
     def other_methods(self) -> list[str]:
-        """Those of a layer that are compiled, and whose arguments' types are known."""
+        """The methods of a layer that are compiled, and whose arguments' types are known."""
         target = self.target
         if isinstance(target, TranslatedLayer):
             names = [*target._saved.functions]

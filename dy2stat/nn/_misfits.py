@@ -39,7 +39,7 @@ def describe_missing(
 
 
 def _likely_match(key: str, target: Tensor, spare: Mapping[str, Any]) -> str | None:
-    """The same path but for a prefix, as `module.` is; or else a like one of a fitting shape."""
+    """The key that differs only by a prefix such as `module.`, or a like one of a fitting shape."""
     for name in sorted(spare, key=len):
         ours = ".".join(_PYTORCH_NAMES.get(part, part) for part in name.split("."))
         if f".{ours}".endswith(f".{key}") or key.endswith(f".{ours}"):

@@ -1,7 +1,6 @@
 """Learning rates that change. Pass one as an optimizer's `learning_rate`, and call its `step()`.
 
 The count of steps and the rate are held in tensors, so `step()` can be part of a compiled function.
-Under a trace, what is typed as a number here is a `TracedNumber`.
 """
 
 import math
@@ -45,7 +44,10 @@ __all__ = [
 
 
 def read_number(scalar: Tensor) -> Any:
-    """What a 0-d tensor holds: a Python number, or under a trace a traced one."""
+    """What a 0-d tensor holds: a Python number, or under a trace a traced one.
+
+    The types `int` and `float` stand for both in this module.
+    """
     return scalar._data.item() if state.trace is None else as_number(prim.detach(scalar))
 
 

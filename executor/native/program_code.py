@@ -91,7 +91,7 @@ def _boundary(name: str, array: Located, memory: Memory) -> Boundary:
 
 
 def largest_result(program: Program) -> tuple[int, Location]:
-    """Its bytes and its line."""
+    """The bytes of the largest value that any op makes, and that op's line."""
     sizes = [
         (nominal_bytes(value.type), op.location)
         for op in program.body.walk()

@@ -51,7 +51,7 @@ def _simplified(block: Block) -> Block:
 
 
 def _lanes_in_cache(block: Block, mapped: int) -> int | None:
-    """None if chunks would gain nothing."""
+    """How many lanes fit the cache together, or None if chunks would gain nothing."""
     varying = set(block.params[:mapped])
     for op in block.ops:
         if not varying.isdisjoint(op.operands):

@@ -226,7 +226,7 @@ class Batching:
         return [Lanes(trips), *map(Lanes, finals, batched[1:]), *stacked]
 
     def _ragged_loop(self, op: Op, operands: list[Lanes], _batched: list[bool]) -> list[Lanes]:
-        """It goes on until every lane is done. Those that are keep their carries."""
+        """A loop that goes on until every lane is done. Finished lanes keep their carries."""
         limits, proceeds = (x.spread(self.count) for x in operands[:2])
         initial, sequences, invariants = prim.loop_inputs(op, operands[2:])
         reverse, zero = op.attrs["reverse"], literal(np.int64(0))

@@ -97,7 +97,7 @@ class ReversedLoop:
         return [grads.get(i) for i in range(len(operands))]
 
     def _among(self, params: list[int]) -> list[int]:
-        """Those of the params whose gradients are masked."""
+        """The params whose gradients are masked."""
         return [i for i in params if i in self._masked]
 
     def _by_param(self, state: list[Value]) -> list[dict[int, Value]]:

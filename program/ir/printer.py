@@ -15,7 +15,7 @@ def format_block(block: Block, heading: str) -> str:
 
 
 def format_type(value: Value) -> str:
-    """With the names of its free sizes, as in `float32[atoms, 3]`."""
+    """A value's type with the names of its free sizes, as in `float32[atoms, 3]`."""
     if not value.size_names:
         return str(value.type)
     sizes = [

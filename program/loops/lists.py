@@ -109,7 +109,7 @@ class _GrowingList:
             return None
         deepest, added = max(filter(None, depths), default=0), sum(filter(None, lengths))
         length = self._count_items(lambda: literal(np.int64(added)))
-        lasts = self._carry_last_items(max(deepest, 0), takes)
+        lasts = self._carry_last_items(max(deepest, 0))
 
         def item(op: Op) -> Value:
             position, (_, after) = op.operands[1], self.views[op.operands[0]]
@@ -149,7 +149,7 @@ class _GrowingList:
         before, _ = self.views[take.operands[0]]
         return sum(x.shape[0] or 0 for x in (*before, *_joined_parts(self.carry.initial)))
 
-    def _carry_last_items(self, count: int, takes: list[Op]) -> list[CarryPort]:
+    def _carry_last_items(self, count: int) -> list[CarryPort]:
         """Zeros stand for the items that the list does not have yet. No trip gets to read them."""
         with self._before_loop():
             zeros = literal(np.zeros((count, *self.carry.param.shape[1:]), self.dtype))

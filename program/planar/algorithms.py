@@ -24,7 +24,7 @@ _LINES_PER_MATRIX = 64  # that pay for computing a matrix of free size
 
 
 def choose_algorithms(root: Block) -> None:
-    """Afterwards, no `fourier` has a norm or mirror images."""
+    """Rewrites each `fourier` in its cheapest form, in which it has no norm or mirror images."""
     for block in blocks_of(root):
         replace_ops(block, _scaled_transform)
 

@@ -61,7 +61,7 @@ def _runs(op: Op, axis: int) -> list[_Run] | None:
 
 
 def _aligned_runs(op: Op, axis: int) -> list[_Run] | None:
-    """For an elementwise op. An operand is aligned with the result, or repeats along the axis."""
+    """The runs of an elementwise op. An operand is aligned with the result, or repeats."""
     behind = op.result.ndim - axis
     varying = [i for i, x in enumerate(op.operands) if x.ndim >= behind and x.shape[-behind] != 1]
     is_plain = all(op.operands[i].ndim == op.result.ndim for i in varying)

@@ -79,7 +79,7 @@ class _Splitter:
                 region.results = inner._flat(region.results)
 
     def _result(self, op: Op) -> Parts | Value | None:
-        """None for an op that stays, and takes any complex operand whole."""
+        """What replaces an op's result, or None if it stays and takes complex operands whole."""
         primitive = op.primitive
         if not any(x.is_complex for x in (*op.operands, *op.results)):
             return None

@@ -310,7 +310,7 @@ def _grows(size: Dim) -> bool:
 
 
 def _is_half(x: Factor) -> bool:
-    """As the number of modes of a real signal is."""
+    """Whether a factor is half of a growing size, as the number of modes of a real signal is."""
     if not isinstance(x, Derived) or x.operation != "div" or x.operands[1] != 2:
         return False
     return isinstance(whole := x.operands[0], Dim) and _grows(whole)

@@ -78,7 +78,7 @@ for _name in _BINARY.split():
 
 
 def class_of(live: Live) -> type | None:
-    """None if it differs from call to call."""
+    """The class of a value, or None if it differs from call to call."""
     return live._type.expected.kind
 
 

@@ -14,7 +14,7 @@ from dy2stat.program.ir import Op
 
 @dataclass
 class FirstGrads:
-    """Of the tensors from outside whose `.grad` is None in the call that is traced."""
+    """Tracks the tensors from outside whose `.grad` is None in the call that is traced."""
 
     cleared: dict[TracedTensor, int] = field(default_factory=dict)
     """Those whose gradient has been cleared and not looked at, each with its guard's position."""

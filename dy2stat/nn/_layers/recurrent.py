@@ -111,7 +111,7 @@ def _where_running(running: Tensor, new: Tensor, old: Any) -> Tensor:
 
 
 def _is_plain(cell: Layer) -> bool:
-    """Whether calling it runs none of the user's code."""
+    """Whether calling the cell runs none of the user's code."""
     is_ours = type(cell) in (SimpleRNNCell, LSTMCell, GRUCell) and "forward" not in vars(cell)
     return is_ours and not (cell._forward_pre_hooks or cell._forward_post_hooks)
 

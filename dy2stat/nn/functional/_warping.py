@@ -129,6 +129,6 @@ class _Axis(NamedTuple):
 
 
 def _clamped(places: Tensor, low: float | Tensor, high: float | Tensor) -> Tensor:
-    """With a slope of 0 at the bounds, and NaN kept."""
+    """`places` within the bounds, with a slope of 0 at them, and NaN kept."""
     low, high = (convert(bound, places.dtype) for bound in (low, high))
     return apply(prim.where, places <= low, low, apply(prim.where, places >= high, high, places))

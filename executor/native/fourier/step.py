@@ -26,7 +26,7 @@ _SKEW = 5  # points between the two buffers, so that they use other sets of the 
 
 
 class Fft(OpStep):
-    """Its scratch memory holds the tables, unless they are constants, and two buffers a thread."""
+    """An `fft` step. Scratch memory has its tables, unless constant, and two buffers a thread."""
 
     takes_empty = True
 
@@ -82,7 +82,7 @@ class Fft(OpStep):
 
 
 def tables_size(points: Size, longest: Size) -> Size:
-    """In elements, for a transform that may be padded to `longest`."""
+    """The elements of the tables, for a transform that may be padded to `longest`."""
     return round_up(2 * (2 * points + 3 * longest + _ALIGNED), _ALIGNED)
 
 

@@ -20,7 +20,7 @@ RADICES = (8, 4, 2, 3, 5, ANY_RADIX)  # in the order in which they are tried
 
 
 def radices_of(n: int) -> tuple[int, ...]:
-    """Those that the passes for this length use."""
+    """The radices that the passes for this length use."""
     used = []
     for radix in RADICES[:-1]:
         if n % radix == 0:

@@ -15,7 +15,7 @@ from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 
 
 class Variant(NamedTuple):
-    """What the code depends on."""
+    """The facts about a transform that its emitted code depends on."""
 
     lanes: int
     is_last_axis: bool

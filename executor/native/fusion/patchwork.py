@@ -148,7 +148,7 @@ class Patchwork(NamedTuple):
         return self._replace(patches=self.patches + patches, bases=bases)
 
     def reshape(self, shape: tuple[int, ...]) -> Patchwork | None:
-        """None unless only axes of size 1 come or go."""
+        """The reshaped patchwork, or None unless only axes of size 1 come or go."""
         kept = [axis for axis, size in enumerate(self.shape) if size != 1]
         if [self.shape[axis] for axis in kept] != [size for size in shape if size != 1]:
             return None
@@ -164,7 +164,7 @@ class Patchwork(NamedTuple):
         return self._replace(shape=shape, patches=tuple(patches))
 
     def broadcast(self, shape: tuple[int, ...]) -> Patchwork:
-        """It may only gain axes of size 1."""
+        """The broadcast patchwork, which may only gain axes of size 1."""
         reshaped = self.reshape(shape)
         assert reshaped is not None, "a patchwork that is repeated is stored first"
         return reshaped

@@ -70,7 +70,7 @@ class StridedView(NamedTuple):
         )
 
     def reshape(self, shape: tuple[int, ...]) -> StridedView | None:
-        """None if the elements have to be copied into order first."""
+        """The reshaped view, or None if the elements have to be copied into order first."""
         if self.is_contiguous:
             return StridedView(self.base, self.offset, shape, _contiguous(shape))
         squeezed = self.squeeze()
@@ -82,7 +82,7 @@ class StridedView(NamedTuple):
         )
 
     def window(self, axis: int, start: int, length: int, step: int) -> StridedView | None:
-        """None if the window does not fit, or may not."""
+        """The view of a window, or None if the window does not fit, or may not."""
         try:
             if not all(0 <= end < self.shape[axis] for end in (start, start + (length - 1) * step)):
                 return None

@@ -28,7 +28,7 @@ class SharedWords(NamedTuple):
 
 
 def define_attempt(code: Translation, layout: ContextLayout, shared: SharedWords) -> Callee:
-    """It takes the context, the constants and whether to be lenient, and returns a `Status`."""
+    """Defines `attempt(context, constants, is_lenient)`, which returns a `Status`."""
     memory = code.unit.memory
     f = code.unit.module.function("attempt", [pointer("int64"), pointer(), "int64"])
     owner, constants, lenient = f.params

@@ -26,7 +26,7 @@ from dy2stat.program.rare_paths import checks_rare_path
 
 
 def fast_schedule(block: Block, threads: int) -> Schedule:
-    """The one that Python runs, with native steps for those that it interprets."""
+    """The schedule that Python runs, with native steps in place of the interpreted ones."""
     return _without_python(schedule(block, threads))
 
 
@@ -77,7 +77,7 @@ def _plain_step(op: Op) -> Step:
 
 
 class _FinalLU(MatrixStep):
-    """Decides for itself what a doubtful pivot is."""
+    """An LU that settles a doubtful pivot itself, since it has no interpreter to fault to."""
 
     def fail_if(self, site: Site, wrong: Numeric | None) -> None:
         """A factorisation by itself never fails."""
@@ -111,7 +111,7 @@ class _Raise(_Message):
 
 
 class _Print(_Message):
-    """It keeps silent if a plan that then faulted has already printed this in the same run."""
+    """A print, which is silent if a plan that then faulted has already made it in this run."""
 
     def emit(self, site: Site) -> None:
         words, attrs = _context(site), self.op.attrs

@@ -114,7 +114,7 @@ def _write_formatted(f: Function, words: Pointer, template: Pointer, number: Num
 
 
 def _write_float(f: Function, words: Pointer, number: Numeric) -> None:
-    """With the fewest digits that read back as the same number."""
+    """Writes a float with the fewest digits that read back as the same number."""
     writer, wide = Writer(f, words), number.cast("float64")
     with f.when(~(abs(wide) < math.inf)):
         writer.write(_formatted(f, string(f, "%f"), f.select(wide == wide, wide, abs(wide))))

@@ -242,7 +242,7 @@ def swap(f: Function, first: Pointer, second: Pointer, count: Size) -> None:
 
 
 def cholesky(f: Function, a: Matrix, factor: Matrix, status: Pointer, side: Numeric) -> None:
-    """It makes the upper factor, whose rows are the columns that the method works along."""
+    """Makes the upper factor, whose rows are the columns that the method works along."""
     dtype = a.data.dtype
     copy_transposed(f, factor, a, side, side)
     status[0] = 0

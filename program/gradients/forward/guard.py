@@ -45,7 +45,7 @@ def _is_finite(x: Value) -> Value:
 def _doubtful_values(
     body: Block, rederived: Rederivation, forward: Sequence[GradientQuery]
 ) -> set[Value]:
-    """Those computed from a forward derivative. Nothing may act on them before the test."""
+    """The values computed from a forward derivative. Nothing may act on them before the test."""
     doubtful = {grad for query in forward for grad in query.results if grad}
     for op in body.ops:
         is_reached = op.primitive is not prim.dim and not doubtful.isdisjoint(op.operands)

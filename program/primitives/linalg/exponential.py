@@ -40,7 +40,7 @@ _LARGEST_LOG2_NORM = 24  # of a matrix whose fourth power cannot overflow
 
 
 def _log2_norm(a: Operand) -> Operand:
-    """Of the largest sum over a column. 0 for a matrix that is not finite."""
+    """log2 of the largest sum over a column. 0 for a matrix that is not finite."""
     norm = largest_magnitude(as_row(sum_(abs_(a), axes=(last_axis(a) - 1,))))
     return log(where(norm < np.inf, norm, 1)) * (1 / math.log(2))
 

@@ -284,7 +284,7 @@ def _pinv(a: Operand, cutoff: Operand) -> Operand:
 
 
 def _pinv_vjp(grad: Operand, out: Operand, a: Operand, _cutoff: Operand) -> Operand:
-    """It holds while the rank stays, and unlike the rule of `svd` also where values tie."""
+    """The rule holds while the rank stays, and unlike that of `svd` also where values tie."""
     near = times(grad, out, transpose_b=True)
     left = times(grad, times(out, out, transpose_b=True), transpose_a=True)
     right = times(out, transposed(near), transpose_a=True)
