@@ -102,6 +102,7 @@ def __format__(x: Tensor, spec: str) -> str:
 
 
 def _rebuilt(kind: type[Tensor], array: Array, stopped: bool) -> Tensor:
+    """Pickles name this function and its module, so neither may be renamed."""
     tensor = object.__new__(kind)
     Tensor.__init__(tensor, array, stopped)
     return tensor
