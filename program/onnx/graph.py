@@ -64,7 +64,14 @@ class Wire:
     def cast(self, dtype: DType) -> "Wire":
         if dtype == self.dtype:
             return self
-        return self.to("Cast", to=element_type(dtype), dtype=dtype).shaped(self.shape)
+        # onnxruntime would drop a cast there and back, and forget the loops that read it.
+        source = self.graph.widened_from.get(self.name, self)
+        if dtype == source.dtype:
+            return source.shaped(self.shape)
+        result = self.to("Cast", to=element_type(dtype), dtype=dtype).shaped(self.shape)
+        if source.dtype.itemsize < 8 and np.can_cast(source.dtype, dtype):  # it loses nothing
+            self.graph.widened_from[result.name] = source
+        return result
 
     def equals(self, other: "Wire | float") -> "Wire":
         return self.to("Equal", self.like(other), dtype=BOOL)
@@ -123,6 +130,7 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
         self.depth = 0
+        self.widened_from: dict[str, Wire] = {}
         self._constants: dict[Hashable, Wire] = {}
         self._outermost = self.nodes
         # What a runtime may work out while it loads the model, with the value if we know it.

@@ -193,6 +193,22 @@ def test_a_broadcast_to_no_elements_survives_the_optimizer():
     check(build(lambda x: prim.exp(prim.broadcast(prim.sin(x), sizes=(3, 0))), x), [x])
 
 
+def test_a_cast_there_and_back_that_a_loop_reads_survives_the_optimizer():
+    chains = ["bool int64", "bool int32 int64", "int32 int64", "float32 float64", "uint8 float32"]
+
+    def there_and_back(x, chain):
+        for name in reversed(chain.split()):
+            x = prim.cast(x, dtype=DTYPES[name])
+        return x
+
+    def function(trips, *inputs):
+        back = [*map(there_and_back, inputs, chains)]
+        return regions.loop(lambda *_: (np.True_, back, []), inputs, limit=trips).carries
+
+    arrays = [np.array(2), *[np.arange(3).astype(chain.split()[0]) for chain in chains]]
+    check(build(function, *arrays), arrays)
+
+
 def test_special_functions_over_their_range():
     def functions(x):
         families = (prim.polygamma, prim.bessel_i, prim.bessel_ie)
