@@ -23,7 +23,7 @@ from dy2stat.executor.native.thread_count import MAX_THREADS, get_num_threads
 from dy2stat.program import system
 from dy2stat.program.collector import collector_paused
 from dy2stat.program.file import Model
-from dy2stat.program.file.atomic import PathLike, write_atomically
+from dy2stat.program.file.atomic import PathLike, write_together
 from dy2stat.program.file.model import with_suffix
 
 _MOST_WEIGHT_BYTES = 2**30  # code reaches its data by signed 32-bit offsets, and so does a host's
@@ -59,8 +59,7 @@ def write_library(
         files[shared_path] = shared
     elif shared_path.exists():
         warnings.warn(f"{shared_path} could not be linked again, and is out of date", stacklevel=3)
-    for each, contents in files.items():
-        write_atomically(each, contents)
+    write_together(files)  # A new header does not fit the old code.
     return list(files)
 
 
