@@ -3,9 +3,9 @@
 import functools
 import importlib.util
 import os
-import threading
 from collections.abc import Sequence
 
+from dy2stat.executor.forking import planning_lock
 from dy2stat.executor.interpreter import Interpreter
 from dy2stat.executor.portability import supported_backend
 from dy2stat.executor.runner import Runner
@@ -41,18 +41,17 @@ class Executable:
         self._usual = program if whole or not can_restart(program) else without_rare_paths(program)
         # For the calls that take a rare branch. It plans nothing until one does.
         self.whole = None if self._usual is program else Executable(program, backend, whole=True)
-        self._lock = threading.Lock()
 
     def runner(self, inputs: Sequence[Array]) -> Runner:
         """The runner for these inputs, which is planned now if there is none."""
         _check_types(self.program, inputs)
         runner = self._find(inputs)
         if runner is None:
-            planned = self._plan(inputs)
-            with self._lock:
-                runner = self._find(inputs) or planned  # another thread may have been faster
-                if runner is planned:
-                    self.runners = (planned, *self.runners[: _PLANS_KEPT - 1])
+            with planning_lock:
+                runner = self._find(inputs)  # another thread may have been faster
+                if runner is None:
+                    runner = self._plan(inputs)
+                    self.runners = (runner, *self.runners[: _PLANS_KEPT - 1])
         self.latest = runner
         return runner
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dy2stat.executor.forking import compiler_lock
 from dy2stat.executor.native.fallback import Interpreted
 from dy2stat.executor.native.llvm import compile_module
-from dy2stat.executor.native.llvm.jit import compiler_lock
 from dy2stat.executor.native.memory import aligned
 from dy2stat.executor.native.program_code import Translation, largest_result
 from dy2stat.executor.native.region_steps import LoopStep, estimate_work

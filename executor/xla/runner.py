@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dy2stat.executor.forking import has_lost_jax
 from dy2stat.executor.interpreter import Interpreter
 from dy2stat.executor.runner import Runner
 from dy2stat.executor.xla.device_array import DeviceArray
@@ -25,6 +26,7 @@ _COMPILER_OPTIONS: dict[str, str | bool] = {
     "xla_disable_hlo_passes": "algsimp",
     "xla_allow_excess_precision": False,
 }
+_FORKED = "this process was forked after JAX had started; one that is spawned can use XLA"
 
 
 @contextmanager
@@ -82,7 +84,7 @@ class XlaRunner:
         self._compiled: _Compiled | str
         try:
             with _our_settings():
-                self._compiled = _compile(program, {})
+                self._compiled = _FORKED if has_lost_jax() else _compile(program, {})
         except Inexpressible as refusal:
             self._compiled = str(refusal)
 
@@ -94,6 +96,8 @@ class XlaRunner:
             return None
         if isinstance(self._compiled, str):
             reason = self._compiled
+        elif has_lost_jax():
+            reason = _FORKED
         else:
             try:
                 with _our_settings():

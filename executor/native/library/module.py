@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 
+from dy2stat.executor.forking import compiler_lock
 from dy2stat.executor.native.llvm import Function, Module
-from dy2stat.executor.native.llvm.jit import compiler_lock
 from dy2stat.executor.native.llvm.machine_types import TypeLike
 from dy2stat.executor.native.llvm.translation import translate
 from dy2stat.program.types import Array

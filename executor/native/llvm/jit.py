@@ -12,21 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from dy2stat.executor.forking import compiler_lock
 from dy2stat.executor.native.llvm.function import Module
 from dy2stat.executor.native.llvm.machine_types import Type
 from dy2stat.executor.native.llvm.translation import binding, translate, translate_all
-from dy2stat.program.system import at_fork
 
 _LEAST_PIECE = 20_000  # characters of text that are worth a thread
 _MOST_PIECES = 4
 
-# Held around every use of LLVM, and across a fork, so that a child never inherits it mid-call.
-compiler_lock = threading.RLock()
-at_fork(
-    before=compiler_lock.acquire,
-    after_in_parent=compiler_lock.release,
-    after_in_child=compiler_lock.release,
-)
 _loaded: weakref.WeakValueDictionary[bytes, MachineCode] = weakref.WeakValueDictionary()
 
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dy2stat.executor.forking import compiler_lock
 from dy2stat.executor.native.llvm import Callee, MachineCode, Module
-from dy2stat.executor.native.llvm.jit import BackgroundCompilation, compiler_lock
+from dy2stat.executor.native.llvm.jit import BackgroundCompilation
 from dy2stat.executor.native.llvm.target import host_target
 from dy2stat.executor.native.runtime.cpython import METH_FASTCALL, python_function
 from dy2stat.executor.native.runtime.entry import PlanWord, PortWord, define_entry

@@ -11,6 +11,7 @@ import ctypes
 from collections.abc import Callable
 from functools import cache
 
+from dy2stat.executor.forking import compiler_lock
 from dy2stat.executor.native import posix
 from dy2stat.executor.native.llvm import (
     Callee,
@@ -23,7 +24,6 @@ from dy2stat.executor.native.llvm import (
     pointer,
     vector,
 )
-from dy2stat.executor.native.llvm.jit import compiler_lock
 from dy2stat.executor.native.llvm.target import host_target
 from dy2stat.executor.native.thread_count import MAX_THREADS, thread_limit
 from dy2stat.program.system import at_fork
