@@ -30,7 +30,8 @@ lint: .venv-dev/installed
 	.venv-dev/bin/mypy
 
 fuzz: .venv-dev/installed
-	DY2STAT_FUZZ_EXAMPLES=$(or $(EXAMPLES),10000) .venv-dev/bin/pytest -q -n auto tests/fuzz
+	.venv-dev/bin/python -m tests.fuzz.campaign $(ARGS)
+	DY2STAT_FUZZ_EXAMPLES=10000 .venv-dev/bin/pytest -q tests/fuzz/test_file_reader.py
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/run.py $(ARGS)

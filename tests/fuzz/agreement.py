@@ -9,6 +9,7 @@ import numpy as np
 
 from dy2stat.executor.interpreter import Interpreter, run_kernel
 from dy2stat.program import primitives as prim
+from dy2stat.program.gradients import split_rules
 
 ULPS = 4
 MARGIN = 4  # times the spread of the noisy runs
@@ -100,6 +101,10 @@ def outcome(function, *arguments):
     try:
         return function(*arguments)
     except (ArithmeticError, IndexError, ValueError) as error:
+        return error
+    except RuntimeError as error:
+        if split_rules.REASON not in str(error):  # a refusal that waits for the path to be taken
+            raise
         return error
 
 

@@ -51,12 +51,14 @@ def check_free_program(seed, size):
     header, body = random_source(seed, size, _GRAMMAR).split("def function(x, y, n):\n")
     for fixed, free in _ANY_LENGTH.items():
         body = body.replace(fixed, free)
-    setup = "def function(x, y, n):\n    w = ds.sin(weights.sum() + ds.arange(len(x)))\n"
-    source = header.replace("\nw = ", "\nweights = ") + setup + body
     random, rng = Random(seed), np.random.default_rng(seed)
     lengths = random.sample([0, 1, 2, 3, random.randrange(4, 40)], 5)
     calls = [(*rng.uniform(-1, 1, (2, length)), np.array(rng.integers(4))) for length in lengths]
     form = random.choice(["bare", "bare", "spec", "loaded"]), random.choice(_BACKENDS)
+    # The rank that `squeeze` gives needs a guard on the length, which an InputSpec rules out.
+    shift = " + x.squeeze().ndim" * (form[0] == "bare" and random.random() < 0.3)
+    setup = f"def function(x, y, n):\n    w = ds.sin(weights.sum() + ds.arange(len(x)){shift})\n"
+    source = header.replace("\nw = ", "\nweights = ") + setup + body
     try:
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
             warnings.simplefilter("ignore", ds.jit.ConversionWarning)

@@ -17,9 +17,10 @@ from dy2stat.program.regions import Replay
 from dy2stat.program.simplify import simplify
 from dy2stat.program.types import TensorType, type_of
 from dy2stat.program.verifier import verify
-from tests.fuzz import free_sizes
+from tests.fuzz import free_sizes, large_shapes
 from tests.fuzz.agreement import Reference, check_slope, outcome
 from tests.fuzz.arrays import laid_out, random_array
+from tests.fuzz.drawn import drawn
 from tests.fuzz.graphs import MOST_ELEMENTS, Graph
 from tests.fuzz.moves import MOVES
 from tests.fuzz.networks import training_step
@@ -58,7 +59,21 @@ def _check_xla(g, program):
 
 def check_passes(seed, size):
     """What the passes make of a graph. It needs no native code, so it is far quicker."""
-    g, program = generate(seed, size)
+    return _check_passes(*generate(seed, size))
+
+
+def check_short_passes(seed, size):
+    """The same on a few moves and small arrays, which is quicker still."""
+    return _check_passes(*generate(seed, size + 1, _grown_small))
+
+
+def _grown_small(g, size):
+    shape = tuple(g.pick([0, *[1, 2, 2, 3, 3, 4, 5] * 3]) for _ in range(g.pick([0, 1, 2, 2, 3])))
+    g.values.append(g.fresh(shape, g.any_dtype()))
+    return _grown(g, size)
+
+
+def _check_passes(g, program):
     if g.chance(0.5):
         program = _with_unknown_sizes(g, program)
     reference, _ = _check_simplified(program, g.arrays)
@@ -83,6 +98,14 @@ def check_network(seed, size):
 def check_stencil(seed, size):
     """Native code, on the pads, joins and shifts that it reads in place."""
     _check_native(*generate(seed, size, scheme))
+    return "agrees"
+
+
+def check_large(seed, size):
+    g, program = generate(seed, size, large_shapes.KINDS[seed % len(large_shapes.KINDS)])
+    if g.chance(0.25):
+        return _check_free(g, program)
+    _check_native(g, program)
     return "agrees"
 
 
@@ -142,11 +165,18 @@ def _check_free(g, program, compiled=_in_python):
                 continue  # the sizes do not fit, if only in code that never runs
             reference = Reference(_retyped(program, arrays), arrays)
             if not reference.fails:
+                if any(map(_has_lost_its_shape, reference.expected, exact.outputs)):
+                    continue
                 reference.check(f"native code at sizes {sizes}", results)
             elif isinstance(outcome(Interpreter(exact), *arrays), Exception):  # not in dead code
                 assert isinstance(results, Exception), f"native code did not raise at {sizes}"
             compared += 1
     return "agrees" if compared > 1 else "fits one size only"
+
+
+def _has_lost_its_shape(array, value):
+    """As written, a loop that makes no trip has 0 for each size that only `simplify` works out."""
+    return not array.size and not value.type.admits(type_of(array))
 
 
 def _is_too_large(program):
@@ -205,7 +235,7 @@ def generate(seed, size, grow=_grown, smooth=False):
     with Builder() as builder:
         g = Graph(seed, builder.block, MOVES, smooth)
         builder.block.results = grow(g, size)
-    return g, verified(Program(builder.block))
+    return g, drawn(verified(Program(builder.block)))
 
 
 def verified(program):
@@ -243,8 +273,10 @@ def _check_reach(program, reference):
 
 
 def _check_simplified(program, arrays):
-    reference = Reference(_retyped(program, arrays), arrays)
-    simplified = verified(simplify(program, [type_of(array) for array in arrays]))
+    types = [type_of(array) for array in arrays]
+    is_exact = types == [value.type for value in program.inputs]
+    reference = Reference(program if is_exact else _retyped(program, types), arrays)
+    simplified = verified(simplify(program, types))
     reference.check("the simplified program", outcome(Interpreter(simplified), *arrays))
     return reference, simplified
 

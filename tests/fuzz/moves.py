@@ -175,7 +175,7 @@ def window(g, x):
         return prim.unslice(x, axis=axis, step=step, sizes=sizes)
     start = g.pick([0 if step > 0 else size - 1, g.random.randrange(size)]) if size else 0
     most = len(range(start, size if step > 0 else -1, step)) if size else 0
-    if g.takes_fault():
+    if x.type.size and g.takes_fault():  # a sum of nothing would not keep it alive
         g.faults.append(prim.slice_(x, axis=axis, step=step, sizes=(_size(g, start), most + 1)))
     length = g.pick([most, min(most, 1), g.random.randint(min(most, 1), most)])
     return prim.slice_(x, axis=axis, step=step, sizes=(_size(g, start), _size(g, length)))
@@ -284,8 +284,12 @@ def embed(g, x):
 def scatter(g, x):
     x, axis, size = g.as_float(x), g.random.randint(0, x.ndim), g.pick(SIZES) or 1
     shape = x.shape[axis : axis + g.pick([0, 1, 1, 2])]
-    if shape or x.ndim < 4:
+    if not shape and x.ndim >= 4:
+        return None
+    if g.smooth or g.chance(0.75):
         return indexed(g, shape, size, lambda i: prim.scatter_add(x, i, axis=axis, sizes=(size,)))
+    largest = partial(prim.scatter_max, prim.detach(x), axis=axis, sizes=(size,))
+    return prim.maximum(indexed(g, shape, size, largest), -3)
 
 
 @move(2)
@@ -405,10 +409,14 @@ def repeat(g, x):
     if g.depth >= DEEPEST or x.type.size > 5000:
         return None
     trips, reverse, could_fail = g.pick([0, 1, 2, 3, 3, 5]), g.chance(0.2), g.may_fail
+    is_risky = could_fail and g.chance(0.5)  # It faults on an outer value, but only if it runs.
+    trips = g.pick([0, trips]) if is_risky else trips
     sequences = [g.like((trips, *x.shape), x.dtype)] if x.ndim < 4 and g.chance(0.4) else []
 
     def body(carries, items):
         with g.region(*items, *carries[::-1]):
+            if is_risky:
+                g.pick([take, put, window, factorise])(g, x)
             result = g.fit(g.grow(g.pick([1, 2, 3])), x)
             result = prim.tanh(result) if result.is_float else result
             again = np.True_ if reverse or g.chance(0.6) else g.summary(result) < 0.7

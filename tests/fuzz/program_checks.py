@@ -3,7 +3,7 @@
 import re
 import runpy
 import tempfile
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from io import StringIO
 from pathlib import Path
 from random import Random
@@ -52,6 +52,20 @@ def check_program(seed, size, choices=FORMS):
 
 def is_documented(error, source):
     return isinstance(error, ZerosForNone) and re.search(r"items[.\[](?!append|extend)", source)
+
+
+@contextmanager
+def module_of(source):
+    """The globals of a fresh module. An error within shows the source."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, world = Path(folder, "fuzzed.py"), {"__name__": "fuzzed"}
+        path.write_text(source)
+        exec(compile(source, path, "exec"), world)
+        try:
+            yield world
+        except Exception as error:
+            error.add_note(source[source.index("def function") :])
+            raise
 
 
 def check_source(source, forms=("interpreter", "native", "loaded"), seed=0):

@@ -11,6 +11,8 @@ import textwrap
 from random import Random
 from typing import NamedTuple
 
+from tests.fuzz.drawn import drawn
+
 HEADER = """\
 import math
 from types import SimpleNamespace
@@ -167,6 +169,13 @@ class Grammar(NamedTuple):
     expressions: dict = EXPRESSIONS
     statements: list = SIMPLE_STATEMENTS
 
+    def without(self, *parts):
+        def kept(forms):
+            return [form for form in forms if not any(part in form for part in parts)]
+
+        expressions = {kind: [*map(kept, forms)] for kind, forms in self.expressions.items()}
+        return self._replace(expressions=expressions, statements=kept(self.statements))
+
 
 PLAIN = Grammar()
 
@@ -183,7 +192,7 @@ def random_source(seed, size, grammar=PLAIN, writer_class=None):
     setup = [f"{name} = {VARIABLES[name]}\n" for name in _mentioned(text, through_setup=True)]
     if not any(name in "abc" for name in assigned):
         text += " + x.detach()"
-    return grammar.header + _indented("".join(setup) + text) + "\n"
+    return grammar.header + drawn(_indented("".join(setup) + text)) + "\n"
 
 
 _RESULTS = {

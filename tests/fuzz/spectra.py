@@ -10,6 +10,7 @@ import numpy as np
 
 import dy2stat as ds
 from dy2stat import fft
+from tests.fuzz.drawn import drawn
 from tests.fuzz.graph_checks import any_machine
 from tests.fuzz.graphs import Graph
 
@@ -111,6 +112,7 @@ def chain(random, z, size):
         step = random.choice(MOVES)(random, z, axis)
         if (following := step(z, before)).size <= MOST_ELEMENTS:
             steps.append(step)
+            drawn((step.__code__.co_firstlineno, axis, z.shape, following.shape))
             z, before = following, z
 
     def function(x):

@@ -1,0 +1,108 @@
+"""Random graphs that are large enough for the rewrites and layouts that small ones never meet."""
+
+import numpy as np
+
+from dy2stat.program import primitives as prim
+from dy2stat.program import regions
+from dy2stat.program.gradients import gradients
+from dy2stat.program.primitives.convolution import ConvGeometry
+
+
+def _input(g, shape, scale=1.0):
+    return g.given(g.rng.normal(0, scale, shape).astype(g.dtype), constant=0)
+
+
+def _with_gradients(g, results):
+    inputs = [x for x in g.block.params if x.is_float and g.chance(0.8)]
+    grads = gradients([sum(map(g.summary, results))], inputs) if inputs else []
+    return [*results, *filter(None, grads)]
+
+
+def outer_products(g, size):
+    """Per-sample gradients, as they are scaled, squared and summed."""
+    batch = g.pick([1, 2, 5, 16, 33])
+    rows, columns = g.pick([(16, 16), (16, 17), (33, 8), (5, 70), (1, 256), (300, 1), (15, 17)])
+
+    def fresh():
+        sides = _input(g, (batch, rows, 1)), _input(g, (batch, 1, columns))
+        return prim.mul(*sides[:: g.pick([1, -1])])
+
+    def number(x):
+        shape = g.pick([(), (1,), (batch, *[1] * (x.ndim - 1)), x.shape[-1:]])
+        return 2 + prim.sin(_input(g, shape))
+
+    shapes = [(rows * columns,), (rows, columns), (columns, rows), (1, rows, columns)]
+    moves = [
+        lambda x: x * number(x),
+        lambda x: number(x) * x,
+        lambda x: x / number(x),
+        lambda x: x * x,
+        lambda x: x * prim.reshape(fresh(), sizes=x.shape),
+        lambda x: prim.reshape(x, sizes=(batch, *g.pick(shapes))),
+    ]
+    x, results = fresh(), []
+    for _ in range(size):
+        x = g.pick(moves)(x)
+        axes = g.pick([(0,), (0,), tuple(range(1, x.ndim)), tuple(range(1, x.ndim)), (1,)])
+        results = [*results[: g.pick([0, 1])], prim.sum_(x, axes=axes)]
+    return _with_gradients(g, results) if g.chance(0.3) else results
+
+
+def convolutions(g, size):
+    """A few layers on planes of some hundred pixels, and their gradients."""
+    plane = g.pick([(23, 24), (16, 37), (40, 19), (1, 530), (6, 100)])
+    x = _input(g, (g.pick([1, 2, 3]), g.pick([1, 2, 4, 8, 9]), *plane))
+    for _ in range(1 + size // 3):
+        channels, sides = x.shape[1], x.shape[2:]
+        groups = g.pick([n for n in (1, 1, 2, channels) if channels % n == 0])
+        taps = [g.pick([1, 2, 3, 3, 5]) if side > 9 else 1 for side in sides]
+        geometry = ConvGeometry(
+            g.pick([(1, 1)] * 6 + [(1, 2), (2, 2)]),
+            tuple(g.random.randint(0, n - g.chance(0.9)) for n in taps for _ in "ab"),
+            tuple(g.pick([1, 1, 2]) for _ in "hw"),
+            groups,
+        )
+        kernel = (groups * g.pick([1, 2, 8 // groups + 1]), channels // groups, *taps)
+        weight = _input(g, kernel, np.prod(kernel[1:]) ** -0.5)
+        x = prim.tanh(prim.conv(x, weight, **geometry._asdict()))
+    return _with_gradients(g, [x])
+
+
+def recurrence(g, size):
+    """A loop whose trips multiply a few rows by the same matrices, either way round."""
+    rows, (width, hidden) = g.pick([1, 1, 1, 2, 9]), g.random.choices([3, 9, 20, 67, 70, 131], k=2)
+    flips = [g.chance(0.5) for _ in "ab"]
+    matrices = [_input(g, (width, hidden)[:: -1 if flip else 1], 0.1) for flip in flips]
+
+    def product(x, is_back):
+        matrix, flip = g.pick([*zip(matrices, flips)])
+        if g.chance(0.7):
+            return prim.matmul(x, matrix, transpose_a=False, transpose_b=flip != is_back)
+        turned = prim.matmul(matrix, x, transpose_a=flip == is_back, transpose_b=True)
+        return prim.transpose(turned, perm=(1, 0))
+
+    def body(carries, items):
+        x = carries[0] + items[0]
+        for _ in range(1 + size // 3):
+            inner = product(x, False)
+            x = product(prim.tanh(inner), True) + g.pick([0, x])
+        return np.True_, [x], [inner]
+
+    inputs = _input(g, (trips := g.pick([1, 3, 6]), rows, width))
+    limit = g.given(np.int64(trips), constant=0.5)
+    _, carries, stacked = regions.loop(body, [_input(g, (rows, width))], [inputs], limit=limit)
+    results = [*carries, *stacked[: g.pick([0, 1])]]
+    return _with_gradients(g, results) if g.chance(0.6) else results
+
+
+def pairs(g, size):
+    """An energy of all pairs of points."""
+    count, dimensions = g.pick([9, 20, 37]), g.pick([2, 3, 4])
+    x = _input(g, (count, dimensions))
+    apart = prim.reshape(x, sizes=(count, 1, dimensions)) - prim.reshape(x, sizes=(1, *x.shape))
+    for _ in range(size // 2):
+        apart = g.pick([prim.sin, prim.tanh])(apart * _input(g, g.pick([(), (dimensions,)])))
+    return _with_gradients(g, [prim.exp(-prim.sum_(apart * apart, axes=(2,)))])
+
+
+KINDS = [outer_products, convolutions, recurrence] * 2 + [pairs]
