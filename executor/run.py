@@ -71,7 +71,7 @@ class Executable:
         if self.backend == "xla":
             from dy2stat.executor import xla  # needs an optional extra
 
-            return xla.XlaRunner(simplify(self._usual, types, xla.is_lowered), self._native.runner)
+            return xla.XlaRunner(xla.simplified(self._usual, types), self._native.runner)
         from dy2stat.executor.native.runtime.shared_code import start_compiling
 
         start_compiling()

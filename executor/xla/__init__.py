@@ -2,6 +2,6 @@
 
 from dy2stat.executor.xla import dense, elementwise, fourier, indexing, reductions, regions, shapes  # noqa: F401  (they register their rules)
 from dy2stat.executor.xla.lowering import is_lowered
-from dy2stat.executor.xla.runner import XlaRunner
+from dy2stat.executor.xla.runner import XlaRunner, simplified
 
-__all__ = ["XlaRunner", "is_lowered"]
+__all__ = ["XlaRunner", "is_lowered", "simplified"]

@@ -31,6 +31,14 @@ def _mod(x: Traced, y: Traced) -> Traced:
     return jnp.copysign(rest, y) if x.dtype.kind == "f" else rest
 
 
+def _where(condition: Traced, x: Traced, y: Traced) -> Traced:
+    """`jnp.where` is a call, which costs more to trace and to inline than the op to compile."""
+    shape = lax.broadcast_shapes(condition.shape, x.shape, y.shape)
+    return lax.select(
+        *(a if a.shape == shape else jnp.broadcast_to(a, shape) for a in (condition, x, y))
+    )
+
+
 def _sigmoid(x: Traced) -> Traced:
     small = lax.exp(-lax.abs(x))
     return jnp.where(x < 0, small, 1) / (1 + small)
@@ -126,7 +134,7 @@ FUNCTIONS: dict[Primitive, Callable[..., Traced]] = {
     prim.not_: lax.bitwise_not,
     prim.shift_left: lax.shift_left,
     prim.shift_right: jnp.right_shift,
-    prim.where: jnp.where,
+    prim.where: _where,
     prim.cast: lambda x, *, dtype: lax.convert_element_type(x, dtype),
 }
 

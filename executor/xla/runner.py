@@ -13,13 +13,15 @@ from dy2stat.executor.forking import has_lost_jax
 from dy2stat.executor.interpreter import Interpreter
 from dy2stat.executor.runner import Runner
 from dy2stat.executor.xla.device_array import DeviceArray
-from dy2stat.executor.xla.lowering import Check, Inexpressible, Lowering
+from dy2stat.executor.xla.lowering import Check, Inexpressible, Lowering, is_lowered
 from dy2stat.executor.xla.padded import Padded, Traced
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Program
-from dy2stat.program.loops.driver import optimise_loops
+from dy2stat.program.loops.driver import optimise_loops, shed_carries
 from dy2stat.program.loops.editing import trip_count
-from dy2stat.program.types import Array
+from dy2stat.program.simplify import remove_dead_code, simplify
+from dy2stat.program.simplify.selects import drop_repeated_selects
+from dy2stat.program.types import Array, TensorType
 
 _COMPILER_OPTIONS: dict[str, str | bool] = {
     # It would turn `x / 49` into a product that is not 1 at 49, and `log(exp(x))` into `x`.
@@ -27,6 +29,17 @@ _COMPILER_OPTIONS: dict[str, str | bool] = {
     "xla_allow_excess_precision": False,
 }
 _FORKED = "this process was forked after JAX had started; one that is spawned can use XLA"
+
+
+def simplified(program: Program, types: Sequence[TensorType]) -> Program:
+    """The copy for an `XlaRunner`. Each carry and tape of a loop is a kernel for XLA to compile."""
+    if any(op.primitive is prim.loop for op in program.body.walk()):
+        program = simplify(program, types)
+        shed_carries(program)
+    program = simplify(program, types, is_lowered)
+    drop_repeated_selects(program.body)
+    remove_dead_code(program.body)
+    return program
 
 
 @contextmanager

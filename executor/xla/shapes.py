@@ -103,6 +103,11 @@ def _broadcast(at: Lowering, x: Padded, *, sizes: Sizes) -> Padded:
 @lowers(prim.sum_to)
 def _sum_to(at: Lowering, x: Padded, *, sizes: Sizes) -> Padded:
     added = x.ndim - len(sizes)
+    if not added and all(
+        number(size) is own.size or (own.is_fixed and type(size) is int and size == own.size)
+        for own, size in zip(x.extents, sizes)
+    ):
+        return x
     array, extents = jnp.sum(x.filled(0), tuple(range(added)), x.dtype), []
     for axis, (own, size) in enumerate(zip(x.extents[added:], sizes)):
         total = functools.partial(jnp.sum, axis=axis, dtype=x.dtype, keepdims=True)

@@ -11,6 +11,7 @@ from dy2stat.program.loops.items import multiply_all_trips_at_once, read_rows_as
 from dy2stat.program.loops.residuals import choose_residuals
 from dy2stat.program.loops.row_split import split_rows
 from dy2stat.program.loops.sums import finish_sums_outside
+from dy2stat.program.loops.trip_flags import fold_trip_flags
 from dy2stat.program.simplify import remove_dead_code
 
 LoopPass = Callable[[Block, Op], None]  # changes one loop of a block
@@ -24,6 +25,13 @@ _BEFORE_CHECKPOINTS: list[LoopPass] = [
     drop_idle_carries,
     multiply_all_trips_at_once,
 ]
+
+
+def shed_carries(program: Program) -> None:
+    """Drop the carries that an invariant or a counter can replace. Simplify before and after."""
+    fold_trip_flags(program.body)
+    remove_dead_code(program.body)
+    _change_each_loop(program.body, drop_idle_carries)
 
 
 def optimise_loops(program: Program, for_threads: bool = True) -> list[str]:

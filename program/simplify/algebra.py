@@ -6,6 +6,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value, literal
 from dy2stat.program.simplify.movement import stretch
 from dy2stat.program.simplify.rewriter import rewrite
+from dy2stat.program.types import FLAG
 
 _LARGEST_EXPANDED_POWER = 16
 _OF_NO_TERMS = {
@@ -59,6 +60,26 @@ def choose_known_side(op: Op) -> Value | None:
     if flags is not None and flags.size and (flags.all() or not flags.any()):
         return _as_result(x if flags.all() else y, op)
     return None
+
+
+@rewrite(prim.where, erases=True)
+def choose_once(op: Op) -> Value | None:
+    """A side that tests the same condition again knows the answer."""
+    condition, *sides = op.operands
+    for position, side in enumerate(sides):
+        inner = side.made_by(prim.where)
+        chosen = inner.operands[1 + position] if inner and inner.operands[0] is condition else None
+        if chosen and chosen.type == side.type and side.type.is_static:
+            sides[position] = chosen
+            return prim.where(condition, *sides)
+    return None
+
+
+@rewrite(prim.where)
+def choose_the_condition(op: Op) -> Value | None:
+    condition, x, y = op.operands
+    is_same = x.type == y.type == FLAG and _equals(x, 1) and _equals(y, 0)
+    return condition if is_same else None
 
 
 @rewrite(*_OF_NO_TERMS, erases=True)

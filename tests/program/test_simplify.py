@@ -52,6 +52,14 @@ REWRITES = {
         "exp broadcast",
     ),
     "a known index is a slice": (lambda x, y: prim.take(x, np.int64(-1), axis=0), "slice reshape"),
+    "a condition is tested once": (
+        lambda x, y: prim.where(x < y, prim.where(x < y, x, y), prim.where(x < y, y, -x)),
+        "lt neg where",
+    ),
+    "a choice of true or false is the condition": (
+        lambda x, y: prim.where(x < y, np.True_, np.False_),
+        "lt",
+    ),
     "a known branch is inlined": (
         lambda x, y: cond(prim.dim(x, axis=0) > 1, lambda: [-x], lambda: [x * y]),
         "neg",
