@@ -15,7 +15,6 @@ from dy2stat._ops.sampling import generator_key
 from dy2stat.executor.run import BACKENDS, Executable, run_program
 from dy2stat.program.dot import format_dot
 from dy2stat.program.file import SUFFIX, Model, read_model
-from dy2stat.program.file.container import VERSION
 from dy2stat.program.file.fields import printable
 from dy2stat.program.location import ConversionError
 from dy2stat.program.types import type_of
@@ -98,7 +97,7 @@ def _inspect(model: Model, arguments: argparse.Namespace) -> None:
 def _summary(model: Model) -> Iterator[str]:
     method = model.eval
     modes = "one program" if model.train is method else "programs for eval and for train mode"
-    yield f"{method.program.name}: format version {VERSION}, {modes}"
+    yield f"{method.program.name}: format version {model.version}, {modes}"
     yield from _section("inputs", list(zip(method.input_names, map(type_of, method.arguments))))
     results = method.flattened().outputs
     yield from _section("outputs", list(zip(method.named_outputs, map(type_of, results))))

@@ -90,6 +90,7 @@ class Model:
     train: Method  # the same object, if the mode makes no difference
     name: str = "forward"  # of the layer's method
     others: tuple["Model", ...] = ()  # the layer's other methods, on the same variables
+    version: int = container.VERSION  # of the format that it was read from
 
 
 def write_model(model: Model, path: PathLike) -> None:
@@ -163,7 +164,7 @@ def decode_model(
     first, *others = (_function(record, decoder, variables) for record in records)
     if len({each.name for each in (first, *others)}) < len(records):
         raise InvalidFile("two methods have the same name")
-    return replace(first, others=tuple(others))
+    return replace(first, others=tuple(others), version=version)
 
 
 def _function(record: Json, decoder: Decoder, variables: list[Variable]) -> Model:

@@ -41,6 +41,11 @@ def test_inspect_shows_the_signature_the_parameters_and_the_program(capsys):
         assert part in text
 
 
+def test_inspect_gives_the_version_of_the_file(capsys):
+    assert main(["inspect", str(Path(__file__).parent / "version1/forces")]) == 0
+    assert "format version 1," in capsys.readouterr().out
+
+
 def test_the_picture_tells_the_orders_apart(capsys):
     assert main(["inspect", "curve.dy2stat", "--dot"]) == 0
     lines = capsys.readouterr().out.splitlines()

@@ -8,18 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2stat.executor.native.dense.gemm import Gemm, add_dot_products
-from dy2stat.executor.native.dense.kernel import (
-    CACHE_BYTES,
-    Kernel,
-    Sized,
-    ceil_div,
-    round_up,
-    unravel,
-)
-from dy2stat.executor.native.dense.matrix import Matrix, call_shared, copy_transposed
+from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Kernel, Sized, unravel
 from dy2stat.executor.native.dense.patches import Patches, runs
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target, pointer
-from dy2stat.executor.native.rounding import planned_size
+from dy2stat.executor.native.matrix import Matrix, call_shared, copy_transposed
+from dy2stat.executor.native.rounding import ceil_div, planned_size, round_up
 from dy2stat.program.primitives.convolution import ConvGeometry
 from dy2stat.program.sizes import Dim
 

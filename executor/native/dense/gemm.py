@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Sized, ceil_div, even_block
-from dy2stat.executor.native.dense.matrix import (
+from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Sized, even_block
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
+from dy2stat.executor.native.matrix import (
     Index,
     Matrix,
     call_shared,
     copy_transposed,
     offset_along,
 )
-from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
 from dy2stat.executor.native.register_block import RegisterBlock, most_rows
-from dy2stat.executor.native.rounding import planned_size
+from dy2stat.executor.native.rounding import ceil_div, planned_size
 from dy2stat.program.sizes import Dim
 
 _MOST_TILE_ROWS = 8  # each takes an address register

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
+from dy2stat.executor.native.rounding import ceil_div, round_up
 from dy2stat.executor.native.threads import parallel
 from dy2stat.program.sizes import Dim, greatest, least
 
@@ -68,14 +69,6 @@ class Kernel(ABC):
 
     def _scratch_offset(self, thread: int) -> int:
         return round_up(self.shared_scratch, 64) + thread * self._own_scratch
-
-
-def ceil_div(count: int, size: int) -> int:
-    return (count + size - 1) // size
-
-
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
 
 
 def even_block(total: int, largest: int, multiple: int = 1) -> int:

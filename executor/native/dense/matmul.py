@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dy2stat.executor.native.dense.gemm import Gemm
-from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Kernel, ceil_div, round_up, unravel
-from dy2stat.executor.native.dense.matrix import Index, Matrix
+from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Kernel, unravel
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
-from dy2stat.executor.native.rounding import planned_size
+from dy2stat.executor.native.matrix import Index, Matrix
+from dy2stat.executor.native.rounding import ceil_div, planned_size, round_up
 from dy2stat.program.sizes import is_concrete
 
 _FEW_ROWS = 64

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dy2stat.executor.native.dense.kernel import round_up
-from dy2stat.executor.native.dense.matrix import Index, Matrix
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.matrix import Index, Matrix
+from dy2stat.executor.native.rounding import round_up
 from dy2stat.program.primitives.convolution import ConvGeometry
 
 Plane = tuple[int, ...]  # height and width

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dy2stat.executor.native.dense.matrix import Index
 from dy2stat.executor.native.llvm import Numeric, Pointer
+from dy2stat.executor.native.matrix import Index
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from dy2stat.executor.native.dense.matrix import call_shared
 from dy2stat.executor.native.fourier import bluestein, stockham
 from dy2stat.executor.native.fourier.lines import Complex, Points
 from dy2stat.executor.native.fourier.tile import LineTile, Variant, transform_tile
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target
 from dy2stat.executor.native.math.trigonometric import cos, sin
+from dy2stat.executor.native.matrix import call_shared
 from dy2stat.executor.native.memory import Located
 from dy2stat.executor.native.ops.iteration import around_axis, count_parts, each_vector, share_of
 from dy2stat.executor.native.rounding import ceil_div, round_up

@@ -9,9 +9,9 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from dy2stat.executor.native.dense.matrix import call_shared
 from dy2stat.executor.native.fourier.lines import Complex, Points
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.matrix import call_shared
 from dy2stat.executor.native.ops.iteration import each_vector
 
 _WIDEST_RUN = 8  # points; the pass before the last has no more

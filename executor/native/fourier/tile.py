@@ -7,11 +7,11 @@ real parts and its odd points for imaginary ones. Sizes are arguments, so many o
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.fourier import stockham
 from dy2stat.executor.native.fourier.bluestein import ChirpConvolution
 from dy2stat.executor.native.fourier.lines import Complex, Points
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.matrix import Matrix, copy_transposed
 
 
 class Variant(NamedTuple):

@@ -1,9 +1,9 @@
 """An `fft` whose sizes are all read as it runs, on one thread."""
 
-from dy2stat.executor.native.dense.matrix import call_shared
 from dy2stat.executor.native.fourier import bluestein, stockham
 from dy2stat.executor.native.fourier.step import buffers_size, each_tile, fill_tables, tables_size
 from dy2stat.executor.native.fourier.tile import Variant
+from dy2stat.executor.native.matrix import call_shared
 from dy2stat.executor.native.ops.iteration import around_axis
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
-from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.fusion.loop_nest import Nest
 from dy2stat.executor.native.fusion.views import StridedView
+from dy2stat.executor.native.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.ops.iteration import (
     count_parts,
     each_index,

@@ -7,9 +7,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from dy2stat.executor.native.dense.matrix import call_shared
 from dy2stat.executor.native.library import context
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, pointer
+from dy2stat.executor.native.matrix import call_shared
 from dy2stat.executor.native.runtime.cpython import call_c
 from dy2stat.executor.native.site import Buffer, Size
 from dy2stat.program.types import real_dtype

@@ -5,10 +5,10 @@ whose sums stay in registers, and then finishes those rows among themselves. Siz
 values, so all matrices share the code.
 """
 
-from dy2stat.executor.native.dense.matrix import Matrix, call_shared, copy_transposed
 from dy2stat.executor.native.linalg.elimination import factor_lower_triangle
 from dy2stat.executor.native.linalg.grids import Grid, Loops
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.matrix import Matrix, call_shared, copy_transposed
 from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.site import Size
 from dy2stat.executor.native.threads import parallel

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dy2stat.executor.native.dense.matrix import Matrix, call_shared, copy_transposed
 from dy2stat.executor.native.linalg import implicit_qr, orthogonal, row_updates
 from dy2stat.executor.native.linalg.blocked import swap
 from dy2stat.executor.native.linalg.grids import Grid, Loops
 from dy2stat.executor.native.linalg.implicit_qr import Band
 from dy2stat.executor.native.linalg.rotations import LOG_WORDS, PANEL, Vectors
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.matrix import Matrix, call_shared, copy_transposed
 from dy2stat.executor.native.rounding import ceil_div, round_up
 from dy2stat.executor.native.site import Size
 from dy2stat.program.types import DType

@@ -9,8 +9,8 @@ import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, pointer
+from dy2stat.executor.native.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.runtime.cpython import call_c, python_function
 from dy2stat.executor.native.site import Size
 

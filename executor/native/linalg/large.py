@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from dy2stat.executor.native.dense.matrix import Matrix, call_shared
 from dy2stat.executor.native.linalg import blocked, elimination, orthogonal
 from dy2stat.executor.native.linalg.grids import Grid, Loops
 from dy2stat.executor.native.linalg.householder import Householder
 from dy2stat.executor.native.linalg.lapack import Lapack
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.matrix import Matrix, call_shared
 from dy2stat.executor.native.site import Condition, Size
 from dy2stat.program import primitives as prim
 from dy2stat.program.primitive import Attrs, Primitive

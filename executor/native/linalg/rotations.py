@@ -5,9 +5,9 @@ A panel of columns stays in cache through all of them, and threads take whole pa
 
 from typing import NamedTuple
 
-from dy2stat.executor.native.dense.matrix import Matrix
 from dy2stat.executor.native.linalg.row_updates import share_out
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.matrix import Matrix
 from dy2stat.executor.native.rounding import ceil_div
 
 PANEL = 32  # columns; the rows are padded to whole panels

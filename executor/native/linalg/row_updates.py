@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from dy2stat.executor.native.dense.matrix import Matrix, call_shared
 from dy2stat.executor.native.linalg.blocked import HEIGHT, block_rows, whole_vectors_then_rest
 from dy2stat.executor.native.linalg.grids import Loops
 from dy2stat.executor.native.linalg.orthogonal import magnitude
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.matrix import Matrix, call_shared
 from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.threads import parallel
 

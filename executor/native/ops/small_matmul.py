@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from dy2stat.executor.native.dense.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.llvm import Numeric, Pointer, current_target
+from dy2stat.executor.native.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.memory import aligned, byte_size
 from dy2stat.executor.native.ops.iteration import count_parts, each_block
 from dy2stat.executor.native.register_block import Factors, RegisterBlock, most_rows
