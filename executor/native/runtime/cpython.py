@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dy2stat.executor.native.llvm import Function, Numeric, Pointer
+from dy2stat.executor.native.llvm import Callee, Function, Numeric, Pointer
+from dy2stat.executor.native.runtime.frame import ALIGNMENT
 from dy2stat.program.numpy_rules import multiarray
 
 # In words: `ob_type` ends an object's header, and the fields of a PyArrayObject follow it.
@@ -16,7 +17,10 @@ ARRAY_DTYPE, ARRAY_FLAGS = _HEADER + 5, _HEADER + 6
 CONTIGUOUS_AND_ALIGNED = 0x0001 | 0x0100
 METH_FASTCALL = 0x0080
 
-_NEW_FROM_DESCR = 94  # its position in numpy's table of C functions
+_WRITEABLE = 0x0400
+_NUMPY_TABLE = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}  # positions in its C API
+_LEAST_ALIGNED = 16 * 1024  # bytes; a smaller array does not earn back a second object
+_BYTE = np.dtype("uint8")
 
 
 def python_function(name: str, returns: Any, *params: Any) -> Any:
@@ -41,18 +45,54 @@ def call_object(f: Function, callable: Numeric, argument: Numeric) -> Numeric:
     return result
 
 
-def new_array(f: Function, dtype: Numeric, ndim: Numeric, shape: Pointer) -> Numeric:
-    """A new reference to an uninitialised array, or 0 with the exception set."""
+def new_array(f: Function, dtype: Numeric, ndim: Numeric, shape: Pointer, size: Numeric) -> Numeric:
+    """A new reference to an uninitialised array of `size` bytes, or 0 with the exception set.
+
+    numpy aligns to 16 bytes, where most vector stores would span two cache lines. So a large
+    array is a view that starts on one.
+    """
+    is_large = f.branch(size >= _LEAST_ALIGNED)
+    with is_large.then():
+        length = f.stack("int64")
+        length.store(size + ALIGNMENT)
+        owner = _from_descr(f, f.const(id(_BYTE)), f.const(1), length)
+        with f.when(owner == 0, rare=True):
+            f.return_early(owner)
+        start = (field(owner, ARRAY_DATA) + (ALIGNMENT - 1)) & -ALIGNMENT
+        view = _from_descr(f, dtype, ndim, shape, start, _WRITEABLE)
+        with f.when(view == 0, rare=True):
+            call_c(f, "Py_DecRef", owner, returns=None)
+            f.return_early(view)
+        f.call(_numpy_function(f, "PyArray_SetBaseObject", ["int64"] * 2, "int32"), view, owner)
+        is_large.give(view)
+    with is_large.otherwise():
+        is_large.give(_from_descr(f, dtype, ndim, shape))
+    array: Numeric = is_large.results[0]
+    return array
+
+
+def _from_descr(
+    f: Function,
+    dtype: Numeric,
+    ndim: Numeric,
+    shape: Pointer,
+    data: Numeric | int = 0,
+    flags: int = 0,
+) -> Numeric:
+    params = ["int64", "int64", "int32", "int64", "int64", "int64", "int32", "int64"]
+    create = _numpy_function(f, "PyArray_NewFromDescr", params, "int64")
+    call_c(f, "Py_IncRef", dtype, returns=None)  # numpy takes this reference over
+    rank, sizes = ndim.cast("int32"), shape.address()
+    array: Numeric = f.call(create, id(np.ndarray), dtype, rank, sizes, 0, data, flags, 0)
+    return array
+
+
+def _numpy_function(f: Function, name: str, params: list[str], returns: str) -> Callee:
     unwrap = python_function(
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
     )
-    params = ["int64", "int64", "int32", "int64", "int64", "int64", "int32", "int64"]
-    address = unwrap(multiarray._ARRAY_API, None)[_NEW_FROM_DESCR]
-    create = f.module.external("PyArray_NewFromDescr", params, "int64", address)
-    call_c(f, "Py_IncRef", dtype, returns=None)  # numpy takes this reference over
-    rank, sizes = ndim.cast("int32"), shape.address()
-    array: Numeric = f.call(create, id(np.ndarray), dtype, rank, sizes, 0, 0, 0, 0)
-    return array
+    address = unwrap(multiarray._ARRAY_API, None)[_NUMPY_TABLE[name]]
+    return f.module.external(name, params, returns, address)
 
 
 def field(instance: Numeric, word: int, dtype: str = "int64") -> Numeric:

@@ -189,16 +189,23 @@ def _result_shape(f: Function, port: Pointer, words: Pointer) -> Pointer:
 
 
 def _new_result(f: Function, port: Pointer, shape: Pointer, held: Pointer) -> Numeric:
-    held[0] = array = cpython.new_array(f, port[PortWord.DTYPE], port[PortWord.NDIM], shape)
+    dtype, ndim = port[PortWord.DTYPE], port[PortWord.NDIM]
+    held[0] = array = cpython.new_array(f, dtype, ndim, shape, _byte_size(f, port, shape))
     _return_if(f, array == 0)
     return field(array, cpython.ARRAY_DATA)
 
 
 def _copy_result(f: Function, port: Pointer, slot: Pointer, held: Pointer) -> None:
     data = _new_result(f, port, slot + frame.SHAPE, held)
-    with f.loop(port[PortWord.NDIM], carry=[port[PortWord.ITEM_BYTES]]) as axis:
-        axis.next(axis.carried[0] * slot[frame.SHAPE + axis.index])
-    f.copy(data.to_pointer(), slot.load_pointer(), axis.results[0])
+    f.copy(data.to_pointer(), slot.load_pointer(), _byte_size(f, port, slot + frame.SHAPE))
+
+
+def _byte_size(f: Function, port: Pointer, shape: Pointer) -> Numeric:
+    """If it overflows, numpy refuses the shape."""
+    with f.loop(f.minimum(port[PortWord.NDIM], _MOST_AXES), carry=[port[PortWord.ITEM_BYTES]]) as axis:
+        axis.next(axis.carried[0] * shape[axis.index])
+    size: Numeric = axis.results[0]
+    return size
 
 
 def _run_main(f: Function, plan: Pointer, words: Pointer) -> None:
