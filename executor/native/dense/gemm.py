@@ -173,14 +173,29 @@ def _block(
 ) -> None:
     """The panel of B that starts at `column` lies `column * panel_stride` into it."""
     for row, height in _blocks(f, rows, tile.rows):
+        strip = _compact(f, a.starting_at(row, 0), height, depth, width > tile.columns)
         for column, span in _blocks(f, width, tile.columns):
             panel = b._replace(data=b.data + column * panel_stride)
-            views = c.starting_at(row, column), a.starting_at(row, 0), panel
+            views = c.starting_at(row, column), strip, panel
             for count in _widths(f, span, tile, f.target.lanes(c.data.dtype)):
                 edge = [] if tile.widths[1] else [span]
                 call_shared(
                     f, _tile, *views, height, depth, adding, *edge, shape=(tile.rows, count)
                 )
+
+
+def _compact(f: Function, a: Matrix, height: Numeric, depth: Numeric, is_reread: Numeric) -> Matrix:
+    """A tile's rows of A. Those of a transposed A take a cache line a step, and so are copied."""
+    if not (isinstance(a.rows, Numeric) and isinstance(a.columns, Numeric)):
+        return a
+    with f.when(is_reread & (a.rows == 1), default=[a.data, a.columns]) as copied:
+        strip = f.stack(a.data.dtype, _MOST_DEPTH * _MOST_TILE_ROWS)
+        mask = f.first_lanes(height, _MOST_TILE_ROWS)
+        with f.loop(depth) as step:
+            column = (a.data + step.index * a.columns).load(_MOST_TILE_ROWS, mask)
+            (strip + step.index * _MOST_TILE_ROWS).store(column)
+        copied.give(strip, f.const(_MOST_TILE_ROWS))
+    return Matrix(copied.results[0], a.rows, copied.results[1])
 
 
 def _tile(
@@ -207,6 +222,9 @@ def _tile(
         right = [(b_row + start).load(lanes) for start, _ in vectors]
         return (a_row[along] for a_row in a_rows), right
 
+    for row in rows:
+        for start, _ in vectors:
+            (c.at(row) + start).prefetch()
     totals = iter(RegisterBlock(f, dtype, len(rows), [lanes] * len(vectors)).sum(factors, depth))
     for row in range(len(rows)):
         with f.when(height > row):

@@ -246,6 +246,10 @@ class Pointer(Register):
                 f"call void @llvm.masked.store({stored}, {self._aligned()}, {mask})"
             )
 
+    def prefetch(self) -> None:
+        """Start to bring this address into the cache. It need not be valid."""
+        self.body.lines.append(f"call void @llvm.prefetch({self}, i32 0, i32 3, i32 1)")
+
     def gather(self, offsets: Numeric, mask: Numeric | None = None) -> Numeric:
         """Load one element for each lane of `offsets`."""
         lanes = offsets.lanes
