@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dy2stat.executor.native.llvm import Function, Numeric
+from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
 
 _BUSY_ACCUMULATORS = 8  # with fewer, each multiply-add waits for the one before it
@@ -79,6 +79,47 @@ class RegisterBlock(NamedTuple):
         if isinstance(count, int) and whole == count:
             return totals
         return self.sum(factors, count, start=whole, onto=totals)
+
+
+def dot_products(
+    f: Function,
+    lefts: Sequence[Pointer],
+    rights: Sequence[Pointer],
+    depth: Index,
+    lanes: int,
+    is_ragged: bool,
+) -> list[list[Numeric]]:
+    """For each left and each right, a vector whose lanes add up to their dot product."""
+
+    def factors(at: Index, mask: Numeric | None = None) -> tuple[Iterable[Numeric], list[Numeric]]:
+        loaded = [(right + at).load(lanes, mask) for right in rights]
+        return ((left + at).load(lanes, mask) for left in lefts), loaded
+
+    width, whole = len(rights), depth & -lanes
+    block = RegisterBlock(f, lefts[0].dtype, len(lefts), [lanes] * width)
+    sums = block.sum(factors, whole, step=lanes)
+    if is_ragged:
+        sums = block.add(sums, *factors(whole, f.first_lanes(depth - whole, lanes)))
+    return [sums[start : start + width] for start in range(0, len(sums), width)]
+
+
+def sum_each(vectors: Sequence[Numeric]) -> Numeric:
+    """The sum of each of 2^n vectors, in one vector. Near lanes go first: they move cheaply."""
+    count, distance = len(vectors), 1
+    while len(vectors) > 1:
+        vectors = [_add_pairs(a, b, distance) for a, b in zip(vectors[::2], vectors[1::2])]
+        distance *= 2
+    (sums,) = vectors
+    while sums.lanes > count:
+        half = sums.lanes // 2
+        sums = sums.shuffle(range(half)) + sums.shuffle(range(half, sums.lanes))
+    return sums
+
+
+def _add_pairs(a: Numeric, b: Numeric, distance: int) -> Numeric:
+    """Add the lanes that are `distance` apart: a's into the lower of each pair, b's the upper."""
+    own = [lane + a.lanes * bool(lane & distance) for lane in range(a.lanes)]
+    return a.shuffle(own, b) + a.shuffle([lane ^ distance for lane in own], b)
 
 
 def _tree_sum(values: Sequence[Numeric]) -> Numeric:

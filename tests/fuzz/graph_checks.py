@@ -161,9 +161,10 @@ def _check_free(g, program, compiled=_in_python):
             if not isinstance(exact, Exception) and _is_too_large(exact):
                 continue
             results = outcome(run, *[laid_out(g.random, x) for x in arrays])
-            if isinstance(exact, Exception):
+            retyped = outcome(_retyped, program, arrays)
+            if isinstance(exact, Exception) or isinstance(retyped, Exception):
                 continue  # the sizes do not fit, if only in code that never runs
-            reference = Reference(_retyped(program, arrays), arrays)
+            reference = Reference(retyped, arrays)
             if not reference.fails:
                 if any(map(_has_lost_its_shape, reference.expected, exact.outputs)):
                     continue

@@ -18,7 +18,7 @@ from dy2stat.executor.native.matrix import (
     copy_transposed,
     offset_along,
 )
-from dy2stat.executor.native.register_block import RegisterBlock, most_rows
+from dy2stat.executor.native.register_block import RegisterBlock, dot_products, most_rows
 from dy2stat.executor.native.rounding import ceil_div, planned_size
 from dy2stat.program.sizes import Dim
 
@@ -83,24 +83,14 @@ class Gemm:
 def add_dot_products(f: Function, c: Matrix, a: Matrix, b: Matrix, size: Size, depth: int) -> None:
     """C += A B', with vectors along the depth: for a C too narrow to fill a tile's vectors."""
     lanes, (rows, columns) = f.target.lanes(c.data.dtype), size
-    height, whole = even_block(rows, _MOST_TILE_ROWS), depth // lanes * lanes
+    height = even_block(rows, _MOST_TILE_ROWS)
     with f.loop(rows, step=height) as first, f.loop(columns) as column:
         block = [f.minimum(first.index + row, rows - 1) for row in range(height)]
         a_rows, b_row = [a.at(row) for row in block], b.at(column.index)
-
-        def factors(
-            step: Index, mask: Numeric | None = None
-        ) -> tuple[Iterable[Numeric], list[Numeric]]:
-            lefts = ((a_row + step).load(lanes, mask) for a_row in a_rows)
-            return lefts, [(b_row + step).load(lanes, mask)]
-
-        registers = RegisterBlock(f, c.data.dtype, height, [lanes])
-        totals = registers.sum(factors, whole, step=lanes)
-        if whole < depth:
-            totals = registers.add(totals, *factors(whole, f.first_lanes(depth - whole, lanes)))
+        totals = dot_products(f, a_rows, [b_row], depth, lanes, is_ragged=depth % lanes != 0)
         # All are read before any is written, since rows past the end repeat the last one.
         places = [c.at(row) + column.index for row in block]
-        sums = [place.load() + total.reduce("add") for place, total in zip(places, totals)]
+        sums = [place.load() + total.reduce("add") for place, (total,) in zip(places, totals)]
         for place, total in zip(places, sums):
             place.store(total)
 

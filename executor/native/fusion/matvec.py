@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from dy2stat.executor.native.fusion.loop_nest import Nest, Term
 from dy2stat.executor.native.fusion.views import StridedView
-from dy2stat.executor.native.llvm import Function, Numeric, Pointer, current_target
+from dy2stat.executor.native.llvm import current_target
 from dy2stat.executor.native.ops.iteration import count_parts, each_block
 from dy2stat.executor.native.ops.small_matmul import LONGEST_SUM
+from dy2stat.executor.native.register_block import dot_products, sum_each
 from dy2stat.executor.native.rounding import power_of_two_in
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import Step
@@ -65,44 +66,9 @@ class Matvec(Step):
             if isinstance(self.matrix.shape[0], Dim):  # there may be fewer rows than in one block
                 offsets = [f.minimum(rows - 1, row) for row in offsets]
                 mask = f.first_lanes(rows, self.height)
+            is_ragged = self.matrix.shape[1] % self.lanes != 0
             with each_block(f, rows, self.height, part, site.count(self.parts)) as first:
                 top = matrix + first * stride
                 starts = [top + row * stride for row in offsets]
-                (goal + first).store(_sum_each(self._products(f, starts, vector, depth)), mask)
-
-    def _products(
-        self, f: Function, rows: Sequence[Pointer], vector: Pointer, depth: Size
-    ) -> list[Numeric]:
-        """For each row, a vector whose lanes add up to its product."""
-        lanes, whole = self.lanes, depth & -self.lanes
-
-        def terms(start: Size, mask: Numeric | None = None) -> list[Numeric]:
-            factor = (vector + start).load(lanes, mask)
-            return [(row + start).load(lanes, mask) * factor for row in rows]
-
-        totals = [f.const(0, vector.dtype, lanes)] * len(rows)
-        with f.loop(whole, step=lanes, carry=totals) as loop:
-            loop.next(*(x + total for x, total in zip(terms(loop.index), loop.carried)))
-        if self.matrix.shape[1] % lanes == 0:
-            return loop.results
-        rest = terms(whole, f.first_lanes(depth - whole, lanes))
-        return [x + total for x, total in zip(rest, loop.results)]
-
-
-def _sum_each(vectors: Sequence[Numeric]) -> Numeric:
-    """The sum of each of 2^n vectors, in one vector. Near lanes go first: they move cheaply."""
-    count, distance = len(vectors), 1
-    while len(vectors) > 1:
-        vectors = [_add_pairs(a, b, distance) for a, b in zip(vectors[::2], vectors[1::2])]
-        distance *= 2
-    (sums,) = vectors
-    while sums.lanes > count:
-        half = sums.lanes // 2
-        sums = sums.shuffle(range(half)) + sums.shuffle(range(half, sums.lanes))
-    return sums
-
-
-def _add_pairs(a: Numeric, b: Numeric, distance: int) -> Numeric:
-    """Add the lanes that are `distance` apart: a's into the lower of each pair, b's the upper."""
-    own = [lane + a.lanes * bool(lane & distance) for lane in range(a.lanes)]
-    return a.shuffle(own, b) + a.shuffle([lane ^ distance for lane in own], b)
+                (products,) = dot_products(f, [vector], starts, depth, self.lanes, is_ragged)
+                (goal + first).store(sum_each(products), mask)

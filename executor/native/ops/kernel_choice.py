@@ -13,6 +13,7 @@ from dy2stat.executor.native.ops import (
     unsized,
     windows,
 )
+from dy2stat.executor.native.ops.dot_products import DotProducts
 from dy2stat.executor.native.ops.small_matmul import SmallMatmul
 from dy2stat.executor.native.site import Site
 from dy2stat.executor.native.step import OpStep, Step
@@ -110,6 +111,8 @@ def lower(op: Op, threads: int) -> Step:
         return Interpreted(op, "it acts in Python")
     if any(value.dtype == "float16" for value in values):
         return Interpreted(op, "there is no native float16")
+    if DotProducts.suits(op):
+        return DotProducts(op, threads)
     if kernel := dense.plan(op, threads):
         return Dense(op, kernel)
     if primitive is prim.matmul and all(value.type.size for value in values):

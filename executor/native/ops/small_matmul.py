@@ -16,7 +16,7 @@ from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
-from dy2stat.program.sizes import Dim, at_most
+from dy2stat.program.sizes import Dim, at_most, greatest
 
 LARGEST_TRANSPOSED = 1 << 16  # elements; a larger matrix is not worth a transposed copy
 _NARROW = 8
@@ -54,13 +54,18 @@ def is_matvec(op: Op) -> bool:
     return form.rows == 1 and (form.transpose_b or form.columns == 1)
 
 
+def count_matmul_parts(batch: int, rows: int, size_of_b: int, threads: int) -> int:
+    """Reading B takes as long as multiplying several rows by it."""
+    return count_parts(batch * greatest(rows, _NARROW) * size_of_b // 4, threads)
+
+
 class SmallMatmul(OpStep):
     def __init__(self, op: Op, threads: int) -> None:
         super().__init__(op)
         self.key = self.signature()
         self.form = form = Orientation.of(op)
         self.batch = math.prod(op.result.static_shape[:-2])
-        self.parts = count_parts(self.batch * math.prod(form[:3]) // 4, threads)
+        self.parts = count_matmul_parts(self.batch, form.rows, form.columns * form.depth, threads)
         self.a, self.b = op.operands[:: -1 if form.swapped else 1]
         self.transposes_result = form.swapped and form.rows != 1
         self.transposed_b_bytes = aligned(byte_size(self.b.type)) * form.transpose_b

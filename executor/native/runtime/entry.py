@@ -202,7 +202,9 @@ def _copy_result(f: Function, port: Pointer, slot: Pointer, held: Pointer) -> No
 
 def _byte_size(f: Function, port: Pointer, shape: Pointer) -> Numeric:
     """If it overflows, numpy refuses the shape."""
-    with f.loop(f.minimum(port[PortWord.NDIM], _MOST_AXES), carry=[port[PortWord.ITEM_BYTES]]) as axis:
+    with f.loop(
+        f.minimum(port[PortWord.NDIM], _MOST_AXES), carry=[port[PortWord.ITEM_BYTES]]
+    ) as axis:
         axis.next(axis.carried[0] * shape[axis.index])
     size: Numeric = axis.results[0]
     return size

@@ -134,6 +134,22 @@ def test_matmuls(sizes, transpose_a, transpose_b):
 
 
 @pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("sizes", [(2, 16, 4), (7, 131, 1302), (13, 128, 7)])
+@pytest.mark.parametrize(("batch", "dtype"), [((), "float32"), ((3,), "float64")])
+def test_a_few_rows_times_a_transposed_matrix(sizes, batch, dtype):
+    m, k, n = sizes
+    arrays = randoms((*batch, m, k), (*batch, n, k), dtype=dtype)
+    runner = agree(lambda a, b: matmul(a, b, transpose_b=True), *arrays)
+    assert "dot products" in runner.explain()
+
+
+def test_a_large_result_starts_on_a_cache_line():
+    (x,) = randoms((5000,))
+    results = [y for _ in range(8) for y in agree(prim.neg, x)(x)]
+    assert {y.ctypes.data % 64 for y in results} == {0}
+
+
+@pytest.mark.usefixtures("three_threads")
 @pytest.mark.parametrize("sizes", [(5003, 70, 3), (1, 700, 1301), (3, 70_001, 5)])
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 def test_large_narrow_matmuls(sizes, dtype):
