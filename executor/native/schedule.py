@@ -19,6 +19,7 @@ from dy2stat.program.ir import Block, Op, Value
 from dy2stat.program.loops.row_split import side_by_side
 from dy2stat.program.primitive import Primitive
 from dy2stat.program.sizes import UndecidedSize
+from dy2stat.program.strips import cut_into_strips, may_be_huge
 
 # A planner is given a block and the thread count. Its steps may repeat the work of any ops, since
 # an op that no one then needs is dropped. They must form no cycle, and span no op with an effect.
@@ -50,7 +51,13 @@ def schedule(block: Block, threads: int) -> Schedule:
     nodes = _in_order(block, planned)
     if merged := merge_matmuls(block, nodes, threads):
         nodes = _in_order(block, [*planned, *merged])
-    return fuse(block, nodes, lower, threads)
+    fused = fuse(block, nodes, lower, threads)
+    unplanned = (step for step in fused.steps if step not in planned)
+    if huge := [value for step in unplanned for value in step.outputs if may_be_huge(value)]:
+        taken = {op for step in planned for op in step.covered_ops()}
+        if cut_into_strips(block, huge, taken, threads):
+            return schedule(block, threads)
+    return fused
 
 
 def _in_order(block: Block, claims: Sequence[Step]) -> list[Node]:

@@ -176,8 +176,6 @@ def substitute(block: Block, new: Mapping[Value, Value], ops: Iterable[Op] | Non
     """Make the block's results and its ops, or just the given ones, read the new values."""
     if not new:
         return
-    if not new:
-        return
     for op in block.ops if ops is None else ops:
         op.operands = [new.get(value, value) for value in op.operands]
     block.results = [new.get(value, value) for value in block.results]

@@ -1,7 +1,7 @@
-"""Puts the coordinates first in arrays over all pairs of a free number of points.
+"""Puts the coordinates first in arrays over all pairs of many points.
 
-In `x[:, None] - x[None]` the last axis is too short to fill a vector. With a fixed number of points
-a tile takes the second axis for features. With a free number, vectors run along it instead.
+In `x[:, None] - x[None]` the last axis is too short to fill a vector. With a few points a tile
+takes the second axis for features. With more, or with a free number, vectors run along it instead.
 """
 
 from dy2stat.program import primitives as prim
@@ -10,6 +10,7 @@ from dy2stat.program.simplify.rewriter import rewrite
 from dy2stat.program.sizes import Dim
 
 _MOST_COORDINATES = 7
+_MOST_TILE_FEATURES = 1024
 
 
 def _coordinates_first(x: Value) -> Value | None:
@@ -23,7 +24,8 @@ def _is_over_pairs(x: Value) -> bool:
     if x.ndim < 3 or not x.type.is_static:
         return False
     *_, points, width = x.static_shape
-    return isinstance(points, Dim) and type(width) is int and 1 < width <= _MOST_COORDINATES
+    is_short = type(width) is int and 1 < width <= _MOST_COORDINATES
+    return is_short and (isinstance(points, Dim) or points * width > _MOST_TILE_FEATURES)
 
 
 @rewrite()

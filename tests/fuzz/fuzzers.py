@@ -50,6 +50,7 @@ _TABLE = [
     Fuzzer(graph_checks.check_network, 4, 12, 0, 3),
     Fuzzer(graph_checks.check_stencil, 5, 25, 0, 2),
     Fuzzer(graph_checks.check_large, 5, 7, 0.3, 3),
+    Fuzzer(graph_checks.check_strips, 5, 12, 0.3, 3),
     Fuzzer(graph_checks.check_free_stencil, 3, 6, 0.5, 2),
     Fuzzer(graph_checks.check_free_graph, 10, 30, 0.3, 3),
     Fuzzer(graph_checks.check_free_network, 4, 3, 0.4, 3),

@@ -1,6 +1,7 @@
 """One example of each graph fuzzer, as a function of a seed and a size."""
 
 from contextlib import ExitStack, contextmanager
+from unittest import mock
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from dy2stat.program.gradients.reached_inputs import with_reach
 from dy2stat.program.ir import Builder, Program, literal
 from dy2stat.program.regions import Replay
 from dy2stat.program.simplify import simplify
+from dy2stat.program.strips import chains
 from dy2stat.program.types import TensorType, type_of
 from dy2stat.program.verifier import verify
 from tests.fuzz import free_sizes, large_shapes
@@ -106,6 +108,19 @@ def check_large(seed, size):
     if g.chance(0.25):
         return _check_free(g, program)
     _check_native(g, program)
+    return "agrees"
+
+
+def check_strips(seed, size):
+    """Native code, where every value of a few bytes counts as huge and any chain as a gain."""
+    kinds = [large_shapes.scores] * 3 + [large_shapes.pairs, _grown, _grown, scheme]
+    g, program = generate(seed, size, kinds[seed % len(kinds)])
+    huge = g.pick([32, 100, 300])
+    limits = {"_HUGE": huge, "_STRIP_PER_THREAD": huge // g.pick([3, 4, 8]), "_PORT_COST": 0}
+    with mock.patch.multiple(chains, **limits):
+        if g.chance(0.3):
+            return _check_free(g, program)
+        _check_native(g, program)
     return "agrees"
 
 

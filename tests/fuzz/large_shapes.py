@@ -105,4 +105,45 @@ def pairs(g, size):
     return _with_gradients(g, [prim.exp(-prim.sum_(apart * apart, axes=(2,)))])
 
 
+def scores(g, size):
+    """Ops on a matrix over all pairs, along either axis, as in attention and kernel sums."""
+    batch = g.pick([(), (), (1,), (2,), (3,)])
+    rows, columns = g.random.choices([5, 6, 7, 12, 13], k=2)
+
+    def kept(reduce, x):
+        axes = (g.random.randrange(x.ndim),)
+        return prim.keep_axes(reduce(x, axes=axes), x, axes)
+
+    def times(x, width):
+        flips = {"transpose_a": g.chance(0.4), "transpose_b": g.chance(0.4)}
+        if g.chance(0.3):
+            shape = (width, x.shape[-1 if flips["transpose_b"] else -2])
+            other = _input(g, batch + shape[:: -1 if flips["transpose_a"] else 1], 0.3)
+            return prim.matmul(other, x, **flips)
+        shape = (x.shape[-2 if flips["transpose_a"] else -1], width)
+        other = _input(g, batch + shape[:: -1 if flips["transpose_b"] else 1], 0.3)
+        return prim.matmul(x, other, **flips)
+
+    def turned(x):
+        return prim.transpose(x, perm=(*range(len(batch)), x.ndim - 1, x.ndim - 2))
+
+    moves = [
+        prim.tanh,
+        turned,
+        lambda x: x + turned(x) if x.shape[-1] == x.shape[-2] else x * x,
+        lambda x: x * _input(g, tuple(g.pick([n, 1]) for n in x.shape)),
+        lambda x: prim.exp(x - kept(prim.max_, x)),
+        lambda x: x / (1 + kept(prim.sum_, x * x)),
+        lambda x: prim.cumsum(x, axis=g.random.randrange(x.ndim)) * 0.2,
+        lambda x: prim.concat(x, prim.sin(x), axis=x.ndim - g.pick([1, 2])),
+        lambda x: times(x, g.pick([6, 13])),
+    ]
+    x, results = times(_input(g, (*batch, rows, 2)), columns), []
+    for _ in range(size):
+        x = g.pick(moves)(x)
+        ends = [lambda x: times(x, 2), lambda x: kept(prim.sum_, x), prim.neg]
+        results = [*results[: g.pick([0, 1])], g.pick(ends)(x)]
+    return _with_gradients(g, results) if g.chance(0.5) else results
+
+
 KINDS = [outer_products, convolutions, recurrence] * 2 + [pairs]

@@ -20,6 +20,7 @@ from dy2stat.executor.native.tiling import part
 from dy2stat.executor.native.tiling.kernels import transfers
 from dy2stat.program import primitives as prim
 from dy2stat.program.simplify import convolutions, outer_products, rewriter
+from dy2stat.program.strips import loop as strip_loop
 from tests.fuzz.fuzzers import FUZZERS
 
 
@@ -137,6 +138,14 @@ def test_padding_cut_off_at_the_wrong_place(monkeypatch):
 
     monkeypatch.setattr(loop_matrices, "prim", primitives_but(slice_=shifted))
     assert_finds("check_large", 23, "native code")
+
+
+def test_a_last_strip_that_starts_too_early(monkeypatch):
+    def early(x, axis, start, length, window=strip_loop._window):
+        return window(x, axis, max(start - 1, 0), length)
+
+    monkeypatch.setattr(strip_loop, "_window", early)
+    assert_finds("check_strips", 0, "native code")
 
 
 def test_a_fourier_transform_without_its_conjugates(monkeypatch):
