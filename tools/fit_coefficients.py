@@ -89,6 +89,12 @@ def cos(square: Real) -> tuple[Real, Real]:
     return _odd_series(lambda r: r * mp.cos(r), square, [1])
 
 
+@table(float32=Form(0, 1, 8), float64=Form(0, 1, 20))
+def atan(square: Real) -> tuple[Real, Real]:
+    """atan(r) = r + r^3 P(r^2), for |r| <= 1"""
+    return _odd_series(mp.atan, square, [1])
+
+
 def _odd_series(
     function: Callable[[Real], Real], square: Real, leading: Sequence[Real]
 ) -> tuple[Real, Real]:

@@ -14,6 +14,7 @@ from dy2stat.executor.native.math import (
     error_function,
     exponential,
     gamma,
+    hyperbolic,
     logarithm,
     trigonometric,
 )
@@ -23,7 +24,6 @@ from dy2stat.program.primitive import Primitive, merge_sizes
 Rule = Callable[..., Numeric]  # (function, *operands, **attrs)
 
 _DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64"}
-_FROM_LIBM = ["tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"]
 
 
 def supports(primitive: Primitive, dtypes: Iterable[np.dtype | str]) -> bool:
@@ -63,10 +63,6 @@ def _rounding(intrinsic: str) -> Rule:
     return lambda f, x: f.intrinsic(intrinsic, x) if x.dtype.kind == "f" else x
 
 
-def _libm(name: str) -> Rule:
-    return lambda f, *operands: f.libm(name, *operands)
-
-
 def _pow(f: Function, x: Numeric, y: Numeric, fault: Fault) -> Numeric:
     if x.dtype.kind == "f":
         return logarithm.power(f, x, y)
@@ -97,6 +93,16 @@ _RULES: dict[str, Rule] = {
     "softplus": logarithm.softplus,
     "sin": trigonometric.sin,
     "cos": trigonometric.cos,
+    "tan": trigonometric.tan,
+    "asin": trigonometric.asin,
+    "acos": trigonometric.acos,
+    "atan": trigonometric.atan,
+    "atan2": trigonometric.atan2,
+    "sinh": hyperbolic.sinh,
+    "cosh": hyperbolic.cosh,
+    "asinh": hyperbolic.asinh,
+    "acosh": hyperbolic.acosh,
+    "atanh": hyperbolic.atanh,
     "erf": error_function.erf,
     "erfc": error_function.erfc,
     "erfinv": error_function.erfinv,
@@ -104,7 +110,6 @@ _RULES: dict[str, Rule] = {
     "polygamma": gamma.polygamma,
     "bessel_i": bessel.bessel_i,
     "bessel_ie": bessel.bessel_ie,
-    **{name: _libm(name) for name in _FROM_LIBM},
     "eq": _plain(operator.eq),
     "ne": _plain(operator.ne),
     "lt": _plain(operator.lt),

@@ -106,6 +106,9 @@ def target(request):
 
 REFERENCES = {
     **{name: getattr(np, name) for name in ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"]},
+    **{name: getattr(np, name) for name in ["tan", "sinh", "cosh"]},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ["sin", "cos", "tan"]},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ["sinh", "cosh", "tanh"]},
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
     "softplus": lambda x: np.logaddexp(x, 0),
     "erf": np.vectorize(math.erf),
@@ -132,6 +135,16 @@ def test_pow_within_four_ulp_everywhere(dtype, target):
     actual, _ = run("pow", x, y, lanes=target.lanes(dtype))
     if target.runs_here:
         assert worst_ulps(actual, np.power(widened(x), widened(y))) <= 4
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_atan2_within_four_ulp_everywhere(dtype, target):
+    x = whole_range(dtype, 4000)
+    pairs = [x, np.roll(x, 1)], [x, x[::-1]], edge_pairs(dtype)
+    y, x = np.concatenate(pairs, axis=1)
+    actual, _ = run("atan2", y, x, lanes=target.lanes(dtype))
+    if target.runs_here:
+        assert worst_ulps(actual, np.arctan2(widened(y), widened(x))) <= 4
 
 
 @pytest.mark.parametrize("name", REFERENCES)
