@@ -216,6 +216,17 @@ def test_float16_is_rounded_as_numpy_does():
     assert_close(library(every, wide), halves(ds.to_tensor(every), ds.to_tensor(wide)), 0)
 
 
+def test_float16_beside_a_custom_gradient_with_a_constant():
+    def hooked(x):
+        x.stop_gradient = False
+        y = ds.sin(x)
+        y.register_hook(lambda grad: grad * 3)
+        return y, ds.grad(y, x)[0]
+
+    x = np.float16([0.5, 2])
+    assert_close(library_of(hooked, InputSpec([2], "float16"))(x), hooked(ds.to_tensor(x)), 0)
+
+
 @pytest.mark.parametrize("plan", ["fast", "plain"])
 def test_complex_values_and_fourier_transforms(plan, request, capfd):
     def filtered(x, z):

@@ -6,7 +6,7 @@ from dy2stat.executor.native.llvm import Function, Numeric
 from dy2stat.executor.native.math.floats import bits_of
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Builder, Op, Program, Value, literal
-from dy2stat.program.regions import Replay
+from dy2stat.program.simplify.driver import ForExecution
 from dy2stat.program.sizes.ops import PlanPrimitive
 from dy2stat.program.types import DTYPES, FLOAT32, FLOAT64, Array, TensorType
 
@@ -85,7 +85,7 @@ def without_float16(program: Program, weights: int) -> Program:
     return Program(block, program.name)
 
 
-class _Halves(Replay):
+class _Halves(ForExecution):
     def op(self, op: Op, operands: list[Value]) -> list[Value]:
         if op.regions or all(result.dtype != _HALF for result in op.results):
             return super().op(op, operands)
