@@ -45,8 +45,11 @@ FACTORISATIONS = {
 
 
 class NoisyInterpreter(Interpreter):
-    def __init__(self, program):
+    """The error of the `absolute` primitives does not shrink near their zeros."""
+
+    def __init__(self, program, absolute=()):
         super().__init__(program)
+        self.absolute = {prim.logsumexp, prim.lgamma, *absolute}
         self.rng = np.random.default_rng(0)
 
     def run_op(self, op, operands):
@@ -61,7 +64,8 @@ class NoisyInterpreter(Interpreter):
             result = precise.astype(result.dtype)
         # Neighbours often err alike, and a sum over them does not average that away.
         noise = self.rng.uniform(-1, 1, result.shape) + self.rng.uniform(-1, 1)
-        error = np.nan_to_num(noise * _error_bound(op, operands, result), posinf=0, neginf=0)
+        bound = _error_bound(op, operands, result, self.absolute)
+        error = np.nan_to_num(noise * bound, posinf=0, neginf=0)
         noisy = np.asarray(result + error, result.dtype)
         return np.where(noisy == 0, np.copysign(noisy, noise), noisy).astype(result.dtype)
 
@@ -70,14 +74,14 @@ def _on_floats(function, arrays):
     return [function(x) if x.dtype.kind == "f" else x for x in arrays]
 
 
-def _error_bound(op, operands, result):
+def _error_bound(op, operands, result, absolute):
     if op.primitive in CHOICES:
         return 0
     scale, info = np.abs(result), np.finfo(result.dtype)
     if op.primitive in SUMS:
         (scale,) = run_kernel(op, _on_floats(np.abs, operands))
         scale = scale * np.clip(_terms(op, operands, result) ** 0.5 / 4, 1, 16)
-    elif op.primitive in (prim.logsumexp, prim.lgamma):
+    elif op.primitive in absolute:
         scale = scale + 1
     elif op.primitive in FACTORISATIONS:
         scale = 4 * scale.max(initial=1)
@@ -111,10 +115,10 @@ def outcome(function, *arguments):
 class Reference:
     """What the interpreter makes of a program as it was written."""
 
-    def __init__(self, program, inputs):
+    def __init__(self, program, inputs, absolute=()):
         self.inputs = inputs
         self.expected = outcome(Interpreter(program), *inputs)
-        self._noisy = NoisyInterpreter(program)
+        self._noisy = NoisyInterpreter(program, absolute)
         self._samples = []
 
     @property

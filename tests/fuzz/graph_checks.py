@@ -51,6 +51,9 @@ def _check_xla(g, program):
     if not reference.fails and g.chance(0.3):
         program, arrays = _backward(g, program, reference)
         reference, _ = _check_simplified(program, arrays)
+    convolves = any(op.primitive.name.startswith("conv") for op in program.body.walk())
+    if convolves and not all(np.isfinite(array).all() for array in reference.inputs):
+        return "may multiply a convolution's padding by NaN, which docs/xla.md leaves open"
     executable = Executable(program, "xla")
     inputs = [laid_out(g.random, array) for array in reference.inputs]
     reference.check("XLA", outcome(run_program, executable, inputs))

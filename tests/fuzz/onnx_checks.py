@@ -23,7 +23,7 @@ def _nudged(g, x):
 
 def check_onnx(seed, size):
     g, program = generate(seed, size, _grown)
-    reference = Reference(program, g.arrays)
+    reference = Reference(program, g.arrays, absolute=[prim.sin, prim.cos])  # in onnxruntime
     if reference.fails:
         return "fails, and a runtime need not"
     if not program.outputs:
