@@ -106,6 +106,7 @@ def dot_products(
 def sum_each(vectors: Sequence[Numeric]) -> Numeric:
     """The sum of each of 2^n vectors, in one vector. Near lanes go first: they move cheaply."""
     count, distance = len(vectors), 1
+    assert count <= vectors[0].lanes
     while len(vectors) > 1:
         vectors = [_add_pairs(a, b, distance) for a, b in zip(vectors[::2], vectors[1::2])]
         distance *= 2

@@ -12,6 +12,7 @@ from dy2stat.program.strips.cuts import Cut, cuts_of
 _HUGE = 4 << 20  # bytes
 _STRIP_PER_THREAD = 512 << 10  # bytes of the largest value
 _PORT_COST = 1.5  # of a byte that enters or leaves the loop, where one that stays inside gains 1
+_FURTHEST_DIVISOR = 256
 _VIEWS = (prim.broadcast, prim.reshape, prim.transpose)
 
 Piece = tuple[Value, int | None]  # a value, and the axis along which it is cut, if it is
@@ -95,7 +96,7 @@ class Chain:
         self.inputs = [
             *dict.fromkeys(x for op, cut in self.members.items() for x in self._reads(op, cut))
         ]
-        largest = max([_HUGE, *map(huge_bytes, self.axes)])
+        largest = max(map(huge_bytes, [seed, *self.axes]))
         self.length = _strip_length(self.extent, largest, threads)
 
     def gain(self, stored: list[Value]) -> float:
@@ -156,5 +157,6 @@ class Chain:
 def _strip_length(extent: int, largest: int, threads: int) -> int:
     """One that divides a fixed extent, if that is near enough, so that no rest needs code."""
     wanted = max(threads * _STRIP_PER_THREAD * typical(extent) // largest, 1)
-    near = () if isinstance(extent, Dim) else range(wanted // 2 + 1, wanted + wanted // 2 + 1)
+    reach = min(wanted // 2, _FURTHEST_DIVISOR)
+    near = () if isinstance(extent, Dim) else range(wanted - reach, wanted + reach + 1)
     return min((n for n in near if extent % n == 0), key=lambda n: abs(n - wanted), default=wanted)

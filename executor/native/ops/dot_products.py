@@ -51,21 +51,22 @@ class DotProducts(OpStep):
     def emit(self, site: Site) -> None:
         rows, columns, depth = self.rows, self.columns, self.depth
         target = current_target()
-        height = ceil_div(rows, ceil_div(rows, most_rows(target.registers, _COLUMNS)))
+        lanes = target.lanes(self.op.result.dtype)
+        width = min(_COLUMNS, lanes)
+        height = ceil_div(rows, ceil_div(rows, most_rows(target.registers, width)))
         with site.in_parallel(self.parts) as part:
             f, parts = site.f, site.count(self.parts)
             c, a, b = map(site.address, (self.op.result, *self.op.operands))
-            lanes = target.lanes(c.dtype)
             with (
                 f.loop(site.count(self.batch)) as item,
-                each_block(f, columns, _COLUMNS, part, parts) as column,
+                each_block(f, columns, width, part, parts) as column,
                 each_block(f, rows, height, 0, 1) as row,
             ):
                 row += item.index * rows
                 left = a + row * depth
                 right = b + (item.index * columns + column) * depth
                 lefts = [left + i * depth for i in range(height)]
-                rights = [right + i * depth for i in range(_COLUMNS)]
+                rights = [right + i * depth for i in range(width)]
                 products = dot_products(f, lefts, rights, depth, lanes, depth % lanes != 0)
                 for i, sums in enumerate(products):
                     (c + ((row + i) * columns + column)).store(sum_each(sums))
