@@ -2,26 +2,35 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.math.arithmetic import maximum
-from dy2stat.executor.native.ops.iteration import around_axis, each_index, each_vector
+from dy2stat.executor.native.ops.iteration import (
+    Share,
+    around_axis,
+    each_vector,
+    has_blocks,
+    in_shares,
+)
 from dy2stat.executor.native.runtime.causes import Cause
 from dy2stat.executor.native.site import Buffer, Site, Size
-from dy2stat.program.ir import Op
+from dy2stat.program.ir import Op, Value
 from dy2stat.program.primitives import lowest
+from dy2stat.program.sizes import typical
 from dy2stat.program.types import replace_axis
+
+_ROW_WORK = 8  # finding a row takes as long as copying this many elements
+_WIDE_ROW = 64  # elements; a shorter row is not worth every thread's look at its position
 
 
 def take(site: Site, op: Op) -> None:
     (x, index), axis = map(site.buffer, op.operands), op.attrs["axis"]
-    shape, source = tuple(x.shape()), x.data()
-    outer, length, inner = around_axis(shape, axis)
-    check_range(site, index, length)
-    goal = site.buffer(op.result).allocate(replace_axis(shape, axis, *index.shape()))
-    with _each_row(site, index, outer, length, inner) as (indexed, listed):
-        site.f.copy(goal + listed, source + indexed, inner)
+    shape = tuple(x.shape())
+    check_range(site, index, shape[axis])
+    site.buffer(op.result).allocate(replace_axis(shape, axis, *index.shape()))
+    with _each_row(site, op, op.operands[0], op.result) as (source, goal, length):
+        site.f.copy(goal, source, length)
 
 
 def put(site: Site, op: Op) -> None:
@@ -39,14 +48,13 @@ def _each_updated_row(site: Site, op: Op) -> Iterator[tuple[Pointer, Pointer, Si
     """The result starts as the first operand, which is copied unless it is in the same place."""
     f, (x, index, updates), axis = site.f, map(site.buffer, op.operands), op.attrs["axis"]
     shape = tuple(x.shape())
-    outer, length, inner = around_axis(shape, axis)
     site.require_equal(updates.shape(), replace_axis(shape, axis, *index.shape()))
-    check_range(site, index, length)
-    goal, source = site.buffer(op.result).allocate(shape), updates.data()
+    check_range(site, index, shape[axis])
+    goal = site.buffer(op.result).allocate(shape)
     with f.when(goal.address() != x.data().address()):
         f.copy(goal, x.data(), math.prod(shape))
-    with _each_row(site, index, outer, length, inner) as (indexed, listed):
-        yield goal + indexed, source + listed, inner
+    with _each_row(site, op, op.result, op.operands[2]) as row:
+        yield row
 
 
 def scatter_add(site: Site, op: Op) -> None:
@@ -62,9 +70,9 @@ def scatter_max(site: Site, op: Op) -> None:
             (goal + offset).store(f.const(lowest(dtype).item(), dtype).splat(lanes))
 
     with _each_scattered_row(site, op, fill) as (goal, source, length):
-        for offset, lanes in each_vector(f, length, f.target.lanes(dtype)):
+        for offset, lanes in each_vector(site.f, length, f.target.lanes(dtype)):
             old, new = (goal + offset).load(lanes), (source + offset).load(lanes)
-            (goal + offset).store(maximum(f, old, new))
+            (goal + offset).store(maximum(site.f, old, new))
 
 
 @contextmanager
@@ -76,11 +84,9 @@ def _each_scattered_row(
     site.require_equal(given[axis : axis + index.type.ndim], index.shape())
     check_range(site, index, length)
     shape = [*given[:axis], length, *given[axis + index.type.ndim :]]
-    goal, source = site.buffer(op.result).allocate(shape), updates.data()
-    fill(goal, math.prod(shape))
-    outer, _, inner = around_axis(shape, axis)
-    with _each_row(site, index, outer, length, inner) as (indexed, listed):
-        yield goal + indexed, source + listed, inner
+    fill(site.buffer(op.result).allocate(shape), math.prod(shape))
+    with _each_row(site, op, op.result, op.operands[0]) as row:
+        yield row
 
 
 def _add_row(f: Function, goal: Pointer, source: Pointer, length: Size) -> None:
@@ -119,13 +125,36 @@ def check_range(site: Site, index: Buffer, length: Size) -> None:
 
 @contextmanager
 def _each_row(
-    site: Site, index: Buffer, outer: Size, length: Size, inner: Size
-) -> Iterator[tuple[Numeric, Numeric]]:
-    """Yields a row's offset in the array that is indexed, and in the one that lists the rows."""
-    f, positions, count = site.f, index.data(), math.prod(index.shape())
-    with each_index(f, [outer, count]) as (block, entry):
-        position = positions[entry]
-        position = f.select(position < 0, position + length, position)
-        # Another thread may have written to the index since it was checked.
-        position = f.minimum(position.bitcast("uint64"), (f.const(-1) + length).bitcast("uint64"))
-        yield (block * length + position.bitcast("int64")) * inner, (block * count + entry) * inner
+    site: Site, op: Op, indexed: Value, listed: Value
+) -> Iterator[tuple[Pointer, Pointer, Size]]:
+    """Yields a row of the array that is indexed, its place in the list of rows, and its length.
+
+    Threads share the blocks before the axis, or else the entries. Where rows are written, a thread
+    takes the entries whose positions lie in its share, so that those of one row keep their order.
+    """
+    axis, is_written = op.attrs["axis"], indexed is op.result
+    by_blocks = has_blocks(listed, axis)
+    width = math.prod(indexed.static_shape[axis + 1 :]) if op.is_static else 0
+    is_shared = op.is_static and (by_blocks or not is_written or typical(width) >= _WIDE_ROW)
+    work = listed.static_size * (1 + _ROW_WORK // max(typical(width), 1)) if is_shared else 0
+    with in_shares(site, work) as share:
+        f, index, whole = site.f, site.buffer(op.operands[1]), Share(site.f)
+        outer, length, inner = around_axis(site.buffer(indexed).shape(), axis)
+        rows, entries = site.address(indexed), site.address(listed)
+        positions, count = index.data(), math.prod(index.shape())
+        by_positions = is_shared and is_written and not by_blocks
+        low, high = (share if by_positions else whole).bounds(length)
+        with (
+            (share if by_blocks else whole).loop(outer) as block,
+            (whole if by_blocks or is_written else share).loop(count) as entry,
+        ):
+            position = _position(f, positions[entry.index], length)
+            with f.when((position >= low) & (position < high)) if by_positions else nullcontext():
+                row, place = block.index * length + position, block.index * count + entry.index
+                yield rows + row * inner, entries + place * inner, inner
+
+
+def _position(f: Function, given: Numeric, length: Size) -> Numeric:
+    """It is clamped, since another thread may have written to the index after it was checked."""
+    position = f.select(given < 0, given + length, given).bitcast("uint64")
+    return f.minimum(position, (f.const(-1) + length).bitcast("uint64")).bitcast("int64")

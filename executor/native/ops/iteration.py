@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import NamedTuple
 
 from dy2stat.executor.native.llvm import Function, Numeric
+from dy2stat.executor.native.llvm.basic_blocks import LoopBlock
 from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
-from dy2stat.executor.native.site import Size
-from dy2stat.program.sizes import least
+from dy2stat.executor.native.site import Site, Size
+from dy2stat.program.ir import Value
+from dy2stat.program.sizes import least, typical
 
 _WORK_PER_THREAD = 100_000  # light operations on elements; with fewer, a thread is not worth it
 
@@ -81,6 +84,39 @@ def share_of(f: Function, extent: Size, step: int, part: Size, parts: Size) -> t
     with f.when(parts > 1, default=[f.const(0), f.const(0) + extent], rare=True) as divided:
         divided.give(*bounds())  # two divisions, which a short loop would feel
     return divided.results[0], divided.results[1]
+
+
+class Share(NamedTuple):
+    """One thread's part of a step."""
+
+    f: Function
+    part: Size = 0
+    parts: Size = 1
+
+    def bounds(self, extent: Size, step: int = 1) -> tuple[Size, Size]:
+        return share_of(self.f, extent, step, self.part, self.parts)
+
+    def loop(self, extent: Size, step: int = 1) -> AbstractContextManager[LoopBlock]:
+        start, stop = self.bounds(extent, step)
+        return self.f.loop(stop, start, step)
+
+
+@contextmanager
+def in_shares(site: Site, work: int) -> Iterator[Share]:
+    """Threads share the body if `work` is worth it. It must fetch its addresses and sizes anew."""
+    parts = count_parts(work, site.unit.threads)
+    with site.in_parallel(parts) as part:
+        yield Share(site.f, part, site.count(parts))
+
+
+def has_blocks(x: Value, axis: int) -> bool:
+    """Whether the axes before this one leave something for threads to share."""
+    return x.type.is_static and typical(math.prod(x.static_shape[:axis])) > 1
+
+
+def work_by_blocks(x: Value, axis: int, per_element: int = 1) -> int:
+    """The work on `x` that threads can share, if each takes whole lines along `axis`."""
+    return per_element * x.static_size if has_blocks(x, axis) else 0
 
 
 @contextmanager

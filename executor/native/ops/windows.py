@@ -3,12 +3,11 @@
 import itertools
 import math
 
-from dy2stat.executor.native.llvm import Pointer
-from dy2stat.executor.native.ops.iteration import around_axis, each_index
+from dy2stat.executor.native.ops.iteration import around_axis, in_shares, work_by_blocks
 from dy2stat.executor.native.runtime.frame import LARGEST_BYTES
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.program import primitives as prim
-from dy2stat.program.ir import Op
+from dy2stat.program.ir import Op, Value
 from dy2stat.program.types import replace_axis
 
 
@@ -25,41 +24,39 @@ def reshape(site: Site, op: Op) -> None:
 
 def concat(site: Site, op: Op) -> None:
     """Neighbours of one type, as a stack has them, are copied by one loop."""
-    f, axis = site.f, op.attrs["axis"]
+    axis = op.attrs["axis"]
     alike = itertools.groupby(op.operands, lambda x: x.type if x.type.is_static else x)
     groups = [list(group) for _, group in alike]
     shapes = [tuple(site.buffer(group[0]).shape()) for group in groups]
     for shape in shapes[1:]:
         site.require_equal(replace_axis(shape, axis), replace_axis(shapes[0], axis))
     lengths = [shape[axis] * site.count(len(group)) for shape, group in zip(shapes, groups)]
-    joined = replace_axis(shapes[0], axis, sum(lengths))
-    goal = site.buffer(op.result).allocate(joined)
-    outer, total, inner = around_axis(joined, axis)
-    for group, shape, length in zip(groups, shapes, lengths):
-        run = shape[axis] * inner
-        with site.each_address(group) as (piece, source), f.loop(outer) as row:
-            f.copy(
-                goal + (row.index * (total * inner) + piece * run), source + row.index * run, run
-            )
-        goal += length * inner
+    site.buffer(op.result).allocate(replace_axis(shapes[0], axis, sum(lengths)))
+    with in_shares(site, work_by_blocks(op.result, axis)) as share:
+        goal = site.address(op.result)
+        outer, total, inner = around_axis(site.buffer(op.result).shape(), axis)
+        for group in groups:
+            run = site.buffer(group[0]).shape()[axis] * inner
+            with site.each_address(group) as (piece, source), share.loop(outer) as row:
+                place = row.index * (total * inner) + piece * run
+                site.f.copy(goal + place, source + row.index * run, run)
+            goal += run * site.count(len(group))
 
 
 def slice_(site: Site, op: Op) -> None:
     x, axis = site.buffer(op.operands[0]), op.attrs["axis"]
     shape, (start, length) = tuple(x.shape()), _start_and_size(site, op)
     _check_window(site, op, start, length, shape[axis])
-    window = site.buffer(op.result).allocate(replace_axis(shape, axis, length))
-    _copy_window(site, op, x.data(), shape, window, start, length)
+    site.buffer(op.result).allocate(replace_axis(shape, axis, length))
+    _copy_window(site, op, op.operands[0], op.result)
 
 
 def unslice(site: Site, op: Op) -> None:
     x, axis = site.buffer(op.operands[0]), op.attrs["axis"]
     shape, (start, total) = tuple(x.shape()), _start_and_size(site, op)
     _check_window(site, op, start, shape[axis], total)
-    padded = replace_axis(shape, axis, total)
-    whole = site.buffer(op.result).allocate(padded)
-    site.f.zero(whole, math.prod(padded))
-    _copy_window(site, op, whole, padded, x.data(), start, shape[axis])
+    site.buffer(op.result).allocate(replace_axis(shape, axis, total))
+    _copy_window(site, op, op.result, op.operands[0])
 
 
 def _start_and_size(site: Site, op: Op) -> tuple[Size, Size]:
@@ -75,21 +72,21 @@ def _check_window(site: Site, op: Op, start: Size, length: Size, total: Size) ->
     site.fault_if((length < 0) | (length > 0) & ((start < 0) | (start >= total) | overruns))
 
 
-def _copy_window(
-    site: Site,
-    op: Op,
-    whole: Pointer,
-    shape: tuple[Size, ...],
-    window: Pointer,
-    start: Size,
-    length: Size,
-) -> None:
-    """Copy out of the whole array for a slice, and into it for an unslice."""
-    f, step = site.f, op.attrs["step"]
-    outer, total, inner = around_axis(shape, op.attrs["axis"])
-    runs, run = (1, length * inner) if step == 1 else (length, inner)
-    with each_index(f, [outer, runs]) as (row, item):
-        spread = whole + (row * total + start + item * step) * inner
-        packed = window + (row * length + item) * inner
-        goal, source = (packed, spread) if op.primitive is prim.slice_ else (spread, packed)
-        f.copy(goal, source, run)
+def _copy_window(site: Site, op: Op, whole: Value, window: Value) -> None:
+    """Copy out of the whole array for a slice, and into its zeros for an unslice."""
+    axis, step, is_slice = op.attrs["axis"], op.attrs["step"], op.primitive is prim.slice_
+    with in_shares(site, work_by_blocks(op.result, axis)) as share:
+        f, (start, _) = site.f, _start_and_size(site, op)
+        outer, total, inner = around_axis(site.buffer(whole).shape(), axis)
+        length, lines, pieces = (
+            site.buffer(window).shape()[axis],
+            *map(site.address, (whole, window)),
+        )
+        runs, run = (1, length * inner) if step == 1 else (length, inner)
+        if not is_slice:
+            first, last = share.bounds(outer)
+            f.zero(lines + first * total * inner, (last - first) * total * inner)
+        with share.loop(outer) as row, f.loop(runs) as item:
+            spread = lines + (row.index * total + start + item.index * step) * inner
+            packed = pieces + (row.index * length + item.index) * inner
+            f.copy(*((packed, spread) if is_slice else (spread, packed)), run)

@@ -136,11 +136,40 @@ def test_matmuls(sizes, transpose_a, transpose_b):
 @pytest.mark.usefixtures("three_threads")
 @pytest.mark.parametrize("sizes", [(2, 16, 4), (7, 131, 1302), (13, 128, 7)])
 @pytest.mark.parametrize(("batch", "dtype"), [((), "float32"), ((3,), "float64")])
-def test_a_few_rows_times_a_transposed_matrix(sizes, batch, dtype):
+@pytest.mark.parametrize("target", [name for name, x in TARGETS.items() if x.runs_here])
+def test_a_few_rows_times_a_transposed_matrix(sizes, batch, dtype, target):
     m, k, n = sizes
     arrays = randoms((*batch, m, k), (*batch, n, k), dtype=dtype)
-    runner = agree(lambda a, b: matmul(a, b, transpose_b=True), *arrays)
+    with use_target(target):
+        runner = agree(lambda a, b: matmul(a, b, transpose_b=True), *arrays)
     assert "dot products" in runner.explain()
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize(("shape", "axis"), [((101, 70), 0), ((9001,), 0), ((7, 50, 11), 1)])
+def test_large_gathers_and_scatters(shape, axis):
+    """Positions repeat, and the last `put` to each must win on any thread."""
+    count = 300_000 * shape[axis] // np.prod(shape)
+    index = np.random.default_rng(0).integers(-shape[axis], shape[axis], count)
+    x, updates = randoms(shape, (*shape[:axis], count, *shape[axis + 1 :]), dtype="float64")
+
+    def f(x, index, updates):
+        scatters = prim.scatter_add, prim.scatter_max
+        scattered = [op(updates, index, axis=axis, sizes=(shape[axis],)) for op in scatters]
+        return [prim.take(x, index, axis=axis), prim.put(x, index, updates, axis=axis), *scattered]
+
+    agree(f, x, index, updates)
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("shape", [(2, 120_000), (3001, 70), (5, 3000, 19)])
+def test_large_scans_and_windows(shape):
+    def f(x):
+        spread = prim.unslice(x, axis=1, step=2, sizes=(1, 2 * shape[1] + 3))
+        scans = [op(x, axis=1) for op in (prim.cumsum, prim.cummax, prim.argmax)]
+        return [*scans, prim.recurrence(x / 4, x, axis=1), spread, prim.concat(x, x, x * x, axis=1)]
+
+    agree(f, *randoms(shape, dtype="float64"))
 
 
 def test_a_large_result_starts_on_a_cache_line():
