@@ -40,6 +40,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/sizes.py
 	.venv-bench/bin/python benchmarks/stencils.py
 	.venv-bench/bin/python benchmarks/loops.py
+	.venv-bench/bin/python benchmarks/pairs.py
 	.venv-bench/bin/python benchmarks/compiling.py
 	.venv-bench/bin/python benchmarks/transforms.py
 	.venv-bench/bin/python benchmarks/c_library.py

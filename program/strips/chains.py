@@ -1,5 +1,7 @@
 """Finds the ops that can go through strips together, and what that would gain."""
 
+import copy
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
@@ -13,6 +15,8 @@ _HUGE = 4 << 20  # bytes
 _STRIP_PER_THREAD = 512 << 10  # bytes of the largest value
 _PORT_COST = 1.5  # of a byte that enters or leaves the loop, where one that stays inside gains 1
 _FURTHEST_DIVISOR = 256
+# Times for one element, where its way to memory and back takes 1.
+_TERM_WORK, _LINEAR_WORK, _OTHER_WORK = 0.025, 0.05, 0.5
 _VIEWS = (prim.broadcast, prim.reshape, prim.transpose)
 
 Piece = tuple[Value, int | None]  # a value, and the axis along which it is cut, if it is
@@ -28,6 +32,17 @@ def may_be_huge(x: Value) -> bool:
     """A value over pairs of free sizes soon grows huge, and the program is then planned anew."""
     is_over_pairs = x.type.is_static and sum(isinstance(size, Dim) for size in x.shape) > 1
     return has_outgrown(bytes_of(x), _HUGE) if is_over_pairs else huge_bytes(x) > 0
+
+
+def _work(op: Op) -> float:
+    """How many bytes go to memory and back in the time that the op takes."""
+    if op.primitive is prim.matmul:
+        share = _TERM_WORK * typical(prim.summed_size(op.operands[0].static_shape, op.attrs))
+    elif op.primitive.elementwise or op.primitive is prim.sum_:
+        share = _LINEAR_WORK if op.primitive.linear else _OTHER_WORK
+    else:
+        share = 0 if op.primitive in _VIEWS else math.inf
+    return share * max(map(huge_bytes, (op.result, *op.operands)))
 
 
 def _is_movable(op: Op) -> bool:
@@ -81,40 +96,61 @@ class Chain:
     members: those ops, in order.
     axes: along which each of their results is cut, unless it is a sum over the strips.
     later: the ops that wait for the last strip, in order.
+    remade: the members that are among those too, since their huge results are not to be stored.
     inputs, results: what enters and leaves the loop.
     """
 
-    def __init__(self, table: CutTable, seed: Value, axis: int, threads: int) -> None:
+    def __init__(
+        self, table: CutTable, seed: Value, axis: int, threads: int, done: Collection[Op] = ()
+    ) -> None:
+        """The `done` ops count as run by an earlier loop."""
         self.table, self.block, self.extent = table, table.block, seed.static_shape[axis]
         self.members: dict[Op, Cut] = {}
         self.axes: dict[Value, int] = {}
-        later = self._grow(table.linked_makers(seed, axis) if typical(self.extent) > 1 else {})
-        later |= self._trim()
-        self.later = [op for op in self.block.ops if op in later]
-        read = {*self.block.results, *(x for op in later for x in op.operands)}
-        self.results = [op.result for op in self.members if op.result in read]
+        self.remade: set[Op] = set()
+        makers = table.linked_makers(seed, axis) if typical(self.extent) > 1 else {}
+        self._put_off(self._grow(makers, done) | self._trim())
         self.inputs = [
             *dict.fromkeys(x for op, cut in self.members.items() for x in self._reads(op, cut))
         ]
         largest = max(map(huge_bytes, [seed, *self.axes]))
         self.length = _strip_length(self.extent, largest, threads)
 
+    def _put_off(self, later: set[Op]) -> None:
+        self.later = [op for op in self.block.ops if op in later]
+        read = {*self.block.results, *(x for op in later for x in op.operands)}
+        self.results = [op.result for op in self.members if op.result in read and op not in later]
+
+    def remaking(self) -> "Chain":
+        """The same chain, where what reads its huge results after the loop makes them again."""
+        chain, needed = copy.copy(self), set(self.results)
+        chain.remade = set()
+        for op in reversed(self.members):
+            if op.result in needed and op.result in self.axes and huge_bytes(op.result):
+                chain.remade.add(op)
+                needed.update(op.operands)
+        chain._put_off(chain.remade.union(self.later))
+        return chain
+
     def gain(self, stored: list[Value]) -> float:
         """In bytes. A port that is cut is copied once, and any other is met by every strip."""
         strips = typical(self.extent) // self.length
         ports = [*self.inputs, *((x, self.axes.get(x)) for x in self.results)]
         cost = sum(typical(bytes_of(x)) * (strips if axis is None else 1) for x, axis in ports)
-        inner = (self.axes.keys() & stored).difference(self.results)
-        return sum(map(huge_bytes, inner)) - _PORT_COST * cost if strips > 1 else 0
+        inner = (self.axes.keys() & stored).difference(
+            self.results, (x.result for x in self.remade)
+        )
+        saved = sum(map(huge_bytes, inner)) - sum(map(_work, self.remade))
+        return saved - _PORT_COST * cost if strips > 1 else -math.inf
 
     def view(self, x: Value, axis: int | None) -> tuple[Op, Cut] | None:
         """A view from outside is taken again of each strip, since a port would store it."""
         maker = None if x in self.axes else self.table.maker(x, axis)
         return maker if maker and maker[0].primitive in _VIEWS else None
 
-    def _grow(self, makers: dict[Op, Cut]) -> set[Op]:
+    def _grow(self, makers: dict[Op, Cut], done: Collection[Op]) -> set[Op]:
         later, waiting, is_closed = set[Op](), set[Value](), False
-        for op in self.block.ops:
+        for op in (op for op in self.block.ops if op not in done):
             # Nothing that waits may be moved past an op that can fail or act.
             is_closed |= bool(later) and op not in self.table.cuts
             inner = {(i, self.axes[x]) for i, x in enumerate(op.operands) if x in self.axes}

@@ -120,7 +120,7 @@ def check_strips(seed, size):
     g, program = generate(seed, size, kinds[seed % len(kinds)])
     huge = g.pick([32, 100, 300])
     limits = {"_HUGE": huge, "_STRIP_PER_THREAD": huge // g.pick([3, 4, 8]), "_PORT_COST": 0}
-    with mock.patch.multiple(chains, **limits):
+    with mock.patch.multiple(chains, **limits, _work=lambda op: 0):
         if g.chance(0.3):
             return _check_free(g, program)
         _check_native(g, program)

@@ -6,6 +6,7 @@ from dy2stat.program import primitives as prim
 from dy2stat.program import regions
 from dy2stat.program.gradients import gradients
 from dy2stat.program.primitives.convolution import ConvGeometry
+from tests.program.support import total
 
 
 def _input(g, shape, scale=1.0):
@@ -134,6 +135,7 @@ def scores(g, size):
         lambda x: x * _input(g, tuple(g.pick([n, 1]) for n in x.shape)),
         lambda x: prim.exp(x - kept(prim.max_, x)),
         lambda x: x / (1 + kept(prim.sum_, x * x)),
+        lambda x: x * prim.cos(total(prim.sin(x))),
         lambda x: prim.cumsum(x, axis=g.random.randrange(x.ndim)) * 0.2,
         lambda x: prim.concat(x, prim.sin(x), axis=x.ndim - g.pick([1, 2])),
         lambda x: times(x, g.pick([6, 13])),
@@ -143,7 +145,9 @@ def scores(g, size):
         x = g.pick(moves)(x)
         ends = [lambda x: times(x, 2), lambda x: kept(prim.sum_, x), prim.neg]
         results = [*results[: g.pick([0, 1])], g.pick(ends)(x)]
-    return _with_gradients(g, results) if g.chance(0.5) else results
+    if g.chance(0.3):
+        results = [prim.cos(total(results[-1]))]
+    return _with_gradients(g, results) if g.chance(0.6) else results
 
 
 KINDS = [outer_products, convolutions, recurrence] * 2 + [pairs]

@@ -18,7 +18,13 @@ def normal(*shape):
 def forces(x):
     x.stop_gradient = False
     energy = ds.exp(-((x[:, None] - x[None]) ** 2).sum(-1)).sum()
-    return energy, ds.grad(energy, x)[0]
+    return energy, ds.grad(energy, x, create_graph=True)[0]
+
+
+def force_matching(x, scale):
+    scale.stop_gradient = False
+    loss = (forces(x * scale)[1] ** 2).mean()
+    return loss, ds.grad(loss, scale)[0]
 
 
 def attention(q, k):
@@ -49,6 +55,7 @@ def two_threads():
     [
         (forces, [(900, 3)]),
         (forces, [(907, 2)]),
+        (force_matching, [(901, 3), (3,)]),
         (attention, [(2, 1001, 4), (2, 1100, 4)]),
         (attention, [(31, 200, 4), (31, 200, 4)]),
     ],
