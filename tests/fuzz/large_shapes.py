@@ -150,4 +150,16 @@ def scores(g, size):
     return _with_gradients(g, results) if g.chance(0.6) else results
 
 
-KINDS = [outer_products, convolutions, recurrence] * 2 + [pairs]
+def thin_matmuls(g, size):
+    """Each side is short or long, and each operand lies either way round."""
+    batch = g.pick([(), (), (1,), (3,)])
+    rows, columns = (g.pick([1, 2, 3, 5, 8, 13, 16, 17, 40, 133]) for _ in "mn")
+    depth = g.pick([3, 16, 33, 130, 256, 1031])
+    flips = {"transpose_a": g.chance(0.3), "transpose_b": g.chance(0.6)}
+    shapes = zip([(rows, depth), (depth, columns)], flips.values())
+    a, b = (_input(g, batch + shape[:: -1 if flip else 1]) for shape, flip in shapes)
+    results = [prim.matmul(a, b, **flips)]
+    return _with_gradients(g, results) if size > 2 else results
+
+
+KINDS = [outer_products, convolutions, recurrence, thin_matmuls, convolutions, recurrence, pairs]

@@ -5,7 +5,7 @@ from unittest import mock
 
 from dy2stat._tracer.operators import long_loops
 from dy2stat.program.location import ConversionError
-from tests.fuzz.program_checks import ZerosForNone, check_source
+from tests.fuzz.program_checks import Chaotic, ZerosForNone, check_source
 from tests.fuzz.programs import Writer, random_source
 
 TRIPS = 7  # Many more would magnify rounding errors, so this many count as long.
@@ -47,6 +47,8 @@ def check_long_loops(seed, size):
     try:
         with mock.patch.object(long_loops, "_MANY_TRIPS", TRIPS - 3):
             check_source(source, forms, seed)
+    except Chaotic:
+        return "is chaotic"
     except (ConversionError, ZerosForNone) as error:
         try:
             with mock.patch.object(long_loops, "_MANY_OPS", 10**9):

@@ -29,6 +29,10 @@ class ZerosForNone(AssertionError):
     """The only differences are gradients of zeros where eager mode has None."""
 
 
+class Chaotic(AssertionError):
+    """Eager mode disagrees with itself when its inputs move by a rounding."""
+
+
 def check_xla_program(seed, size):
     return check_program(seed, size, [["xla"], ["xla", "loaded xla"]])
 
@@ -42,6 +46,8 @@ def check_program(seed, size, choices=FORMS):
         check_source(source, forms, seed)
     except ConversionError as error:
         return f"refused: {error.reason}"
+    except Chaotic:
+        return "is chaotic"
     except Exception as error:
         if is_documented(error, source):
             return "differs as documented: an unread item of a grown list has a gradient of zeros"
@@ -75,14 +81,24 @@ def check_source(source, forms=("interpreter", "native", "loaded"), seed=0):
         path = Path(folder, "fuzzed.py")
         path.write_text(source)
         expected = _run("eager", path, calls)
-        zeros = [
-            message
-            for form in forms
-            for call, seen, wanted in zip(calls, _run(form, path, calls), expected)
-            for message in compare(f"{form}, on {call}", seen, wanted)
-        ]
+        try:
+            zeros = [x for form in forms for x in _compare_run(form, path, calls, expected)]
+        except AssertionError:
+            nudged = [(np.nextafter(x, 2), np.nextafter(y, 2), n) for x, y, n in calls]
+            try:
+                _compare_run("eager", path, nudged, expected)
+            except AssertionError as error:
+                raise Chaotic from error
+            raise
     if zeros:
         raise ZerosForNone(zeros[0])
+
+
+def _compare_run(form, path, calls, expected):
+    observed = zip(calls, _run(form, path, calls), expected)
+    return [
+        x for call, seen, wanted in observed for x in compare(f"{form}, on {call}", seen, wanted)
+    ]
 
 
 def _run(form, path, calls):

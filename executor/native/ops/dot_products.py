@@ -1,21 +1,27 @@
-"""`A B'` for an A of a few rows, which would not earn back a transposed copy of B."""
+"""Matmuls with vectors along the summed axis, for a result that is thin beside that axis.
+
+A few rows would not earn back a transposed copy of B, and a few columns would not fill a vector.
+"""
 
 import math
 
 from dy2stat.executor.native.llvm import current_target
+from dy2stat.executor.native.matrix import Matrix, copy_transposed
+from dy2stat.executor.native.memory import byte_size
 from dy2stat.executor.native.ops.iteration import each_block
 from dy2stat.executor.native.ops.small_matmul import LONGEST_SUM, count_matmul_parts
 from dy2stat.executor.native.register_block import dot_products, most_rows, sum_each
-from dy2stat.executor.native.rounding import ceil_div
-from dy2stat.executor.native.site import Site
+from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
+from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
-from dy2stat.program.sizes import is_concrete
+from dy2stat.program.sizes import Dim, has_outgrown, is_concrete, typical
 
-_COLUMNS = 4  # of a block of results
-_MOST_ROWS = 16
-_DEPTH_PER_ROW = 8  # with less, the sums across lanes cost more than that copy
+_WIDEST_BLOCK = 4
+_FEW_ROWS = 16
+# With a shorter sum, adding across the lanes costs more than it saves.
+_DEPTH_PER_ROW, _VECTORS_PER_COLUMN = 8, 2
 
 
 class DotProducts(OpStep):
@@ -25,48 +31,63 @@ class DotProducts(OpStep):
         *batch, self.rows, self.depth = op.operands[0].static_shape
         self.batch, self.columns = math.prod(batch), op.result.static_shape[-1]
         self.parts = count_matmul_parts(self.batch, self.rows, self.columns * self.depth, threads)
+        self.copies_b = not op.attrs["transpose_b"]
+        self.scratch_bytes = byte_size(op.operands[1].type) * self.copies_b
 
     @staticmethod
     def suits(op: Op) -> bool:
-        if (
-            op.primitive is not prim.matmul
-            or op.attrs["transpose_a"]
-            or not op.attrs["transpose_b"]
+        if op.primitive is not prim.matmul or op.attrs["transpose_a"] or not op.result.is_float:
+            return False
+        if not all(value.type.size for value in op.operands):
+            return False
+        (rows, columns), depth = op.result.static_shape[-2:], op.operands[0].static_shape[-1]
+        if not is_concrete([rows, columns]) or (
+            isinstance(depth, Dim) and not depth.is_known_at_entry
         ):
             return False
-        if not (op.result.is_float and all(value.type.size for value in op.operands)):
-            return False
-        (rows, depth), (columns, _) = (value.static_shape[-2:] for value in op.operands)
-        longest = LONGEST_SUM * current_target().lanes(op.result.dtype)
-        return (
-            is_concrete([rows, depth, columns])
-            and rows <= _MOST_ROWS
-            and columns >= _COLUMNS
-            and _DEPTH_PER_ROW * rows <= depth <= longest
-        )
+        lanes = current_target().lanes(op.result.dtype)
+        if rows <= _FEW_ROWS:
+            is_thin = op.attrs["transpose_b"] and _DEPTH_PER_ROW * rows <= typical(depth)
+        else:
+            is_thin = 2 * columns <= lanes and _VECTORS_PER_COLUMN * lanes * columns <= typical(
+                depth
+            )
+        return is_thin and not has_outgrown(depth, LONGEST_SUM * lanes + 1)
 
     def describe(self) -> str:
         return f"dot products for {super().describe()}"
 
     def emit(self, site: Site) -> None:
-        rows, columns, depth = self.rows, self.columns, self.depth
-        target = current_target()
-        lanes = target.lanes(self.op.result.dtype)
-        width = min(_COLUMNS, lanes)
-        height = ceil_div(rows, ceil_div(rows, most_rows(target.registers, width)))
+        if self.copies_b:
+            b, depth = site.address(self.op.operands[1]), site.count(self.depth)
+            with site.f.loop(site.count(self.batch)) as item:
+                start = item.index * (depth * self.columns)
+                goal = Matrix(site.scratch().cast(b.dtype) + start, depth)
+                copy_transposed(site.f, goal, Matrix(b + start, self.columns), depth, self.columns)
         with site.in_parallel(self.parts) as part:
-            f, parts = site.f, site.count(self.parts)
-            c, a, b = map(site.address, (self.op.result, *self.op.operands))
-            with (
-                f.loop(site.count(self.batch)) as item,
-                each_block(f, columns, width, part, parts) as column,
-                each_block(f, rows, height, 0, 1) as row,
-            ):
-                row += item.index * rows
-                left = a + row * depth
-                right = b + (item.index * columns + column) * depth
-                lefts = [left + i * depth for i in range(height)]
-                rights = [right + i * depth for i in range(width)]
-                products = dot_products(f, lefts, rights, depth, lanes, depth % lanes != 0)
-                for i, sums in enumerate(products):
-                    (c + ((row + i) * columns + column)).store(sum_each(sums))
+            self._multiply(site, part)
+
+    def _multiply(self, site: Site, part: Size) -> None:
+        f, rows, columns, depth = site.f, self.rows, self.columns, site.fixed_or_free(self.depth)
+        c, a, b = map(site.address, (self.op.result, *self.op.operands))
+        b = site.scratch().cast(b.dtype) if self.copies_b else b
+        lanes = f.target.lanes(c.dtype)
+        width = min(_WIDEST_BLOCK, lanes, power_of_two_in(columns))
+        height = ceil_div(rows, ceil_div(rows, min(most_rows(f.target.registers, width), 8)))
+        # The operand of the longer side is read once. Threads share that side, or a larger batch.
+        long, short = ((columns, width), (rows, height))[:: 1 if rows <= columns else -1]
+        shares: list[tuple[Size, Size]] = [(part, site.count(self.parts)), (0, 1)]
+        of_batch, of_side = shares[:: 1 if typical(self.batch) > ceil_div(*long) else -1]
+        with (
+            each_block(f, site.count(self.batch), 1, *of_batch) as item,
+            each_block(f, *long, *of_side) as outer,
+            each_block(f, *short, 0, 1) as inner,
+        ):
+            column, row = (outer, inner) if rows <= columns else (inner, outer)
+            row += item * rows
+            left, right = a + row * depth, b + (item * columns + column) * depth
+            lefts = [left + i * depth for i in range(height)]
+            rights = [right + i * depth for i in range(width)]
+            products = dot_products(f, lefts, rights, depth, lanes, self.depth % lanes != 0)
+            for i, sums in enumerate(products):
+                (c + ((row + i) * columns + column)).store(sum_each(sums))

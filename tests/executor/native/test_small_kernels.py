@@ -146,6 +146,16 @@ def test_a_few_rows_times_a_transposed_matrix(sizes, batch, dtype, target):
 
 
 @pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("sizes", [(203, 1301, 2), (2, 17, 1100, 2), (300, 4, 65, 3)])
+def test_long_rows_times_a_few_columns(sizes):
+    *batch, m, k, n = sizes
+    is_transposed = m < 17
+    arrays = randoms((*batch, m, k), (*batch, *(k, n)[:: -1 if is_transposed else 1]))
+    runner = agree(lambda a, b: matmul(a, b, transpose_b=is_transposed), *arrays)
+    assert "dot products" in runner.explain()
+
+
+@pytest.mark.usefixtures("three_threads")
 @pytest.mark.parametrize(("shape", "axis"), [((101, 70), 0), ((9001,), 0), ((7, 50, 11), 1)])
 def test_large_gathers_and_scatters(shape, axis):
     """Positions repeat, and the last `put` to each must win on any thread."""
