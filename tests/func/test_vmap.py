@@ -187,9 +187,12 @@ def test_is_saved_with_a_free_batch(function, tmp_path):
     specs = [InputSpec([None, 3], "float64"), InputSpec([3], "float64")]
     ds.jit.save(vmap(function, (0, None)), str(tmp_path / "model"), specs)
     loaded = ds.jit.load(str(tmp_path / "model"), backend="interpreter")
+    # Under `vmap`, an arm that no lane takes gives `w` a gradient of zeros.
+    by_lanes = lane_by_lane(lambda x, w: function(x, w) + 0 * w)
     for lanes in (4, 1):
         values = pattern([lanes, 3], 1), INPUTS[1]
-        assert_same(derivatives(loaded, values, 1), derivatives(lane_by_lane(function), values, 1))
+        for reference in (vmap(function, (0, None)), by_lanes):
+            assert_same(derivatives(loaded, values, 1), derivatives(reference, values, 1))
     assert loaded(tensor(np.zeros((0, 3))), tensor(INPUTS[1])).shape == [0, 3]
 
 
