@@ -49,7 +49,7 @@ class NoisyInterpreter(Interpreter):
 
     def __init__(self, program, absolute=()):
         super().__init__(program)
-        self.absolute = {prim.logsumexp, prim.lgamma, *absolute}
+        self.absolute = {prim.logsumexp, prim.lgamma, prim.polygamma, *absolute}
         self.rng = np.random.default_rng(0)
 
     def run_op(self, op, operands):
@@ -60,7 +60,8 @@ class NoisyInterpreter(Interpreter):
 
     def _noisy(self, op, operands, result):
         if op.primitive in SUMS:  # numpy's own order may be the less accurate one
-            (precise,) = run_kernel(op, _on_floats(lambda x: x.astype(np.float64), operands))
+            wide = np.longdouble if op.primitive in (prim.sum_, prim.sum_to) else np.float64
+            (precise,) = run_kernel(op, _on_floats(lambda x: x.astype(wide), operands))
             result = precise.astype(result.dtype)
         # Neighbours often err alike, and a sum over them does not average that away.
         noise = self.rng.uniform(-1, 1, result.shape) + self.rng.uniform(-1, 1)
