@@ -68,13 +68,6 @@ def double_grad():
     return growth(run, 10_000)
 
 
-def conversion():
-    def run(length):
-        ds.to_static(lambda x: sines(x, length), full_graph=True)(ds.to_tensor([0.5, 1.0]))
-
-    return growth(run, 2_000)
-
-
 def import_time():
     script = "import numpy, time; t = time.time(); import dy2stat; print(time.time() - t)"
     runs = [subprocess.check_output([sys.executable, "-c", script]) for _ in range(5)]
@@ -115,7 +108,6 @@ def ten_times_the_rows():
 MEASUREMENTS = [
     import_time,
     double_grad,
-    conversion,
     threads,
     ten_times_the_rows,
     recorded_op,
