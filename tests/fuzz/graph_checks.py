@@ -11,6 +11,7 @@ from dy2stat.executor.native.llvm.target import TARGETS, current_target, use_tar
 from dy2stat.executor.native.runner import NativeRunner
 from dy2stat.executor.native.thread_count import get_num_threads, set_num_threads
 from dy2stat.executor.run import Executable, run_program
+from dy2stat.program import primitives as prim
 from dy2stat.program.gradients import choose_modes, gradients, vjp_program
 from dy2stat.program.gradients.reached_inputs import with_reach
 from dy2stat.program.ir import Builder, Program, literal
@@ -54,12 +55,18 @@ def _check_xla(g, program):
     convolves = any(op.primitive.name.startswith("conv") for op in program.body.walk())
     if convolves and not all(np.isfinite(array).all() for array in reference.inputs):
         return "may multiply a convolution's padding by NaN, which docs/xla.md leaves open"
+    if not reference.fails and any(map(_has_subnormals, reference.expected)):
+        return "has subnormal results, which XLA flushes"
     executable = Executable(program, "xla")
     inputs = [laid_out(g.random, array) for array in reference.inputs]
     reference.check("XLA", outcome(run_program, executable, inputs))
     if reference.fails:
         return "agrees on an error"
     return "left XLA" if "not on XLA" in executable.latest.explain() else "agrees"
+
+
+def _has_subnormals(x):
+    return x.dtype.kind == "f" and ((x != 0) & (np.abs(x) < np.finfo(x.dtype).tiny)).any()
 
 
 def check_passes(seed, size):
@@ -187,10 +194,16 @@ def _check_free(g, program, compiled=_in_python):
                 if any(map(_has_lost_its_shape, reference.expected, exact.outputs)):
                     continue
                 reference.check(f"native code at sizes {sizes}", results)
-            elif isinstance(outcome(Interpreter(exact), *arrays), Exception):  # not in dead code
+            elif _fails_in_live_code(exact, arrays):
                 assert isinstance(results, Exception), f"native code did not raise at {sizes}"
             compared += 1
     return "agrees" if compared > 1 else "fits one size only"
+
+
+def _fails_in_live_code(program, arrays):
+    """A part of a decomposition is dead too, if only an empty result is made from it."""
+    lowered = simplify(program, is_lowered=lambda op: op is not prim.solve)
+    return isinstance(outcome(Interpreter(lowered), *arrays), Exception)
 
 
 def _has_lost_its_shape(array, value):

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 from dy2stat.program import primitives as prim
 from dy2stat.program.location import ConversionError
@@ -34,5 +35,9 @@ def check_onnx(seed, size):
             run = exported(program)
     except (ConversionError, UserWarning):
         return "refused"
+    except Fail as error:
+        if "Integer division by zero" not in str(error):
+            raise
+        return "divides by a constant 0 on some path, which onnxruntime refuses to load"
     reference.check("onnxruntime", run(*g.arrays))
     return "agrees"

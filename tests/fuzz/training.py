@@ -91,7 +91,7 @@ def _train(source, steps, seed, backend=None):
             observations.append(seen := {})
             try:
                 exec(step, world | {"call": call, "seen": seen, "k": rng.uniform(0.5, 2)})
-            except (AssertionError, ValueError) as error:  # as of a `grad` under `no_grad`
+            except (AssertionError, ValueError, RuntimeError) as error:  # as under `no_grad`
                 seen["error"], world["wide"].stop_gradient = str(error), False
             for name, leaf in leaves.items():
                 seen[f"gradient of {name}"] = None if leaf.grad is None else leaf.grad.numpy()
