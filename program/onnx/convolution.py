@@ -23,7 +23,7 @@ def _conv_input(_: Graph, y: Wire, w: Wire, *, sizes: Sequence[Size], **settings
     stride, padding, dilation, groups = prim.ConvGeometry(**settings)
     padded = y.to("ConvTranspose", w, strides=stride, dilations=dilation, group=groups)
     # The last rows and columns of the image may lie beyond the last stride.
-    padded = padded.to("Pad", [0, 0, *stride], padded.like(0), [2, 3])
+    padded = padded.to("Pad", [*[0] * 6, *stride], padded.like(0))
     starts = padding[::2]
     return padded.to("Slice", starts, [at + n for at, n in zip(starts, sizes[2:])], [2, 3])
 

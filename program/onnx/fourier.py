@@ -21,7 +21,7 @@ def _fft(graph: Graph, *parts: Wire, axis: int, real: bool, sizes: Sequence[Size
     batch, length = replace_axis(x.sizes(), axis), x.size(axis)
     perm = (*replace_axis(range(x.ndim), axis), axis)
     lines = [p.to("Transpose", perm=perm).reshape([math.prod(batch), length, 1]) for p in parts]
-    spectrum = pad_axis(graph.node("Concat", *lines, axis=2), 1, 0, n - length).to("DFT")
+    spectrum = pad_axis(graph.node("Concat", *lines, axis=2), 3, 1, 0, n - length).to("DFT")
     return [
         spectrum.to("Slice", [0, part], [count, part + 1], [1, 2])
         .reshape([*batch, count])

@@ -44,7 +44,7 @@ def _total(kind: str, start: int, scan: Callable[[Wire, int], Wire]) -> Callable
         if x.dtype.kind == "f":
             return _reduce(kind, x, axes)
         for axis in sorted(axes, reverse=True):
-            padded = x.to("Pad", [1, 0], x.like(start), [axis]).shaped((None,) * x.ndim)
+            padded = pad_axis(x, x.ndim, axis, 1, 0, start).shaped((None,) * x.ndim)
             x = scan(padded, axis).to("Gather", -1, axis=axis).shaped(padded.shape[1:])
         return x
 
@@ -108,7 +108,7 @@ def _recurrence(graph: Graph, factor: Wire, term: Wire, *, axis: int) -> Wire:
         reach, factors, totals = carries
 
         def earlier(x: Wire) -> Wire:
-            return pad_axis(x, axis, reach, 0).to("Slice", [0], [length], [axis])
+            return pad_axis(x, term.ndim, axis, reach, 0).to("Slice", [0], [length], [axis])
 
         before = earlier(totals)
         totals = totals + before.equals(0).where(before, factors * before)

@@ -33,8 +33,10 @@ def slice_axis(graph: Graph, x: Wire, *, axis: int, step: int, sizes: Sequence[S
     return x.to("Slice", [start], [start + length * step], [axis], [step])
 
 
-def pad_axis(x: Wire, axis: int, before: Size, after: Size) -> Wire:
-    return x.to("Pad", [before, after], x.like(0), [axis])
+def pad_axis(x: Wire, rank: int, axis: int, before: Size, after: Size, fill: int = 0) -> Wire:
+    """Every axis is listed, since onnxruntime ignores `axes` when it moves a transpose past."""
+    pads = [size if at == axis else 0 for size in (before, after) for at in range(rank)]
+    return x.to("Pad", pads, x.like(fill))
 
 
 @lowers(prim.unslice)
@@ -42,7 +44,7 @@ def _unslice(graph: Graph, x: Wire, *, axis: int, step: int, sizes: Sequence[Siz
     start, total = sizes
     length = x.size(axis)
     if step == 1 and not isinstance(length, Wire) and length > 0:
-        return pad_axis(x, axis, start, total - start - length)
+        return pad_axis(x, x.ndim, axis, start, total - start - length)
     zeros = graph.zeros(replace_axis(tuple(x.sizes()), axis, total), x.dtype)
     return scatter(zeros, window(graph, start, length, step), x, axis)
 

@@ -329,3 +329,12 @@ def test_elimination_pivots_and_notices_a_singular_matrix():
     check(determinants, [batch], rtol=1e-9)
     with pytest.raises(Exception, match="singular"):
         exported(solve)(batch)
+
+
+def test_a_pad_between_transposes_survives_the_optimizer():
+    def padded(x):
+        wider = prim.unslice(prim.transpose(x, perm=(2, 0, 1)), axis=1, step=1, sizes=(1, 5))
+        return [prim.transpose(prim.sin(wider), perm=(1, 2, 0))]
+
+    x = np.arange(24, dtype="float32").reshape(2, 3, 4)
+    check(build(padded, x), [x])
