@@ -47,7 +47,12 @@ def _sigmoid(x: Traced) -> Traced:
 def _polygamma(x: Traced, *, order: int) -> Traced:
     if order == 0:
         return jnp.where(x == 0, -1 / x, lax.digamma(x))
-    return lax.polygamma(np.float64(order), x)
+    # XLA's own is wrong far below 0. The series there is cut in two at the poles around x.
+    fraction = x - lax.floor(x)
+    is_reflected = (x < -1) & (fraction > 0)
+    points = jnp.stack([jnp.where(is_reflected, fraction, x), 1 - fraction, 1 - x])
+    above, below, beyond = lax.polygamma(np.float64(order), points)
+    return above + jnp.where(is_reflected, (-1) ** (order + 1) * (below - beyond), 0)
 
 
 def _bessel_ie(x: Traced, *, order: int) -> Traced:

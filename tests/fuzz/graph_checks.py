@@ -223,7 +223,8 @@ def check_modes(seed, size):
     reference, _ = _check_simplified(cheapest, g.arrays)
     if cheapest is program:
         return "agrees"
-    is_wild = not all(np.isfinite(array).all() for array in g.arrays)
+    constants = [op.attrs["value"] for op in program.body.walk() if op.primitive is prim.constant]
+    is_wild = not all(np.isfinite(array).all() for array in (*g.arrays, *constants))
     Reference(program, g.arrays).check_where_finite("forward mode", reference.expected, is_wild)
     return "agrees in forward mode"
 

@@ -87,3 +87,8 @@ def test_random_numbers_are_the_same_bit_for_bit(dtype):
     attrs, key = {"sizes": (5, 7), "dtype": np.dtype(dtype)}, np.array(-(2**62) + 5)
     (drawn,) = check(lambda key: prim.random(key, **attrs), [key])
     np.testing.assert_array_equal(drawn, prim.random(key, **attrs))
+
+
+def test_polygamma_far_below_zero():
+    x = np.array([-1e-10, -0.3, -8.6, -12.25, -40.9, -2788.51, 0.2, 30.0])
+    check(lambda x: [prim.polygamma(x, order=order) for order in (1, 2, 3)], [x])
