@@ -18,7 +18,7 @@ from dy2stat.nn._clip import ClipGradBase, Pairs
 from dy2stat.nn._layer import load_state
 from dy2stat.nn._parameter import check_new_state
 from dy2stat.optimizer._paddle_state import from_paddle
-from dy2stat.optimizer.lr import LRScheduler, read_number, write_number
+from dy2stat.optimizer._scheduler import LRScheduler, read_number, write_number
 from dy2stat.program import primitives as prim
 from dy2stat.program.numpy_rules import quiet
 from dy2stat.program.primitive import Operand

@@ -4,21 +4,17 @@ The count of steps and the rate are held in tensors, so `step()` can be part of 
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, Self
-
-import numpy as np
 
 from dy2stat._core.operators import as_number
 from dy2stat._core.promotion import convert
-from dy2stat._core.state import at_once, call_user, state
-from dy2stat._core.tensor import Tensor, wrap
-from dy2stat._core.writes import overwrite
+from dy2stat._core.state import at_once, call_user
+from dy2stat._core.tensor import Tensor
 from dy2stat._ops.arguments import require
-from dy2stat.nn._parameter import check_new_state
+from dy2stat.optimizer._scheduler import LRScheduler, check_setting
 from dy2stat.program import primitives as prim
-from dy2stat.program.types import FLOAT64, INT64
+from dy2stat.program.types import FLOAT64
 from dy2stat.static.nn import while_loop
 
 __all__ = [
@@ -43,20 +39,6 @@ __all__ = [
 ]
 
 
-def read_number(scalar: Tensor) -> Any:
-    """What a 0-d tensor holds: a Python number, or under a trace a traced one.
-
-    The types `int` and `float` stand for both in this module.
-    """
-    return scalar._data.item() if state.trace is None else as_number(prim.detach(scalar))
-
-
-@at_once()
-def write_number(scalar: Tensor, number: Any) -> None:
-    value = convert(number, scalar.dtype)
-    overwrite(scalar, prim.reshape(value, sizes=()) if value.ndim else value)
-
-
 def _select(condition: bool, if_true: float, if_false: float) -> float:
     """A conditional expression that also takes traced numbers."""
     if not isinstance(condition, Tensor):
@@ -79,96 +61,11 @@ def _log(number: float) -> float:
     return as_number(prim.log(number)) if isinstance(number, Tensor) else math.log(number)
 
 
-def _require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise ValueError(problem)
-
-
-class LRScheduler:
-    """The base class. A subclass defines `get_lr`, from `self.base_lr` and `self.last_epoch`."""
-
-    _epoch: Tensor
-    _rate: Tensor
-    _state_keys: tuple[str, ...] = ("last_epoch", "last_lr")
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # Here, because subclasses often set `last_epoch` or `last_lr` and skip `__init__`.
-        check_new_state("a scheduler")
-        self = super().__new__(cls)
-        self._epoch, self._rate = wrap(np.zeros((), INT64)), wrap(np.zeros((), FLOAT64))
-        return self
-
-    def __init__(
-        self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
-    ) -> None:
-        _require(learning_rate >= 0, f"the learning rate cannot be negative: {learning_rate}")
-        self.base_lr = self.last_lr = float(learning_rate)
-        self.last_epoch = last_epoch
-        self.verbose = verbose
-        self.step()
-
-    @property
-    def last_epoch(self) -> int:
-        """How many times `step` has been called."""
-        return read_number(self._epoch)
-
-    @last_epoch.setter
-    def last_epoch(self, epoch: int) -> None:
-        write_number(self._epoch, epoch)
-
-    @property
-    def last_lr(self) -> float:
-        """The current learning rate."""
-        return read_number(self._rate)
-
-    @last_lr.setter
-    def last_lr(self, rate: float) -> None:
-        write_number(self._rate, rate)
-
-    def __call__(self) -> float:
-        """The current learning rate."""
-        return self.last_lr
-
-    def get_lr(self) -> float:
-        """The learning rate for `self.last_epoch`."""
-        raise NotImplementedError(f"{type(self).__name__} must define get_lr()")
-
-    @at_once()
-    def step(self, epoch: int | None = None) -> None:
-        """Move on by one, or to `epoch`. The optimizer's next step uses the new rate."""
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self.last_lr = self._rate_after_step(epoch)
-        self._report()
-
-    def _rate_after_step(self, epoch: float | None) -> float:
-        """The new rate, given the argument of `step`."""
-        return call_user(self.get_lr)
-
-    def _report(self) -> None:
-        if self.verbose:
-            epoch, rate = self._epoch._read("verbose=True"), self._rate._read("verbose=True")
-            print(f"Epoch {epoch}: {type(self).__name__} set learning rate to {rate}.")
-
-    @at_once()
-    def state_dict(self) -> dict[str, Any]:
-        """Where the schedule stands."""
-        return {key: getattr(self, key) for key in self._state_keys}
-
-    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go back to what `state_dict` returned."""
-        missing = [key for key in self._state_keys if key not in state_dict]
-        _require(not missing, f"set_state_dict: the state of {type(self).__name__} needs {missing}")
-        for key in self._state_keys:
-            setattr(self, key, state_dict[key])
-
-    set_dict = set_state_dict
-
-
 class _Decay(LRScheduler):
     def __init__(
         self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
     ) -> None:
-        _require(gamma >= 0, f"{type(self).__name__}: gamma cannot be negative: {gamma}")
+        check_setting(gamma >= 0, f"{type(self).__name__}: gamma cannot be negative: {gamma}")
         self.gamma = float(gamma)
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -205,7 +102,7 @@ class StepDecay(_Decay):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require(step_size > 0, f"StepDecay: step_size must be positive, not {step_size}")
+        check_setting(step_size > 0, f"StepDecay: step_size must be positive, not {step_size}")
         self.step_size = step_size
         super().__init__(learning_rate, gamma, last_epoch, verbose)
 
@@ -241,7 +138,7 @@ class PiecewiseDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require(
+        check_setting(
             len(values) > len(boundaries),
             f"PiecewiseDecay: {len(boundaries)} boundaries need one more value, not {len(values)}",
         )
@@ -268,7 +165,7 @@ class PolynomialDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require(min(decay_steps, power) > 0, "decay_steps and power must be positive")
+        check_setting(min(decay_steps, power) > 0, "decay_steps and power must be positive")
         self.decay_steps, self.end_lr, self.power, self.cycle = decay_steps, end_lr, power, cycle
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -292,7 +189,7 @@ class CosineAnnealingDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require(T_max > 0, f"CosineAnnealingDecay: T_max must be positive, not {T_max}")
+        check_setting(T_max > 0, f"CosineAnnealingDecay: T_max must be positive, not {T_max}")
         self.T_max, self.eta_min = T_max, float(eta_min)
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -315,8 +212,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require(T_0 > 0, f"T_0 must be positive, not {T_0}")
-        _require(T_mult >= 1, f"T_mult must be at least 1, not {T_mult}")
+        check_setting(T_0 > 0, f"T_0 must be positive, not {T_0}")
+        check_setting(T_mult >= 1, f"T_mult must be at least 1, not {T_mult}")
         self.T_0, self.T_mult, self.eta_min = T_0, T_mult, float(eta_min)
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -360,11 +257,15 @@ class CyclicLR(LRScheduler):
     ) -> None:
         self.step_size_up = step_size_up
         self.step_size_down = step_size_up if step_size_down is None else step_size_down
-        _require(min(step_size_up, self.step_size_down) > 0, "the step sizes must be positive")
-        _require(max_learning_rate >= 0, "max_learning_rate cannot be negative")
+        check_setting(min(step_size_up, self.step_size_down) > 0, "the step sizes must be positive")
+        check_setting(max_learning_rate >= 0, "max_learning_rate cannot be negative")
         modes = ("triangular", "triangular2", "exp_range")
-        _require(scale_fn is not None or mode in modes, f"mode is one of {modes}, not {mode!r}")
-        _require(scale_mode in ("cycle", "iterations"), "scale_mode is 'cycle' or 'iterations'")
+        check_setting(
+            scale_fn is not None or mode in modes, f"mode is one of {modes}, not {mode!r}"
+        )
+        check_setting(
+            scale_mode in ("cycle", "iterations"), "scale_mode is 'cycle' or 'iterations'"
+        )
         self.max_lr, self.mode, self.gamma = float(max_learning_rate), mode, float(exp_gamma)
         self.scale_fn, self.scale_mode = scale_fn, scale_mode
         super().__init__(base_learning_rate, last_epoch, verbose)
@@ -399,11 +300,13 @@ class OneCycleLR(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require(min(total_steps, divide_factor) > 0, "total_steps and divide_factor must be > 0")
-        _require(end_learning_rate >= 0, "end_learning_rate cannot be negative")
-        _require(0 <= phase_pct <= 1, f"phase_pct must be between 0 and 1, not {phase_pct}")
-        _require(not three_phase or phase_pct < 0.5, "three phases need a phase_pct below 0.5")
-        _require(anneal_strategy in ("cos", "linear"), "anneal_strategy is 'cos' or 'linear'")
+        check_setting(
+            min(total_steps, divide_factor) > 0, "total_steps and divide_factor must be > 0"
+        )
+        check_setting(end_learning_rate >= 0, "end_learning_rate cannot be negative")
+        check_setting(0 <= phase_pct <= 1, f"phase_pct must be between 0 and 1, not {phase_pct}")
+        check_setting(not three_phase or phase_pct < 0.5, "three phases need a phase_pct below 0.5")
+        check_setting(anneal_strategy in ("cos", "linear"), "anneal_strategy is 'cos' or 'linear'")
         self.total_steps, self.anneal_strategy = total_steps, anneal_strategy
         first, peak = max_learning_rate / divide_factor, phase_pct * total_steps - 1
         back = [(2 * peak, first)] if three_phase else []
@@ -435,8 +338,8 @@ class LinearLR(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require(total_steps > 0, f"total_steps must be positive, not {total_steps}")
-        _require(min(start_factor, end_factor) >= 0, "the factors cannot be negative")
+        check_setting(total_steps > 0, f"total_steps must be positive, not {total_steps}")
+        check_setting(min(start_factor, end_factor) >= 0, "the factors cannot be negative")
         self.total_steps, self.start_factor, self.end_factor = total_steps, start_factor, end_factor
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -456,7 +359,7 @@ class NoamDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require(min(d_model, warmup_steps) > 0, "d_model and warmup_steps must be positive")
+        check_setting(min(d_model, warmup_steps) > 0, "d_model and warmup_steps must be positive")
         self.d_model, self.warmup_steps = d_model, warmup_steps
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -481,7 +384,7 @@ class LinearWarmup(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        _require(warmup_steps > 0, f"warmup_steps must be positive, not {warmup_steps}")
+        check_setting(warmup_steps > 0, f"warmup_steps must be positive, not {warmup_steps}")
         self.learning_rate, self.warmup_steps = learning_rate, warmup_steps
         self.start_lr, self.end_lr = start_lr, end_lr
         super().__init__(start_lr, last_epoch, verbose)
@@ -562,9 +465,9 @@ class ReduceOnPlateau(LRScheduler):
         epsilon: float = 1e-8,
         verbose: bool = False,
     ) -> None:
-        _require(mode in ("min", "max"), f"mode is 'min' or 'max', not {mode!r}")
-        _require(threshold_mode in ("rel", "abs"), "threshold_mode is 'rel' or 'abs'")
-        _require(factor < 1, f"factor must be below 1, not {factor}")
+        check_setting(mode in ("min", "max"), f"mode is 'min' or 'max', not {mode!r}")
+        check_setting(threshold_mode in ("rel", "abs"), "threshold_mode is 'rel' or 'abs'")
+        check_setting(factor < 1, f"factor must be below 1, not {factor}")
         self.mode, self.threshold, self.threshold_mode = mode, threshold, threshold_mode
         self.factor, self.min_lr, self.epsilon = factor, min_lr, epsilon
         self.patience, self.cooldown, self.verbose = patience, cooldown, verbose

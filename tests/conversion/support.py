@@ -93,3 +93,11 @@ def scenario(play):
     signature = inspect.signature(play)
     test.__signature__ = signature.replace(parameters=[*signature.parameters.values()][1:])
     return test
+
+
+def traces_of(compiled, calls):
+    programs = set()
+    for arguments in calls:
+        compiled(*arguments)
+        programs.add(compiled.concrete_program)
+    return len(programs)
