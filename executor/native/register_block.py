@@ -11,7 +11,9 @@ import numpy as np
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
+from dy2stat.program.sizes import greatest
 
+_LEAST_ROWS = 8
 _BUSY_ACCUMULATORS = 8  # with fewer, each multiply-add waits for the one before it
 
 Index = Numeric | int
@@ -23,6 +25,11 @@ Factors = Callable[[Numeric], tuple[Iterable[Numeric], Sequence[Numeric]]]
 def most_rows(registers: int, vectors: int, spare: int = 2) -> int:
     """How many rows of sums fit beside one row of factors and some `spare` registers."""
     return (registers - spare) // vectors - 1
+
+
+def matmul_work(rows: int, size_of_b: int) -> int:
+    """In multiply-adds. Reading B takes as long as multiplying several rows by it."""
+    return greatest(rows, _LEAST_ROWS) * size_of_b
 
 
 class RegisterBlock(NamedTuple):

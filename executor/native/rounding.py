@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from dy2stat.executor.native.llvm import Numeric
-from dy2stat.program.sizes import Dim
+from dy2stat.program.sizes import Dim, greatest
 
 _LEAST_PLANNED = 16
 
@@ -16,6 +16,11 @@ def ceil_div(count: Integer, size: int) -> Integer:
 
 def round_up(count: Integer, size: int) -> Integer:
     return ceil_div(count, size) * size
+
+
+def even_block(total: int, largest: int, multiple: int = 1) -> int:
+    """The size that cuts `total` into as few blocks as `largest` does, but more evenly."""
+    return round_up(ceil_div(total, ceil_div(total, greatest(largest, 1))), multiple)
 
 
 def planned_size(size: int) -> int:

@@ -131,7 +131,7 @@ class _Machine:
         match instruction:
             case "PROTO" | "FRAME" | "STOP":
                 pass
-            case _ if instruction in _LITERALS | _CONSTANTS.keys():
+            case _ if instruction in _LITERALS or instruction in _CONSTANTS:
                 self._push(_CONSTANTS.get(instruction, argument))
             case "MARK":
                 self._below_marks.append(self.stack)

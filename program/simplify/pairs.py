@@ -10,7 +10,7 @@ from dy2stat.program.simplify.rewriter import rewrite
 from dy2stat.program.sizes import Dim
 
 _MOST_COORDINATES = 7
-_MOST_TILE_FEATURES = 1024
+MOST_TILE_FEATURES = 1024
 
 
 def _coordinates_first(x: Value) -> Value | None:
@@ -25,7 +25,7 @@ def _is_over_pairs(x: Value) -> bool:
         return False
     *_, points, width = x.static_shape
     is_short = type(width) is int and 1 < width <= _MOST_COORDINATES
-    return is_short and (isinstance(points, Dim) or points * width > _MOST_TILE_FEATURES)
+    return is_short and (isinstance(points, Dim) or points * width > MOST_TILE_FEATURES)
 
 
 @rewrite()

@@ -48,5 +48,5 @@ def _choices(chain: Chain, stored: list[Value], threads: int) -> Iterator[tuple[
         first = chain.remaking()
         done = first.members.keys() - first.remade
         second = Chain(chain.table, kept[0], chain.axes[kept[0]], threads, done)
-        if second.gain(stored) > 0 and not any(map(huge_bytes, second.results)):
-            yield first.gain(stored) + second.gain(stored), first
+        if (gain := second.gain(stored)) > 0 and not any(map(huge_bytes, second.results)):
+            yield first.gain(stored) + gain, first

@@ -221,9 +221,8 @@ class _Stacked(LayerList):
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
-        if (
-            name in self._places
-        ):  # The cell reads what takes its place, as a normalized weight does.
+        # The cell reads what takes its place, as a normalized weight does.
+        if name in self._places:
             cell, slot = self._places[name]
             cell._vacate(slot)
             cell._computed[slot] = partial(_read, self, name)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Sized, even_block
+from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Sized
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
 from dy2stat.executor.native.matrix import (
     Index,
@@ -19,7 +19,7 @@ from dy2stat.executor.native.matrix import (
     offset_along,
 )
 from dy2stat.executor.native.register_block import RegisterBlock, dot_products, most_rows
-from dy2stat.executor.native.rounding import ceil_div, planned_size
+from dy2stat.executor.native.rounding import ceil_div, even_block, planned_size
 from dy2stat.program.sizes import Dim
 
 _MOST_TILE_ROWS = 8  # each takes an address register

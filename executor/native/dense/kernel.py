@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
-from dy2stat.executor.native.rounding import ceil_div, round_up
+from dy2stat.executor.native.rounding import round_up
 from dy2stat.executor.native.threads import parallel
 from dy2stat.program.sizes import Dim, greatest, least
 
@@ -69,11 +69,6 @@ class Kernel(ABC):
 
     def _scratch_offset(self, thread: int) -> int:
         return round_up(self.shared_scratch, 64) + thread * self._own_scratch
-
-
-def even_block(total: int, largest: int, multiple: int = 1) -> int:
-    """The size that cuts `total` into as few blocks as `largest` does, but more evenly."""
-    return round_up(ceil_div(total, ceil_div(total, greatest(largest, 1))), multiple)
 
 
 def unravel(index: Numeric, *sizes: Numeric | int) -> list[Numeric]:

@@ -10,11 +10,11 @@ from dy2stat.executor.native.dense.gemm import Gemm
 from dy2stat.executor.native.dense.kernel import CACHE_BYTES, Kernel, unravel
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer, Target
 from dy2stat.executor.native.matrix import Index, Matrix
+from dy2stat.executor.native.register_block import matmul_work
 from dy2stat.executor.native.rounding import ceil_div, planned_size, round_up
-from dy2stat.program.sizes import greatest, is_concrete
+from dy2stat.program.sizes import is_concrete
 
 _FEW_ROWS = 64
-_LEAST_ROWS = 8  # fewer take as long, since B must still be read
 
 
 class MatmulTerm(NamedTuple):
@@ -41,9 +41,7 @@ class Matmul(Kernel):
         self.terms, self.passes = terms, passes
         self.batch, (self.rows, self.columns) = math.prod(shape[:-2]), shape[-2:]
         size_of_b = self.batch * self.columns * sum(term.depth for term in terms)
-        super().__init__(
-            dtype, target, threads, greatest(passes * self.rows, _LEAST_ROWS) * size_of_b
-        )
+        super().__init__(dtype, target, threads, matmul_work(passes * self.rows, size_of_b))
         self.gemms = [Gemm(dtype, target, self.rows, self.columns, t.depth) for t in terms]
         self.thread_scratch = max(gemm.scratch for gemm in self.gemms)
         self.height, self.width = self._part_shape(self.gemms[0])

@@ -17,11 +17,12 @@ from dy2stat.program.sizes import has_outgrown
 _LEAST_WORK = 64**3  # multiply-adds; below this, copying B into panels does not pay
 _LEAST_SIDE = 8
 
-# The kernel, and where the image, the weight and the output are among (result, *operands).
-_CONVOLUTIONS: dict[Primitive, tuple[Callable[..., Kernel], tuple[int, ...]]] = {
-    prim.conv: (Conv, (1, 2, 0)),
-    prim.conv_input: (ConvInput, (0, 2, 1)),
-    prim.conv_weight: (ConvWeight, (1, 0, 2)),
+# Where the image, the weight and the output are among (result, *operands).
+CONVOLUTION_ROLES = {prim.conv: (1, 2, 0), prim.conv_input: (0, 2, 1), prim.conv_weight: (1, 0, 2)}
+_CONVOLUTIONS: dict[Primitive, Callable[..., Kernel]] = {
+    prim.conv: Conv,
+    prim.conv_input: ConvInput,
+    prim.conv_weight: ConvWeight,
 }
 
 
@@ -31,7 +32,7 @@ def plan(op: Op, threads: int) -> Kernel | None:
         return plan_sum([op], threads)
     if op.primitive not in _CONVOLUTIONS or not _has_known_floats(op):
         return None
-    kernel, order = _CONVOLUTIONS[op.primitive]
+    kernel, order = _CONVOLUTIONS[op.primitive], CONVOLUTION_ROLES[op.primitive]
     shapes = [value.static_shape for value in (op.result, *op.operands)]
     image, weight, output = (shapes[i] for i in order)
     # The batch alone may be free. `simplify/image_tiles.py` has fixed the height and the width.

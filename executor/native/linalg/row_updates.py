@@ -8,6 +8,7 @@ from dy2stat.executor.native.linalg.grids import Loops
 from dy2stat.executor.native.linalg.orthogonal import magnitude
 from dy2stat.executor.native.llvm import Function, Numeric, Pointer
 from dy2stat.executor.native.matrix import Matrix, call_shared
+from dy2stat.executor.native.register_block import dot_products
 from dy2stat.executor.native.rounding import ceil_div
 from dy2stat.executor.native.threads import parallel
 
@@ -52,13 +53,7 @@ def multiply(
     with f.loop(rows, step=HEIGHT) as row:
         height = rows - row.index
         lines = block_rows(f, x.starting_at(row.index, 0), height)
-        sums = [f.const(0, v.dtype, lanes)] * HEIGHT
-        for start, stop, mask in whole_vectors_then_rest(f, f.const(0), count, lanes):
-            with f.loop(stop, start, lanes, carry=sums) as loop:
-                known = (v + loop.index).load(lanes, mask)
-                terms = ((line + loop.index).load(lanes, mask) * known for line in lines)
-                loop.next(*(total + term for total, term in zip(loop.carried, terms)))
-            sums = loop.results
+        (sums,) = dot_products(f, [v], lines, count, lanes, is_ragged=True)
         for place, total in zip(block_rows(f, Matrix(goal + row.index, 1), height), sums):
             place.store(total.reduce("add"))
 

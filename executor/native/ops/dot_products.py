@@ -6,19 +6,18 @@ A few rows would not earn back a transposed copy of B, and a few columns would n
 import math
 
 from dy2stat.executor.native.llvm import current_target
-from dy2stat.executor.native.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.memory import byte_size
 from dy2stat.executor.native.ops.iteration import each_block
-from dy2stat.executor.native.ops.small_matmul import LONGEST_SUM, count_matmul_parts
+from dy2stat.executor.native.ops.small_matmul import LONGEST_SUM, count_matmul_parts, transpose_each
 from dy2stat.executor.native.register_block import dot_products, most_rows, sum_each
-from dy2stat.executor.native.rounding import ceil_div, power_of_two_in
+from dy2stat.executor.native.rounding import ceil_div, even_block, power_of_two_in
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
 from dy2stat.program.sizes import Dim, has_outgrown, is_concrete, typical
 
-_WIDEST_BLOCK = 4
+_WIDEST_BLOCK, _TALLEST_BLOCK = 4, 8
 _FEW_ROWS = 16
 # With a shorter sum, adding across the lanes costs more than it saves.
 _DEPTH_PER_ROW, _VECTORS_PER_COLUMN = 8, 2
@@ -41,17 +40,15 @@ class DotProducts(OpStep):
         if not all(value.type.size for value in op.operands):
             return False
         (rows, columns), depth = op.result.static_shape[-2:], op.operands[0].static_shape[-1]
-        if not is_concrete([rows, columns]) or (
-            isinstance(depth, Dim) and not depth.is_known_at_entry
-        ):
+        is_late = isinstance(depth, Dim) and not depth.is_known_at_entry
+        if is_late or not is_concrete([rows, columns]):
             return False
         lanes = current_target().lanes(op.result.dtype)
         if rows <= _FEW_ROWS:
             is_thin = op.attrs["transpose_b"] and _DEPTH_PER_ROW * rows <= typical(depth)
         else:
-            is_thin = 2 * columns <= lanes and _VECTORS_PER_COLUMN * lanes * columns <= typical(
-                depth
-            )
+            least_depth = _VECTORS_PER_COLUMN * lanes * columns
+            is_thin = 2 * columns <= lanes and least_depth <= typical(depth)
         return is_thin and not has_outgrown(depth, LONGEST_SUM * lanes + 1)
 
     def describe(self) -> str:
@@ -59,11 +56,9 @@ class DotProducts(OpStep):
 
     def emit(self, site: Site) -> None:
         if self.copies_b:
-            b, depth = site.address(self.op.operands[1]), site.count(self.depth)
-            with site.f.loop(site.count(self.batch)) as item:
-                start = item.index * (depth * self.columns)
-                goal = Matrix(site.scratch().cast(b.dtype) + start, depth)
-                copy_transposed(site.f, goal, Matrix(b + start, self.columns), depth, self.columns)
+            b = site.address(self.op.operands[1])
+            goal = site.scratch().cast(b.dtype)
+            transpose_each(site, goal, b, self.batch, self.depth, self.columns)
         with site.in_parallel(self.parts) as part:
             self._multiply(site, part)
 
@@ -73,7 +68,7 @@ class DotProducts(OpStep):
         b = site.scratch().cast(b.dtype) if self.copies_b else b
         lanes = f.target.lanes(c.dtype)
         width = min(_WIDEST_BLOCK, lanes, power_of_two_in(columns))
-        height = ceil_div(rows, ceil_div(rows, min(most_rows(f.target.registers, width), 8)))
+        height = even_block(rows, min(most_rows(f.target.registers, width), _TALLEST_BLOCK))
         # The operand of the longer side is read once. Threads share that side, or a larger batch.
         long, short = ((columns, width), (rows, height))[:: 1 if rows <= columns else -1]
         shares: list[tuple[Size, Size]] = [(part, site.count(self.parts)), (0, 1)]

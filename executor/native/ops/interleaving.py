@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from dy2stat.executor.native.llvm import Pointer
-from dy2stat.executor.native.ops.iteration import count_parts, each_vector, share_of
+from dy2stat.executor.native.ops.iteration import each_vector, in_shares
 from dy2stat.executor.native.site import Site
 from dy2stat.program.ir import Op, Value
 
@@ -29,9 +29,8 @@ def _vectors_of_parts(
     site: Site, pairs: Value, *parts: Value
 ) -> Iterator[tuple[Pointer, Pointer, Pointer, int]]:
     size, lanes = math.prod(parts[0].static_shape), site.f.target.lanes(pairs.dtype)
-    shares = count_parts(2 * size, site.unit.threads)
-    with site.in_parallel(shares) as share:
-        start, stop = share_of(site.f, site.number(size), lanes, share, site.count(shares))
+    with in_shares(site, 2 * size) as share:
+        start, stop = share.bounds(site.number(size), lanes)
         both, re, im = map(site.address, (pairs, *parts))
         for offset, width in each_vector(site.f, stop - start, lanes):
             at = offset + start

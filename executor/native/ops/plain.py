@@ -2,6 +2,7 @@
 
 import math
 
+from dy2stat.executor.native.dense.planning import CONVOLUTION_ROLES
 from dy2stat.executor.native.llvm import Numeric
 from dy2stat.executor.native.math import emit_random
 from dy2stat.executor.native.ops import indexing, unsized
@@ -61,13 +62,9 @@ def wrap_index(site: Site, op: Op) -> None:
     unsized.elementwise(site, op)
 
 
-# Where the image, the weight and the output are among (result, *operands).
-_ROLES = {prim.conv: (1, 2, 0), prim.conv_input: (0, 2, 1), prim.conv_weight: (1, 0, 2)}
-
-
 def convolution(site: Site, op: Op) -> None:
     """All three kinds visit the same triples of elements, and add into a different one of them."""
-    f, roles = site.f, _ROLES[op.primitive]
+    f, roles = site.f, CONVOLUTION_ROLES[op.primitive]
     geometry = ConvGeometry(*(op.attrs[name] for name in ConvGeometry._fields))
     operands = [site.buffer(value) for value in op.operands[:2]]
     shapes = [site.sizes(op) if "sizes" in op.attrs else [], *(x.shape() for x in operands)]
@@ -115,5 +112,5 @@ KERNELS = {
     prim.as_complex: reinterpret,
     prim.wrap_index: wrap_index,
     **dict.fromkeys([prim.max_, prim.min_, prim.prod], unsized.reduction),
-    **dict.fromkeys(_ROLES, convolution),
+    **dict.fromkeys(CONVOLUTION_ROLES, convolution),
 }

@@ -10,13 +10,13 @@ from dy2stat.executor.native.llvm import Numeric, Pointer, current_target
 from dy2stat.executor.native.matrix import Matrix, copy_transposed
 from dy2stat.executor.native.memory import aligned, byte_size
 from dy2stat.executor.native.ops.iteration import count_parts, each_block
-from dy2stat.executor.native.register_block import Factors, RegisterBlock, most_rows
+from dy2stat.executor.native.register_block import Factors, RegisterBlock, matmul_work, most_rows
 from dy2stat.executor.native.rounding import ceil_div, planned_size, power_of_two_in, round_up
 from dy2stat.executor.native.site import Site, Size
 from dy2stat.executor.native.step import OpStep
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op
-from dy2stat.program.sizes import Dim, at_most, greatest
+from dy2stat.program.sizes import Dim, at_most
 
 LARGEST_TRANSPOSED = 1 << 16  # elements; a larger matrix is not worth a transposed copy
 _NARROW = 8
@@ -55,8 +55,15 @@ def is_matvec(op: Op) -> bool:
 
 
 def count_matmul_parts(batch: int, rows: int, size_of_b: int, threads: int) -> int:
-    """Reading B takes as long as multiplying several rows by it."""
-    return count_parts(batch * greatest(rows, _NARROW) * size_of_b // 4, threads)
+    return count_parts(batch * matmul_work(rows, size_of_b) // 4, threads)
+
+
+def transpose_each(site: Site, goal: Pointer, source: Pointer, batch: int, *shape: int) -> None:
+    rows, columns = map(site.count, shape)
+    with site.f.loop(site.count(batch)) as item:
+        start = item.index * (rows * columns)
+        matrices = Matrix(goal + start, rows), Matrix(source + start, columns)
+        copy_transposed(site.f, *matrices, rows, columns)
 
 
 class SmallMatmul(OpStep):
@@ -77,12 +84,12 @@ class SmallMatmul(OpStep):
         form = self.form
         if form.transpose_b:
             given = site.address(self.b)
-            self._transpose(site, self._right(site), given, form.columns, form.depth)
+            transpose_each(site, self._right(site), given, self.batch, form.columns, form.depth)
         with site.in_parallel(self.parts) as part:
             self._multiply(site, part)
         if self.transposes_result:
             result = site.address(self.op.result)
-            self._transpose(site, result, self._goal(site), form.rows, form.columns)
+            transpose_each(site, result, self._goal(site), self.batch, form.rows, form.columns)
 
     def _right(self, site: Site) -> Pointer:
         return site.scratch().cast(self.b.dtype) if self.form.transpose_b else site.address(self.b)
@@ -123,13 +130,6 @@ class SmallMatmul(OpStep):
             places = (goal.at(i) + offset for i in down for offset, _ in vectors)
             for place, total, mask in zip(places, totals, masks * height):
                 place.store(total, mask)
-
-    def _transpose(self, site: Site, goal: Pointer, source: Pointer, *shape: int) -> None:
-        rows, columns = map(site.count, shape)
-        with site.f.loop(site.count(self.batch)) as item:
-            start = item.index * (rows * columns)
-            matrices = Matrix(goal + start, rows), Matrix(source + start, columns)
-            copy_transposed(site.f, *matrices, rows, columns)
 
     @contextmanager
     def _each_block(

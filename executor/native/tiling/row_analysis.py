@@ -16,11 +16,11 @@ from dy2stat.executor.native.math import supports
 from dy2stat.program import primitives as prim
 from dy2stat.program.ir import Op, Value
 from dy2stat.program.primitive import Primitive
+from dy2stat.program.simplify.pairs import MOST_TILE_FEATURES
 from dy2stat.program.sizes import Dim, is_concrete, likely_at_least
 from dy2stat.program.types import Array
 
 FEWEST_ROWS = 64
-_MOST_FEATURES = 1024
 _LARGEST_WEIGHT = 256 * 1024  # bytes; each tile reads all of it, so it has to stay in cache
 _MOST_TERMS = 4096  # in the matmul of two matrices of one row
 _LONGEST_SUM = 32  # in that matmul, which unrolls it
@@ -164,7 +164,7 @@ def _candidates(op: Op, found: dict[Op, Rowwise], certain: set[int]) -> Iterator
 
 def _is_narrow(op: Op, fit: Rowwise) -> bool:
     values = fit.streamed if fit.is_total else [*fit.streamed, *op.results]
-    return all(value.static_size // fit.rows <= _MOST_FEATURES for value in values)
+    return all(value.static_size // fit.rows <= MOST_TILE_FEATURES for value in values)
 
 
 def _broadcast(op: Op, rows: int) -> Rowwise | None:
